@@ -1,0 +1,179 @@
+//! The definition of a stream, and the Arrow schemas of its events.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+use super::StreamId;
+
+/// The columns that every event has beside its declared ones.
+pub mod hidden {
+    /// The fields that matched no column, as the text of a JSON object. NULL if there were none.
+    pub const EXTRA: &str = "_extra";
+    /// The time of arrival.
+    pub const INGESTED_AT: &str = "_ingested_at";
+    /// The load that brought the event. NULL for events from the log.
+    pub const LOAD_ID: &str = "_load_id";
+    pub const PARTITION: &str = "_partition";
+    /// The event's offset in the log, or its row in its load.
+    pub const OFFSET: &str = "_offset";
+    /// Bytes that sort as (arrival time, partition, offset): the order that breaks every tie.
+    /// It is derived on reading and never stored.
+    pub const ORDER: &str = "_order";
+
+    pub const ALL: [&str; 6] = [EXTRA, INGESTED_AT, LOAD_ID, PARTITION, OFFSET, ORDER];
+}
+
+/// The Arrow type of `TIMESTAMP`.
+pub fn timestamp_type() -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ColumnType {
+    Boolean,
+    Int,
+    BigInt,
+    Double,
+    Decimal { precision: u8, scale: i8 },
+    Text,
+    Date,
+    Timestamp,
+    Json,
+}
+
+impl ColumnType {
+    pub fn data_type(self) -> DataType {
+        match self {
+            Self::Boolean => DataType::Boolean,
+            Self::Int => DataType::Int32,
+            Self::BigInt => DataType::Int64,
+            Self::Double => DataType::Float64,
+            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale),
+            Self::Text | Self::Json => DataType::Utf8,
+            Self::Date => DataType::Date32,
+            Self::Timestamp => timestamp_type(),
+        }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Boolean => "BOOLEAN",
+            Self::Int => "INT",
+            Self::BigInt => "BIGINT",
+            Self::Double => "DOUBLE",
+            Self::Decimal { precision, scale } => return write!(f, "DECIMAL({precision}, {scale})"),
+            Self::Text => "TEXT",
+            Self::Date => "DATE",
+            Self::Timestamp => "TIMESTAMP",
+            Self::Json => "JSON",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+    #[serde(default)]
+    pub not_null: bool,
+    /// The SQL expression of a computed column. It reads sent columns and earlier computed ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub computed: Option<String>,
+}
+
+impl Column {
+    /// Arrow fields are all nullable: the decoder enforces `NOT NULL`.
+    pub fn field(&self) -> Field {
+        Field::new(&self.name, self.kind.data_type(), true)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EpochUnit {
+    S,
+    Ms,
+    Us,
+    Ns,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Undeclared {
+    #[default]
+    Keep,
+    Drop,
+}
+
+/// The `WITH (…)` options of a stream. Column names are spelled as in [`Stream::columns`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StreamOptions {
+    pub event_time: Option<String>,
+    pub time_zone: Option<String>,
+    pub timestamp_format: Option<String>,
+    pub epoch_unit: Option<EpochUnit>,
+    pub null_values: Vec<String>,
+    pub undeclared: Undeclared,
+    pub unique_key: Vec<String>,
+    pub primary_key: Vec<String>,
+    pub version: Option<String>,
+    pub deleted_when: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stream {
+    pub id: StreamId,
+    pub name: String,
+    /// Columns are only ever added, at the end.
+    pub columns: Vec<Column>,
+    pub options: StreamOptions,
+}
+
+impl Stream {
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The column that dates an event.
+    pub fn event_time(&self) -> &str {
+        self.options.event_time.as_deref().unwrap_or(hidden::INGESTED_AT)
+    }
+
+    /// The columns of `primary_key` or `unique_key`. Empty if every event counts.
+    pub fn key(&self) -> &[String] {
+        if self.options.primary_key.is_empty() { &self.options.unique_key } else { &self.options.primary_key }
+    }
+
+    /// What the decoder produces and the log holds: the declared columns, then `_extra`.
+    pub fn decoded_schema(&self) -> SchemaRef {
+        self.schema_with(&[hidden::EXTRA])
+    }
+
+    /// The declared columns, then the named hidden ones.
+    pub fn schema_with(&self, hidden: &[&str]) -> SchemaRef {
+        let declared = self.columns.iter().map(Column::field);
+        let hidden = hidden.iter().filter_map(|name| hidden_field(name));
+        Arc::new(Schema::new(declared.chain(hidden).collect::<Vec<_>>()))
+    }
+}
+
+/// The field of a hidden column, if `name` is one.
+pub fn hidden_field(name: &str) -> Option<Field> {
+    let data_type = match name {
+        hidden::EXTRA | hidden::LOAD_ID => DataType::Utf8,
+        hidden::INGESTED_AT => timestamp_type(),
+        hidden::PARTITION => DataType::Int32,
+        hidden::OFFSET => DataType::Int64,
+        hidden::ORDER => DataType::Binary,
+        _ => return None,
+    };
+    Some(Field::new(name, data_type, true))
+}
