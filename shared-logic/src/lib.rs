@@ -2,8 +2,14 @@
 //! merging. Nothing here does I/O.
 
 pub mod catalog;
+pub mod decode;
 mod error;
+pub mod functions;
 mod position;
+pub mod sql;
+pub mod state;
+pub mod statement;
+pub mod view;
 
 pub use error::{Error, ErrorKind, Result};
 pub use position::{Partition, Position};

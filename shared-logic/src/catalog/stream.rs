@@ -152,6 +152,14 @@ impl Stream {
         if self.options.primary_key.is_empty() { &self.options.unique_key } else { &self.options.primary_key }
     }
 
+    /// The columns that rank the events of one key, and whether the highest or the lowest counts.
+    pub fn ranking(&self) -> (Vec<&str>, bool) {
+        if self.options.primary_key.is_empty() {
+            return (vec![hidden::ORDER], false);
+        }
+        (vec![self.options.version.as_deref().unwrap_or(self.event_time()), hidden::ORDER], true)
+    }
+
     /// What the decoder produces and the log holds: the declared columns, then `_extra`.
     pub fn decoded_schema(&self) -> SchemaRef {
         self.schema_with(&[hidden::EXTRA])

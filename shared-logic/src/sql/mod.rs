@@ -1,0 +1,51 @@
+//! From SQL to DataFusion's logical plans.
+//!
+//! Plans made here are not bound to data: their leaves are [`Source`]s, which name what to read. The view
+//! compiler turns them into state, and a query binds them to a snapshot.
+
+mod expression;
+mod hidden;
+mod order;
+mod plain;
+mod planner;
+mod session;
+mod source;
+
+use arrow::datatypes::DataType;
+pub use expression::row_expression;
+pub(crate) use expression::{physical, require_deterministic, simplify};
+pub(crate) use plain::SessionWindow;
+pub use plain::{expand, scan};
+pub use planner::Planner;
+pub(crate) use session::{Optimizing, analyze};
+pub use session::{optimize, session};
+pub use source::{Source, Table};
+
+/// The SQL name of an Arrow type.
+pub fn type_name(data_type: &DataType) -> String {
+    use DataType::*;
+    match data_type {
+        Null => "NULL".into(),
+        Boolean => "BOOLEAN".into(),
+        Int8 | Int16 | Int32 | UInt8 | UInt16 => "INT".into(),
+        Int64 | UInt32 | UInt64 => "BIGINT".into(),
+        Float16 | Float32 | Float64 => "DOUBLE".into(),
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
+            format!("DECIMAL({p}, {s})")
+        }
+        Utf8 | LargeUtf8 | Utf8View => "TEXT".into(),
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "BYTEA".into(),
+        Date32 | Date64 => "DATE".into(),
+        Time32(_) | Time64(_) => "TIME".into(),
+        Timestamp(..) => "TIMESTAMP".into(),
+        Duration(_) | Interval(_) => "INTERVAL".into(),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
+            format!("{}[]", type_name(item.data_type()))
+        }
+        Dictionary(_, values) => type_name(values),
+        RunEndEncoded(_, values) => type_name(values.data_type()),
+        Struct(_) => "STRUCT".into(),
+        Map(..) => "MAP".into(),
+        Union(..) => "JSON".into(),
+    }
+}

@@ -1,0 +1,113 @@
+//! Runs: entries sorted by key, wherever they are held.
+
+use std::sync::Arc;
+
+use super::{Block, KeyRange};
+use crate::Result;
+
+pub type Blocks = Box<dyn Iterator<Item = Result<Block>> + Send>;
+
+pub trait Run: Send + Sync {
+    fn entries(&self) -> u64;
+
+    /// The memory that the entries hold, which is none for a file.
+    fn memory(&self) -> usize;
+
+    /// The entries within `range`, in order.
+    fn scan(self: Arc<Self>, range: &KeyRange) -> Blocks;
+
+    /// The entries under the sorted, distinct `prefixes`, in order.
+    fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>>;
+}
+
+/// The first and last key of a block.
+#[derive(Clone, Debug)]
+pub struct Fence {
+    pub first: Vec<u8>,
+    pub last: Vec<u8>,
+}
+
+impl Fence {
+    /// `block` must not be empty.
+    pub fn around(block: &Block) -> Self {
+        Self { first: block.keys.value(0).to_vec(), last: block.keys.value(block.len() - 1).to_vec() }
+    }
+}
+
+/// A run that is read a whole block at a time.
+pub trait BlockList: Send + Sync + 'static {
+    fn entries(&self) -> u64;
+
+    fn memory(&self) -> usize;
+
+    fn fences(&self) -> &[Fence];
+
+    fn block(&self, number: usize) -> Result<Block>;
+}
+
+impl<T: BlockList> Run for T {
+    fn entries(&self) -> u64 {
+        BlockList::entries(self)
+    }
+
+    fn memory(&self) -> usize {
+        BlockList::memory(self)
+    }
+
+    fn scan(self: Arc<Self>, range: &KeyRange) -> Blocks {
+        let first = self.fences().partition_point(|fence| fence.last < range.low);
+        let end = self.fences().partition_point(|fence| range.reaches(&fence.first));
+        let range = range.clone();
+        Box::new((first..end).map(move |number| Ok(self.block(number)?.within(&range))))
+    }
+
+    fn fetch(&self, mut prefixes: &[&[u8]]) -> Result<Vec<Block>> {
+        let mut found = Vec::new();
+        for (number, fence) in self.fences().iter().enumerate() {
+            let passed = |prefix: &&[u8]| *prefix < &fence.first[..] && !fence.first.starts_with(prefix);
+            prefixes = &prefixes[prefixes.partition_point(passed)..];
+            let inside = &prefixes[..prefixes.partition_point(|prefix| *prefix <= &fence.last[..])];
+            if !inside.is_empty() {
+                found.push(self.block(number)?.select(inside)?);
+            }
+        }
+        Ok(found)
+    }
+}
+
+pub struct MemoryRun {
+    blocks: Vec<Block>,
+    fences: Vec<Fence>,
+    entries: u64,
+    memory: usize,
+}
+
+impl MemoryRun {
+    pub fn new(mut blocks: Vec<Block>) -> Arc<Self> {
+        blocks.retain(|block| !block.is_empty());
+        Arc::new(Self {
+            fences: blocks.iter().map(Fence::around).collect(),
+            entries: blocks.iter().map(|block| block.len() as u64).sum(),
+            memory: blocks.iter().map(Block::memory).sum(),
+            blocks,
+        })
+    }
+}
+
+impl BlockList for MemoryRun {
+    fn entries(&self) -> u64 {
+        self.entries
+    }
+
+    fn memory(&self) -> usize {
+        self.memory
+    }
+
+    fn fences(&self) -> &[Fence] {
+        &self.fences
+    }
+
+    fn block(&self, number: usize) -> Result<Block> {
+        Ok(self.blocks[number].clone())
+    }
+}

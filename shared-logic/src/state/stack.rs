@@ -1,0 +1,136 @@
+//! The runs of one part, read as one.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Block, Blocks, Keeper, KeyRange, MemoryRun, Run};
+use crate::Result;
+
+/// About how many entries are merged at a time, and how many a merged block holds.
+const BLOCK_ENTRIES: usize = 8192;
+
+#[derive(Clone)]
+pub struct Stack {
+    pub keeper: Arc<dyn Keeper>,
+    /// Oldest first.
+    pub runs: Vec<Arc<dyn Run>>,
+}
+
+impl Stack {
+    pub fn new(keeper: Arc<dyn Keeper>) -> Self {
+        Self { keeper, runs: Vec::new() }
+    }
+
+    pub fn push(&mut self, entries: Block) {
+        if !entries.is_empty() {
+            self.runs.push(MemoryRun::new(vec![entries]));
+        }
+    }
+
+    pub fn entries(&self) -> u64 {
+        self.runs.iter().map(|run| run.entries()).sum()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.runs.iter().map(|run| run.memory()).sum()
+    }
+
+    /// The stack as a reader sees it. The seed goes on top, where no tombstone can remove it.
+    pub fn seeded(mut self) -> Self {
+        if let Some(seed) = self.keeper.seed().cloned() {
+            self.push(seed);
+        }
+        self
+    }
+
+    /// Each run's entries within `range`.
+    pub fn scans(&self, range: &KeyRange) -> Vec<Blocks> {
+        self.runs.iter().map(|run| run.clone().scan(range)).collect()
+    }
+
+    /// The entries under the sorted, distinct `prefixes`, not yet merged.
+    pub fn gather(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>> {
+        let mut blocks = Vec::new();
+        for run in &self.runs {
+            blocks.extend(run.fetch(prefixes)?.into_iter().filter(|block| !block.is_empty()));
+        }
+        Ok(blocks)
+    }
+
+    /// The merged entries under the sorted, distinct `prefixes`.
+    pub fn fetch(&self, prefixes: &[&[u8]]) -> Result<Block> {
+        self.keeper.merge(&self.gather(prefixes)?, true)
+    }
+
+    /// The blocks of the one run that can stand for the chosen ones.
+    pub fn merge(&self, runs: Range<usize>) -> Blocks {
+        let (keeper, oldest) = (self.keeper.clone(), runs.start == 0);
+        let scans = self.runs[runs].iter().map(|run| run.clone().scan(&KeyRange::default())).collect();
+        let mut slices = align(scans);
+        let mut next = move || {
+            let (mut merged, mut entries) = (Vec::new(), 0);
+            while entries < BLOCK_ENTRIES / 2
+                && let Some(slice) = slices.next()
+            {
+                let blocks: Vec<Block> = slice?.into_iter().flatten().collect();
+                let block = keeper.merge(&blocks, oldest)?;
+                entries += block.len();
+                merged.push(block);
+            }
+            (entries > 0).then(|| keeper.layout().concat(&merged)).transpose()
+        };
+        Box::new(std::iter::from_fn(move || next().transpose()))
+    }
+
+    /// Merges the chosen runs into one in memory.
+    pub fn compacted(&self, runs: Range<usize>) -> Result<Arc<dyn Run>> {
+        Ok(MemoryRun::new(self.merge(runs).collect::<Result<_>>()?))
+    }
+}
+
+/// Cuts sorted scans at the same keys. Each item holds, for each scan, its entries of one stretch of keys.
+pub fn align(scans: Vec<Blocks>) -> impl Iterator<Item = Result<Vec<Option<Block>>>> + Send {
+    let mut cursors: Vec<_> =
+        scans.into_iter().map(|rest| Cursor { current: None, rest: rest.fuse() }).collect();
+    let mut next = move || {
+        for cursor in &mut cursors {
+            cursor.fill()?;
+        }
+        // Every scan has all its entries up to this key at hand, since no key spans two blocks.
+        let current = cursors.iter().filter_map(|cursor| cursor.current.as_ref());
+        let end = current.map(|block| block.keys.value(block.len().min(BLOCK_ENTRIES) - 1)).min();
+        let end = end.map(<[u8]>::to_vec);
+        Ok(end.map(|end| cursors.iter_mut().map(|cursor| cursor.take_through(&end)).collect()))
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+struct Cursor {
+    /// Never an empty block.
+    current: Option<Block>,
+    rest: std::iter::Fuse<Blocks>,
+}
+
+impl Cursor {
+    fn fill(&mut self) -> Result<()> {
+        while self.current.is_none()
+            && let Some(block) = self.rest.next()
+        {
+            self.current = Some(block?).filter(|block| !block.is_empty());
+        }
+        Ok(())
+    }
+
+    fn take_through(&mut self, end: &[u8]) -> Option<Block> {
+        let block = self.current.as_ref()?;
+        match block.seek(0, |key| key <= end) {
+            0 => None,
+            all if all == block.len() => self.current.take(),
+            some => {
+                let taken = block.slice(0..some);
+                self.current = Some(block.slice(some..block.len()));
+                Some(taken)
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Splitting a logical plan into input, state and finish.
+//!
+//! The plan is walked from the top. An aggregate on row-wise input becomes a part of groups, and any other
+//! row-wise subplan a part of rows. Whatever stands above those parts is the finish stage.
+
+mod aggregate;
+mod bounds;
+mod input;
+mod join;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, col};
+use datafusion::optimizer::Optimizer;
+use input::{Input, is_row_wise};
+
+use super::explain::Explanation;
+use super::update::Derived;
+use super::{CompiledView, Part, ResultColumns, approximate_columns};
+use crate::catalog::{Mode, StreamId, View, ViewId};
+use crate::sql::{self, Optimizing, Source, Table};
+use crate::state::{Bag, Keeper, nullable_schema};
+use crate::{Error, Result};
+
+/// The optimizer rules that run before the split. They turn subqueries into joins, find join keys, and move
+/// filters and projections down. The others may rewrite an aggregate into a form that keeps more state.
+const RULES: [&str; 10] = [
+    "rewrite_set_comparison",
+    "optimize_unions",
+    "replace_distinct_aggregate",
+    "decorrelate_predicate_subquery",
+    "scalar_subquery_to_join",
+    "extract_equijoin_predicate",
+    "eliminate_duplicated_expr",
+    "eliminate_cross_join",
+    "push_down_filter",
+    "optimize_projections",
+];
+
+pub(super) fn compile(plan: LogicalPlan, view: &Arc<View>) -> Result<CompiledView> {
+    let mut compiler =
+        Compiler { view: view.id, parts: Vec::new(), derived: Vec::new(), inputs: BTreeMap::new() };
+    plan.apply_with_subqueries(|plan| {
+        if let LogicalPlan::TableScan(scan) = plan
+            && let Some(Table::Events(stream) | Table::Current(stream)) = Source::of(scan).map(|s| &s.table)
+        {
+            compiler.inputs.entry(stream.id).or_default();
+        }
+        plan.apply_expressions(|expr| {
+            let advice = "a materialized view must not depend on when it is computed. \
+                Keep the event time in the view, and use this function in the query or in a plain CREATE VIEW";
+            sql::require_deterministic(expr, advice)?;
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    let analyzed = sql::analyze(plan.clone())?;
+    let (finish, plain) = match view.mode {
+        Some(Mode::Batch) => (compiler.stored_result(&analyzed)?, Some(plan)),
+        _ => {
+            let rules =
+                sql::session().optimizers().iter().filter(|rule| RULES.contains(&rule.name())).cloned();
+            let plan =
+                Optimizer::with_rules(rules.collect()).optimize(analyzed, &Optimizing::now(), |_, _| ())?;
+            (compiler.split(plan)?, None)
+        }
+    };
+    let Compiler { parts, derived, inputs, .. } = compiler;
+    Ok(CompiledView { view: view.clone(), parts, finish, plain, inputs, derived })
+}
+
+struct Compiler {
+    view: ViewId,
+    parts: Vec<Part>,
+    derived: Vec<Derived>,
+    inputs: BTreeMap<StreamId, BTreeSet<String>>,
+}
+
+impl Compiler {
+    fn split(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let split = plan.transform_down_with_subqueries(|plan| {
+            let state = match &plan {
+                LogicalPlan::Aggregate(aggregate) if is_row_wise(&aggregate.input) => {
+                    self.groups(aggregate, &plan)?
+                }
+                _ if is_row_wise(&plan) => self.rows(&plan)?,
+                _ => return Ok(Transformed::no(plan)),
+            };
+            Ok(Transformed::new(state, true, TreeNodeRecursion::Jump))
+        })?;
+        Ok(split.data)
+    }
+
+    /// Keeps the rows of a row-wise plan.
+    fn rows(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        let input = self.input(plan)?;
+        let holds = format!("every row of ({})", names(plan.schema()));
+        let part = self.bag(input, holds, "follows the rows that arrive or change")?;
+        self.read(part, types(plan.schema()), plan, (0..plan.schema().fields().len()).collect())
+    }
+
+    /// Keeps the rows of any query as a batch run computed them, in their order.
+    fn stored_result(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
+        let stored = [vec![DataType::Int64], types(plan.schema())].concat();
+        let input = Input { feeds: Vec::new(), types: stored.clone(), retracts: false };
+        let part =
+            self.bag(input, "the query's rows".into(), "none between runs; a full run scans all history")?;
+        let mut rows = self.scan(part, stored, vec![])?;
+        if plan.exists(|plan| Ok(matches!(plan, LogicalPlan::Sort(_))))? {
+            rows = rows.sort([col("c0").sort(true, false)])?;
+        }
+        if let Some(result) = &mut self.parts[part].result {
+            result.approximate = [vec![false], approximate_columns(plan)].concat();
+        }
+        named(rows, plan.schema(), 1..)
+    }
+
+    fn add(&mut self, keeper: Arc<dyn Keeper>, input: Input, holds: String, cost: &str) -> usize {
+        let explanation = Explanation { holds, cost: cost.into() };
+        self.parts.push(Part { keeper, result: None, feeds: input.feeds, support: Vec::new(), explanation });
+        self.parts.len() - 1
+    }
+
+    fn bag(&mut self, input: Input, holds: String, cost: &str) -> Result<usize> {
+        let bag = Bag::new(input.types.clone()).map_err(|error| unstorable(&holds, error))?;
+        Ok(self.add(Arc::new(bag), input, holds, cost))
+    }
+
+    /// Marks `part` as a result with finished rows of `types`, and scans it.
+    fn scan(
+        &mut self,
+        part: usize,
+        types: Vec<DataType>,
+        approximate: Vec<bool>,
+    ) -> Result<LogicalPlanBuilder> {
+        let schema = nullable_schema(types);
+        self.parts[part].result = Some(ResultColumns { schema: schema.clone(), approximate });
+        let source = Source { table: Table::Part { view: self.view, part }, schema };
+        Ok(sql::scan(TableReference::bare(format!("part {part}")), source)?)
+    }
+
+    /// The plan that stands in for `plan`, whose columns are at `places` in the part's finished rows.
+    fn read(
+        &mut self,
+        part: usize,
+        types: Vec<DataType>,
+        plan: &LogicalPlan,
+        places: Vec<usize>,
+    ) -> Result<LogicalPlan> {
+        let mut approximate = vec![false; types.len()];
+        for (&place, is_approximate) in places.iter().zip(approximate_columns(plan)) {
+            approximate[place] = is_approximate;
+        }
+        named(self.scan(part, types, approximate)?, plan.schema(), places)
+    }
+}
+
+/// Gives the columns at `places` the names of `schema`.
+fn named(
+    rows: LogicalPlanBuilder,
+    schema: &DFSchema,
+    places: impl IntoIterator<Item = usize>,
+) -> Result<LogicalPlan> {
+    let stored = rows.schema().columns();
+    let columns = schema.iter().zip(places).map(|((relation, field), place)| {
+        Expr::from(stored[place].clone()).alias_qualified(relation.cloned(), field.name())
+    });
+    Ok(rows.project(columns.collect::<Vec<_>>())?.build()?)
+}
+
+fn types(schema: &DFSchema) -> Vec<DataType> {
+    schema.fields().iter().map(|field| field.data_type().clone()).collect()
+}
+
+fn names(schema: &DFSchema) -> String {
+    schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>().join(", ")
+}
+
+fn unstorable(what: &str, error: Error) -> Error {
+    Error::invalid(format!(
+        "the view cannot keep {what}: {error}. Cast such a value to TEXT, or read JSON with ->>"
+    ))
+}
