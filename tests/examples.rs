@@ -1,0 +1,113 @@
+//! Runs each folder under `examples/` as its header says: apply the schema, ingest the events, query.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Server, stdout};
+
+#[track_caller]
+fn example(name: &str, answers: &[(&str, Value)]) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name);
+    let server = Server::with(&[]);
+    stdout(server.cli(&["apply", folder.join("schema.sql").to_str().unwrap()]));
+    for entry in fs::read_dir(&folder).unwrap() {
+        let path = entry.unwrap().path();
+        if !path.ends_with("schema.sql") {
+            let stream = path.file_stem().unwrap().to_str().unwrap();
+            stdout(server.cli(&["ingest", stream, path.to_str().unwrap()]));
+        }
+    }
+    let check = || answers.iter().for_each(|(sql, expected)| server.assert(sql, expected.clone()));
+    check();
+    server.full_run();
+    check();
+}
+
+#[test]
+fn word_count() {
+    example(
+        "word-count",
+        &[
+            ("SELECT * FROM top_words", json!([["it", 4], ["of", 4], ["the", 4], ["was", 4], ["age", 2]])),
+            ("SELECT count(*), sum(uses) FROM word_counts", json!([[10, 24]])),
+        ],
+    );
+}
+
+#[test]
+fn ride_sessions() {
+    example(
+        "ride-sessions",
+        &[
+            (
+                "SELECT rider, started, ended, km, origin, destination FROM rides",
+                json!([
+                    ["ana", "2025-06-01T08:00:00Z", "2025-06-01T08:16:00Z", "4.5", "harbour", "campus"],
+                    ["ana", "2025-06-01T17:30:00Z", "2025-06-01T17:38:00Z", "2.4", "campus", "market"],
+                    ["ben", "2025-06-01T08:05:00Z", "2025-06-01T08:12:00Z", "1.8", "market", "harbour"],
+                ]),
+            ),
+            ("SELECT * FROM daily_rides", json!([["2025-06-01", 3, 2, "4.5"]])),
+        ],
+    );
+}
+
+#[test]
+fn orders_with_cancellations() {
+    example(
+        "orders",
+        &[
+            ("SELECT * FROM daily_sales", json!([["2025-06-01", 2, "69.00", "45.00"]])),
+            ("SELECT * FROM category_sales", json!([["kitchen", 1, "45.00"], ["gifts", 1, "24.00"]])),
+            ("SELECT * FROM cancellations", json!([["2025-06-01", 1], ["2025-06-02", 1]])),
+        ],
+    );
+}
+
+#[test]
+fn click_attribution() {
+    example(
+        "click-attribution",
+        &[
+            (
+                "SELECT * FROM campaign_revenue",
+                json!([["newsletter", 1, "30.00"], ["search", 1, "12.50"], [null, 1, "8.00"]]),
+            ),
+            (
+                "SELECT * FROM campaign_conversion",
+                json!([["search", 3, 2], ["newsletter", 1, 1], ["video", 1, 0]]),
+            ),
+        ],
+    );
+}
+
+#[test]
+fn movies_watched_together() {
+    example(
+        "movies-watched-together",
+        &[(
+            "SELECT * FROM recommendations WHERE movie = 'Metropolis'",
+            json!([["Metropolis", "Nosferatu", 2, 1], ["Metropolis", "The General", 1, 2]]),
+        )],
+    );
+}
+
+#[test]
+fn trips_between_areas() {
+    example(
+        "trips-between-areas",
+        &[
+            (
+                "SELECT * FROM flows",
+                json!([
+                    ["2025-06-01T08:00:00Z", "Docks", "Centre", 3, 14.0],
+                    ["2025-06-01T08:00:00Z", "Centre", "Centre", 1, 4.0],
+                    ["2025-06-01T17:00:00Z", "Centre", "Docks", 1, 16.0],
+                ]),
+            ),
+            ("SELECT * FROM busiest_routes WHERE trips > 1", json!([["Docks", "Centre", 3]])),
+        ],
+    );
+}

@@ -1,0 +1,62 @@
+//! The guarantee as a seeded property: whatever has happened, each view equals its SQL over all events.
+//!
+//! A history is a shuffled deck of sends, loads, erasures, runs, kills and view changes. After each
+//! step every view is compared with a recomputation by stock DataFusion over the events sent.
+//!
+//! `DOVETAIL_TEST_SEEDS=100..200` runs those seeds in place of the fixed one, and `=137` replays one.
+
+mod aggregates;
+mod dice;
+mod history;
+mod joins;
+mod keyed;
+mod layered;
+mod reference;
+mod streams;
+mod windows;
+
+use std::ops::Range;
+
+use history::History;
+use streams::Stream;
+
+/// A materialized view, and how to compute it without Dovetail.
+///
+/// `{n}` in its SQL stands for a small number, which changes when the view is replaced.
+struct View {
+    name: &'static str,
+    sql: String,
+    reference: String,
+}
+
+impl View {
+    /// A view whose SQL stock DataFusion understands as it is.
+    fn plain(name: &'static str, sql: &str) -> Self {
+        Self::new(name, sql, sql)
+    }
+
+    /// In `reference`, each stream has a further column, `arrival`, that numbers its events.
+    fn new(name: &'static str, sql: &str, reference: &str) -> Self {
+        Self { name, sql: sql.into(), reference: reference.into() }
+    }
+
+    fn reads(&self, name: &str) -> bool {
+        self.sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name)
+    }
+}
+
+fn seeds(fixed: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("DOVETAIL_TEST_SEEDS") else { return fixed..fixed + 1 };
+    let number = |text: &str| text.parse::<u64>().expect("DOVETAIL_TEST_SEEDS must be N or FROM..TO");
+    match text.split_once("..") {
+        Some((from, to)) => number(from)..number(to),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+/// Plays random histories. A view must be listed after the views that it reads.
+fn holds(fixed_seed: u64, streams: &[Stream], views: &[View]) {
+    for seed in seeds(fixed_seed) {
+        History::new(seed, streams, views).play();
+    }
+}

@@ -1,0 +1,17 @@
+//! Drives the real binary from outside, through HTTP, the command line and its data folder.
+//!
+//! Nothing here uses Dovetail's own crates, so a fault in them cannot hide itself.
+
+mod client;
+mod feed;
+mod files;
+mod rows;
+mod server;
+mod waiting;
+
+pub use client::{Client, NDJSON, Reply};
+pub use feed::Feed;
+pub use files::{arrow_stream, files_holding, gzip, ndjson, parquet_file, read_parquet};
+pub use rows::{assert_rows, at, difference, rows_of};
+pub use server::{Launch, Running, Server, stderr, stdout};
+pub use waiting::{eventually, repeating};
