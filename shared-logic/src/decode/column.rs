@@ -6,10 +6,10 @@ use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int32Array, Int64Array,
-    NullBufferBuilder, StringArray, TimestampMicrosecondArray,
+    ArrayRef, BooleanArray, BooleanBufferBuilder, Date32Array, Decimal128Array, Float64Array, Int32Array,
+    Int64Array, StringArray, TimestampMicrosecondArray,
 };
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use jiter::Jiter;
 
 use super::number::{self, Unfit};
@@ -43,7 +43,9 @@ pub struct Builder<'a> {
     kind: ColumnType,
     time: &'a TimeRules,
     values: Values,
-    nulls: NullBufferBuilder,
+    len: usize,
+    /// The rows that are NULL, in order.
+    nulls: Vec<usize>,
 }
 
 impl<'a> Builder<'a> {
@@ -58,7 +60,7 @@ impl<'a> Builder<'a> {
             ColumnType::Timestamp => Values::Timestamp(Vec::new()),
             ColumnType::Text | ColumnType::Json => Values::Text { offsets: vec![0], bytes: Vec::new() },
         };
-        Self { kind, time, values, nulls: NullBufferBuilder::new(0) }
+        Self { kind, time, values, len: 0, nulls: Vec::new() }
     }
 
     pub fn kind(&self) -> ColumnType {
@@ -67,7 +69,7 @@ impl<'a> Builder<'a> {
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.nulls.len()
+        self.len
     }
 
     /// Appends the value, or nothing, with a message that says why not.
@@ -112,18 +114,20 @@ impl<'a> Builder<'a> {
                 values.push(self.time.timestamp(text.trim_ascii()).map_err(refuse)?);
             }
         }
-        self.nulls.append_non_null();
+        self.len += 1;
         Ok(())
     }
 
     pub fn push_null(&mut self) {
-        self.nulls.append_null();
+        self.nulls.push(self.len);
+        self.len += 1;
         self.resize_values();
     }
 
     pub fn truncate(&mut self, len: usize) {
         if len < self.len() {
-            self.nulls.truncate(len);
+            self.nulls.truncate(self.nulls.partition_point(|&row| row < len));
+            self.len = len;
             self.resize_values();
         }
     }
@@ -145,7 +149,10 @@ impl<'a> Builder<'a> {
 
     /// Takes the values so far, and leaves the builder empty.
     pub fn finish(&mut self) -> Result<ArrayRef> {
-        let nulls = self.nulls.finish().filter(|nulls| nulls.null_count() > 0);
+        let mut valid = BooleanBufferBuilder::new(self.len);
+        valid.append_n(take(&mut self.len), true);
+        self.nulls.drain(..).for_each(|row| valid.set_bit(row, false));
+        let nulls = Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0);
         Ok(match &mut self.values {
             Values::Boolean(values) => Arc::new(BooleanArray::new(take(values).into(), nulls)),
             Values::Int(values) => Arc::new(Int32Array::try_new(take(values).into(), nulls)?),

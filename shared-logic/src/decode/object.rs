@@ -1,7 +1,7 @@
 //! Reads one JSON object as an event.
 //!
 //! Senders keep their fields in one order, so each field remembers the one that followed it last time,
-//! and nearly every name is resolved by a single comparison.
+//! and how that one was written. One comparison of bytes then takes the place of reading a name.
 
 use std::collections::HashMap;
 
@@ -21,6 +21,8 @@ struct Field {
     column: Option<usize>,
     /// The name as `_extra` spells it.
     key: String,
+    /// What stood between the last value and this field's, such as `, "name":`.
+    lead: Vec<u8>,
     /// The last event that had this field.
     event: u64,
     next: usize,
@@ -43,55 +45,130 @@ impl Objects {
             *self = Self::default();
         }
         self.event += 1;
-        let mut jiter = Jiter::new(text);
-        let (mut previous, mut matched) = (None, false);
-        let mut name = jiter.known_object()?;
-        while let Some(known) = name {
-            let index = self.find(known, previous, rows.decoder);
+        let (mut rest, mut previous, mut matched) = (text, None, false);
+        while let Some(index) = self.next_field(&mut rest, previous, rows.decoder)? {
             let field = &mut self.fields[index];
-            if let Some(column) = field.column {
-                let value = value(&mut jiter, rows.kind(column))?;
-                rows.set(column, value)?;
-                matched = true;
-            } else if std::mem::replace(&mut field.event, self.event) == self.event {
-                return Err(Fault::twice(&field.name));
-            } else {
-                let json = raw(&mut jiter)?;
-                if rows.decoder.keeps_undeclared() {
-                    rows.extra.push(&field.key, json);
+            let length = match field.column {
+                Some(column) => {
+                    matched = true;
+                    read_column(rest, column, rows)?
                 }
-            }
-            previous = Some(index);
-            name = jiter.next_key()?;
+                None if std::mem::replace(&mut field.event, self.event) == self.event => {
+                    return Err(Fault::twice(&field.name));
+                }
+                None => {
+                    let mut jiter = Jiter::new(rest);
+                    let json = raw(&mut jiter)?;
+                    if rows.decoder.keeps_undeclared() {
+                        rows.extra.push(&field.key, json);
+                    }
+                    jiter.current_index()
+                }
+            };
+            (rest, previous) = (&rest[length..], Some(index));
         }
         if !matched {
             return Err(Fault::unmatched(rows.decoder));
         }
-        Ok(jiter.current_index())
+        Ok(text.len() - rest.len())
     }
 
+    /// Moves `rest` to the next field's value, or past the end of the object.
     #[inline]
-    fn find(&mut self, name: &str, previous: Option<usize>, decoder: &Decoder) -> usize {
+    fn next_field(
+        &mut self,
+        rest: &mut &[u8],
+        previous: Option<usize>,
+        decoder: &Decoder,
+    ) -> Result<Option<usize>, Fault> {
         let guess = previous.map_or(self.first, |previous| self.fields[previous].next);
-        if self.fields.get(guess).is_some_and(|field| field.name == name) {
-            return guess;
+        // A lead starts with `{` for the first field and for no other, so one cannot stand for the other.
+        if let Some(field) = self.fields.get(guess)
+            && rest.starts_with(&field.lead)
+            && rest.starts_with(b"{") == previous.is_none()
+        {
+            *rest = &rest[field.lead.len()..];
+            return Ok(Some(guess));
         }
-        let index = self.by_name.get(name).copied().unwrap_or_else(|| self.learn(name, decoder));
-        match previous {
-            Some(previous) => self.fields[previous].next = index,
-            None => self.first = index,
+        if let [b'}', after @ ..] = rest {
+            *rest = after;
+            return Ok(None);
         }
-        index
+        self.unexpected_field(rest, previous, decoder)
+    }
+
+    fn unexpected_field(
+        &mut self,
+        rest: &mut &[u8],
+        previous: Option<usize>,
+        decoder: &Decoder,
+    ) -> Result<Option<usize>, Fault> {
+        let mut jiter = Jiter::new(rest);
+        let name = if previous.is_some() { jiter.next_key() } else { jiter.known_object() }?;
+        let index =
+            name.map(|name| self.by_name.get(name).copied().unwrap_or_else(|| self.learn(name, decoder)));
+        let lead;
+        (lead, *rest) = rest.split_at(jiter.current_index());
+        if let Some(index) = index {
+            self.name_bytes += lead.len().saturating_sub(self.fields[index].lead.capacity());
+            lead.clone_into(&mut self.fields[index].lead);
+            match previous {
+                Some(previous) => self.fields[previous].next = index,
+                None => self.first = index,
+            }
+        }
+        Ok(index)
     }
 
     #[cold]
     fn learn(&mut self, name: &str, decoder: &Decoder) -> usize {
         let (index, column) = (self.fields.len(), decoder.column_of(name));
-        self.fields.push(Field { name: name.into(), column, key: Extra::key(name), event: 0, next: 0 });
+        self.fields.push(Field {
+            name: name.into(),
+            column,
+            key: Extra::key(name),
+            lead: Vec::new(),
+            event: 0,
+            next: 0,
+        });
         self.by_name.insert(name.into(), index);
-        self.name_bytes += name.len();
         index
     }
+}
+
+/// Gives a column the value that `text` starts with, and returns the value's length.
+#[inline]
+fn read_column(text: &[u8], column: usize, rows: &mut Rows) -> Result<usize, Fault> {
+    let kind = rows.kind(column);
+    if kind != ColumnType::Json
+        && let Some((string, length)) = plain_string(text)
+    {
+        rows.set(column, Some(Value::Scalar(string)))?;
+        return Ok(length);
+    }
+    let mut jiter = Jiter::new(text);
+    rows.set(column, value(&mut jiter, kind)?)?;
+    Ok(jiter.current_index())
+}
+
+/// The content and the whole length of a string of printable ASCII without escapes. Most strings are
+/// such, and so short that calling the tokenizer costs more than reading them.
+#[inline]
+fn plain_string(text: &[u8]) -> Option<(&[u8], usize)> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let ([b' ', b'"', content @ ..] | [b'"', content @ ..]) = text else { return None };
+    for (index, word) in content.as_chunks().0.iter().enumerate() {
+        // Subtraction sets the top bit of a byte that is less than what is taken from it. The borrow can
+        // mark later bytes as well, but only the first mark is used.
+        let word = u64::from_le_bytes(*word);
+        let equal = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
+        let special = (word | word.wrapping_sub(ONES * 0x20) | equal(b'"') | equal(b'\\')) & (ONES * 0x80);
+        if special != 0 {
+            let end = index * 8 + special.trailing_zeros() as usize / 8;
+            return (content[end] == b'"').then(|| (&content[..end], text.len() - content.len() + end + 1));
+        }
+    }
+    None
 }
 
 impl From<JiterError> for Fault {

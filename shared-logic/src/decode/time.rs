@@ -265,17 +265,17 @@ impl Cursor<'_> {
         self.take_if(|byte| any_of.map(|wanted| wanted == byte) != [false; N])
     }
 
-    #[inline]
+    #[inline(always)]
     fn digit(&mut self) -> Option<u32> {
         self.take_if(|byte| byte.is_ascii_digit()).map(|byte| (byte - b'0').into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn two(&mut self) -> Option<u32> {
         Some(self.digit()? * 10 + self.digit()?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn one_or_two(&mut self) -> Option<u32> {
         let first = self.digit()?;
         Some(self.digit().map_or(first, |second| first * 10 + second))

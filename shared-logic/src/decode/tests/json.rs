@@ -113,3 +113,23 @@ fn field_names_that_never_repeat_are_all_kept() {
     let expected: Vec<_> = (0..600).map(|n| format!("~|{n}|{{\"{}\":0}}", name(n))).collect();
     assert!(accepted(&pairs(), Json, body) == expected);
 }
+
+#[test]
+fn strings_are_read_whatever_stands_at_whichever_place() {
+    for (sent, kept) in [("", ""), ("\\\"", "\""), ("\\\\", "\\"), ("é", "é"), ("!#[]\u{7f}", "!#[]\u{7f}")]
+    {
+        for before in (0..20).map(|length| "x".repeat(length)) {
+            let body = format!("{{\"k\":\"{before}{sent}\",\"v\":1234567}}");
+            assert_eq!(accepted(&pairs(), Json, body), [format!("{before}{kept}|1234567|~")]);
+        }
+    }
+}
+
+#[test]
+fn a_predicted_layout_excuses_no_broken_syntax() {
+    let body =
+        "{\"k\":\"a\",\"v\":1}\n{\"v\":2,\"k\":\"b\"}\n{\"k\":\"c\"{\"v\":3}\n{\"v\":4,\"k\":}\n{\"v\":5}";
+    let (kept, rejects) = skipping(&pairs(), Json, body);
+    assert_eq!(kept, ["a|1|~", "b|2|~", "~|5|~"]);
+    assert_eq!(rejects, ["3: {\"k\":\"c\"{\"v\":3}", "4: {\"v\":4,\"k\":}"]);
+}
