@@ -1,0 +1,149 @@
+//! What a job record holds.
+
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use dovetail_shared_logic::Error;
+use dovetail_shared_logic::catalog::change::Change;
+use dovetail_shared_logic::catalog::{StreamId, ViewId};
+use dovetail_shared_logic::decode::{Format, OnError, Reject};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+/// The text of a version 7 UUID, so that ids sort by age.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct JobId(pub String);
+
+impl JobId {
+    pub fn fresh() -> Self {
+        Self(Uuid::now_v7().to_string())
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    Queued,
+    Running,
+    Landed,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub done: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub state: JobState,
+    pub task: Task,
+    pub created_at: DateTime<Utc>,
+    pub started_at: Option<DateTime<Utc>>,
+    pub finished_at: Option<DateTime<Utc>>,
+    pub error: Option<Error>,
+    pub progress: Progress,
+    /// Asks the worker to stop.
+    pub cancelled: bool,
+    /// The id of the writer that is to land the job. It is stored before the commit, so that a restart can
+    /// tell from the manifest whether the job landed.
+    pub commit: Option<String>,
+    /// The number of the manifest that it landed in.
+    pub manifest: Option<u64>,
+}
+
+impl Job {
+    pub fn is_finished(&self) -> bool {
+        matches!(self.state, JobState::Landed | JobState::Failed)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Task {
+    Run(Run),
+    Backfill(Backfill),
+    Erase(Erase),
+    Load(Load),
+}
+
+/// A batch run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub incremental: bool,
+    /// The views to compute, if not all.
+    pub only: Option<Vec<String>>,
+    pub trigger: Trigger,
+    pub views: Vec<ViewReport>,
+    /// Whether the speed layer has taken up the landing and recorded any drift.
+    pub reconciled: bool,
+}
+
+impl Run {
+    /// A run of all views.
+    pub fn new(trigger: Trigger, incremental: bool) -> Self {
+        Self { incremental, only: None, trigger, views: Vec::new(), reconciled: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trigger {
+    Request,
+    Schedule,
+    /// The deltas outgrew their budget.
+    Budget,
+}
+
+/// How one view fared in a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ViewReport {
+    pub name: String,
+    pub id: ViewId,
+    pub rows: u64,
+    /// `None` if the served view was not compared with the recomputation.
+    pub drifted_rows: Option<u64>,
+    pub drift_samples: Vec<serde_json::Value>,
+    pub error: Option<String>,
+}
+
+/// A change of definitions that waits for the history of its views.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Backfill {
+    pub change: Change,
+    pub events_per_second: Option<u64>,
+}
+
+/// A `DELETE FROM`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erase {
+    pub stream: StreamId,
+    pub predicate: Option<String>,
+    pub deleted: u64,
+}
+
+/// A file that goes straight to the master dataset.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Load {
+    pub stream: StreamId,
+    pub stream_name: String,
+    /// The idempotency key.
+    pub key: Option<String>,
+    pub format: Format,
+    pub on_error: OnError,
+    /// The store's path, under `uploads/`, of the body as it was sent.
+    pub upload: String,
+    pub accepted: u64,
+    pub rejected: u64,
+    /// The first hundred.
+    pub rejects: Vec<Reject>,
+}

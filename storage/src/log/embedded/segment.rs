@@ -1,0 +1,70 @@
+//! Segment files: one line that says where the log stood when the segment began, then records.
+
+use std::fs::File;
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use dovetail_shared_logic::{Error, Position, Result};
+use serde::{Deserialize, Serialize};
+
+use super::FOLDER;
+use crate::store::{LocalStore, Store, document, numbered_path};
+
+/// The first line of a segment. It is what keeps the offsets and the clock when all records are trimmed.
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    pub position: Position,
+    pub time: i64,
+}
+
+pub struct Segment {
+    pub number: u64,
+    pub path: String,
+    pub file: File,
+}
+
+impl Segment {
+    /// Returns the segment and its length. It appears whole, so its first line is never torn.
+    pub fn create(files: &LocalStore, number: u64, start: &Start) -> Result<(Arc<Self>, u64)> {
+        let line = document::encode(start)?;
+        files.put(&numbered_path(FOLDER, number, "log"), &line)?;
+        Ok((Self::open(files, number)?, line.len() as u64))
+    }
+
+    pub fn open(files: &LocalStore, number: u64) -> Result<Arc<Self>> {
+        let path = numbered_path(FOLDER, number, "log");
+        match File::options().read(true).write(true).open(files.locate(&path)?) {
+            Ok(file) => Ok(Arc::new(Self { number, path, file })),
+            Err(error) => Err(Error::unavailable(format!("cannot open {path}: {error}"))),
+        }
+    }
+
+    pub fn failure(&self, action: &str, error: io::Error) -> Error {
+        Error::unavailable(format!("cannot {action} {}: {error}", self.path))
+    }
+}
+
+/// The two calls on which durability rests. Tests replace them to make them fail or wait.
+pub trait Disk: Send + Sync {
+    fn write(&self, mut file: &File, position: u64, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+        // Readers name their positions, so the file's cursor is the writer's alone.
+        file.seek(SeekFrom::Start(position))?;
+        while !slices.is_empty() {
+            match file.write_vectored(slices) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut slices, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn sync(&self, file: &File) -> io::Result<()> {
+        file.sync_data()
+    }
+}
+
+pub struct RealDisk;
+
+impl Disk for RealDisk {}

@@ -1,0 +1,181 @@
+//! The sequence of manifests: committing the next one, and knowing which earlier ones are still in use.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use dovetail_shared_logic::{Error, Result};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use super::{Manifest, Writer};
+use crate::clock::Clock;
+use crate::damage;
+use crate::store::{Store, document, list_numbers, numbered_path};
+
+const FOLDER: &str = "manifests";
+/// A writer looks for its id right after its commit, so few others can have come between.
+const RECENT_COMMITS: usize = 128;
+const ATTEMPTS: usize = 100;
+
+/// Holding an `Arc<Manifest>` from here is a lease: clean-up spares the files that it names, and the log
+/// after its archived position.
+pub struct Manifests {
+    store: Arc<dyn Store>,
+    clock: Arc<Clock>,
+    latest: watch::Sender<Arc<Manifest>>,
+    /// Commits of this process take turns, so that only other processes can make one start again.
+    turn: Mutex<()>,
+    leases: Mutex<Leases>,
+    /// The ids of the [`Writer`]s that exist in this process.
+    pub(super) live_writers: Mutex<HashSet<String>>,
+}
+
+struct Leases {
+    /// Every manifest that may still be held, oldest first.
+    issued: Vec<Weak<Manifest>>,
+    /// Superseded manifests in their grace period, with its start.
+    retained: VecDeque<(Instant, Arc<Manifest>)>,
+}
+
+impl Manifests {
+    pub fn open(store: Arc<dyn Store>, clock: Arc<Clock>) -> Result<Arc<Self>> {
+        let latest = Arc::new(read_newest(&*store, 0)?.unwrap_or_default());
+        clock.raise(latest.committed_at);
+        Ok(Arc::new(Self {
+            store,
+            clock,
+            turn: Mutex::new(()),
+            leases: Mutex::new(Leases { issued: vec![Arc::downgrade(&latest)], retained: VecDeque::new() }),
+            latest: watch::Sender::new(latest),
+            live_writers: Mutex::default(),
+        }))
+    }
+
+    pub fn latest(&self) -> Arc<Manifest> {
+        self.latest.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Manifest>> {
+        self.latest.subscribe()
+    }
+
+    /// Applies `edit` to the latest manifest and stores the result as the next one, without the archives and
+    /// batch views whose ids have left the catalog. An edit that changes nothing stores nothing.
+    ///
+    /// `edit` runs again if another process commits first, so it must check what it relies on each time.
+    /// It must not commit.
+    pub fn commit(&self, edit: impl FnMut(&mut Manifest) -> Result<()>) -> Result<Arc<Manifest>> {
+        self.commit_as(&fresh_id(), edit)
+    }
+
+    pub(super) fn commit_as(
+        &self,
+        id: &str,
+        mut edit: impl FnMut(&mut Manifest) -> Result<()>,
+    ) -> Result<Arc<Manifest>> {
+        let _turn = self.turn.lock();
+        for _ in 0..ATTEMPTS {
+            let current = self.latest();
+            let mut next = Manifest::clone(&current);
+            edit(&mut next)?;
+            let catalog = &next.catalog;
+            next.archives.retain(|&id, _| catalog.stream(id).is_some());
+            next.batch_views.retain(|&id, _| catalog.materialized().any(|view| view.id == id));
+            if next == *current {
+                return Ok(current);
+            }
+            next.number = current.number + 1;
+            next.committed_at = self.clock.now();
+            next.commits.push(id.to_owned());
+            next.commits.drain(..next.commits.len().saturating_sub(RECENT_COMMITS));
+
+            // Neither answer is final. "Taken" may be our own write, retried by the store; "created" may
+            // have refilled a number that clean-up had deleted. The newest manifest tells.
+            let created = self.store.put_new(&path(next.number), &document::encode(&next)?)?;
+            let known = if created { next.number } else { current.number };
+            let newest = match read_newest(&*self.store, known)? {
+                Some(newer) => self.install(newer),
+                None if created => self.install(next),
+                None => continue,
+            };
+            if newest.commits.iter().any(|commit| commit == id) {
+                return Ok(newest);
+            }
+        }
+        Err(Error::unavailable("other writers keep changing the manifest; try again"))
+    }
+
+    fn install(&self, manifest: Manifest) -> Arc<Manifest> {
+        self.clock.raise(manifest.committed_at);
+        let manifest = Arc::new(manifest);
+        let mut leases = self.leases.lock();
+        leases.issued.push(Arc::downgrade(&manifest));
+        let superseded = self.latest.send_replace(manifest.clone());
+        leases.retained.push_back((Instant::now(), superseded));
+        manifest
+    }
+
+    /// Registers a writer of new files.
+    pub fn writer(self: &Arc<Self>) -> Result<Writer> {
+        Writer::register(self.clone(), fresh_id())
+    }
+
+    /// Every manifest that is leased or in its grace period, oldest first. The last is the latest.
+    pub fn held(&self) -> Vec<Arc<Manifest>> {
+        let mut leases = self.leases.lock();
+        leases.issued.retain(|lease| lease.strong_count() > 0);
+        leases.issued.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Ends the grace period of the manifests that were superseded at least `grace` ago.
+    pub fn release(&self, grace: Duration) {
+        self.leases.lock().retained.retain(|(since, _)| since.elapsed() < grace);
+    }
+
+    /// Takes the right to commit from writers that were dropped, or that belonged to an earlier process.
+    pub fn revoke_abandoned_writers(&self) -> Result<()> {
+        let is_live = |id: &String| self.live_writers.lock().contains(id);
+        if !self.latest().writers.iter().all(is_live) {
+            self.commit(|manifest| {
+                manifest.writers.retain(is_live);
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the stored manifests that are superseded and no longer held.
+    pub fn delete_released(&self) -> Result<()> {
+        let held: Vec<u64> = self.held().iter().map(|manifest| manifest.number).collect();
+        for number in list_numbers(&*self.store, FOLDER, "json")? {
+            if Some(&number) < held.last() && held.binary_search(&number).is_err() {
+                self.store.delete(&path(number))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn path(number: u64) -> String {
+    numbered_path(FOLDER, number, "json")
+}
+
+fn fresh_id() -> String {
+    Uuid::now_v7().simple().to_string()
+}
+
+/// The newest stored manifest, if its number is above `known`. A damaged one is an error: falling back to
+/// the one before would undo an acknowledged commit.
+fn read_newest(store: &dyn Store, known: u64) -> Result<Option<Manifest>> {
+    let Some(number) = list_numbers(store, FOLDER, "json")?.pop().filter(|&number| number > known) else {
+        return Ok(None);
+    };
+    let path = path(number);
+    match document::read::<Manifest>(store, &path)? {
+        Some(manifest) if manifest.number == number => Ok(Some(manifest)),
+        Some(manifest) => Err(damage(path, format_args!("it holds manifest {}", manifest.number))),
+        None => Err(Error::unavailable(format!("{path} was deleted while it was being read; try again"))),
+    }
+}

@@ -1,0 +1,117 @@
+//! Reading a master file: only the chunks that are asked for, each checked against its checksum.
+
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::Buf;
+use dovetail_shared_logic::{Error, Result};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::statistics::Statistics;
+
+use super::{CHECKSUMS_KEY, FORMAT_KEY};
+use crate::chunks::{Chunks, read_at};
+use crate::manifest::MasterFile;
+use crate::store::Store;
+use crate::{check_format, damage};
+
+const BATCH_ROWS: usize = 16_384;
+/// Parquet ends with the length of its metadata and four magic bytes.
+const TRAILER: u64 = 8;
+
+/// Any number of threads may read row groups at once.
+pub struct MasterReader {
+    path: String,
+    file: File,
+    metadata: ArrowReaderMetadata,
+    checksums: Vec<u32>,
+}
+
+impl MasterReader {
+    pub fn open(store: &Arc<dyn Store>, entry: &MasterFile) -> Result<Self> {
+        let (path, file) = (entry.path.clone(), store.open(&entry.path)?);
+        let bad_footer = || damage(&path, "its footer does not match its checksum");
+        let mut trailer = read_at(&file, &path, entry.bytes.saturating_sub(TRAILER), TRAILER)?;
+        let length = u64::from(trailer.get_u32_le());
+        let start = entry.bytes.checked_sub(length + TRAILER).ok_or_else(bad_footer)?;
+        let footer = read_at(&file, &path, start, length + TRAILER)?;
+        if crc32fast::hash(&footer) != entry.checksum {
+            return Err(bad_footer());
+        }
+
+        let malformed = |error| damage(&path, error);
+        let metadata =
+            ParquetMetaDataReader::decode_metadata(&footer[..length as usize]).map_err(malformed)?;
+        let numbers = |key: &str| {
+            let pair = metadata.file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?;
+            pair.value.as_ref()?.split(',').map(|number| number.parse().ok()).collect::<Option<Vec<u32>>>()
+        };
+        check_format(&path, numbers(FORMAT_KEY).and_then(|mut format| format.pop()).unwrap_or(0))?;
+        let checksums = numbers(CHECKSUMS_KEY).ok_or_else(|| damage(&path, "it has no checksums"))?;
+        let metadata =
+            ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new()).map_err(malformed)?;
+        Ok(Self { path, file, metadata, checksums })
+    }
+
+    /// The declared columns that the stream had when the file was written, then the hidden ones.
+    pub fn schema(&self) -> SchemaRef {
+        self.metadata.schema().clone()
+    }
+
+    pub fn row_groups(&self) -> usize {
+        self.metadata.metadata().num_row_groups()
+    }
+
+    /// The least and the greatest value in a row group. They are known for `_offset` and the event time.
+    pub fn bounds(&self, row_group: usize, column: &str) -> Option<RangeInclusive<i64>> {
+        let (index, _) = self.metadata.schema().fields().find(column)?;
+        match self.metadata.metadata().row_groups().get(row_group)?.columns().get(index)?.statistics()? {
+            Statistics::Int64(values) => Some(*values.min_opt()?..=*values.max_opt()?),
+            _ => None,
+        }
+    }
+
+    /// Reads those of `columns` that the file has, in the file's order.
+    pub fn read(
+        &self,
+        row_group: usize,
+        columns: &[&str],
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let path = self.path.clone();
+        let groups = self.metadata.metadata().row_groups();
+        let group = groups
+            .get(row_group)
+            .ok_or_else(|| Error::internal(format!("{path} has no row group {row_group}")))?;
+        let (mut indices, mut chunks) = (Vec::new(), Vec::new());
+        // Columns are flat, so fields and chunks correspond.
+        for (index, (field, chunk)) in self.metadata.schema().fields().iter().zip(group.columns()).enumerate()
+        {
+            if columns.contains(&field.name().as_str()) {
+                let (start, length) = chunk.byte_range();
+                let bytes = read_at(&self.file, &path, start, length)?;
+                if self.checksums.get(row_group * group.num_columns() + index)
+                    != Some(&crc32fast::hash(&bytes))
+                {
+                    let name = field.name();
+                    return Err(damage(path, format_args!("column {name} does not match its checksum")));
+                }
+                indices.push(index);
+                chunks.push((start, bytes));
+            }
+        }
+        let batches =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(Chunks(chunks), self.metadata.clone())
+                .with_row_groups(vec![row_group])
+                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), indices))
+                .with_batch_size(BATCH_ROWS)
+                .build()
+                .map_err(|error| damage(&path, error))?;
+        Ok(batches.map(move |batch| batch.map_err(|error| damage(&path, error))))
+    }
+}

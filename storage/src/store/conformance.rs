@@ -1,0 +1,76 @@
+//! What every [`Store`] must do. A backend runs it with `suite!(|scratch_folder| its_empty_store)`.
+
+use std::io::{Read, Write};
+
+use dovetail_shared_logic::ErrorKind;
+
+use super::Store;
+
+macro_rules! suite {
+    ($open:expr) => {
+        $crate::store::conformance::suite!($open;
+            put_replaces_and_put_new_does_not,
+            one_of_many_racing_creators_wins,
+            an_upload_appears_only_when_finished,
+            listing_is_sorted_deep_and_by_whole_folder_names,
+            an_open_file_outlives_its_deletion
+        );
+    };
+    ($open:expr; $($case:ident),*) => {$(
+        #[test]
+        fn $case() {
+            let folder = tempfile::tempdir().unwrap();
+            $crate::store::conformance::$case(&($open)(folder.path()));
+        }
+    )*};
+}
+pub(crate) use suite;
+
+pub fn put_replaces_and_put_new_does_not(store: &dyn Store) {
+    assert_eq!(store.get("a/b").unwrap(), None);
+    assert!(store.put_new("a/b", b"first").unwrap());
+    assert!(!store.put_new("a/b", b"second").unwrap());
+    assert_eq!(store.get("a/b").unwrap().unwrap(), b"first");
+    store.put("a/b", b"third").unwrap();
+    assert_eq!(store.get("a/b").unwrap().unwrap(), b"third");
+}
+
+pub fn one_of_many_racing_creators_wins(store: &dyn Store) {
+    let winners: Vec<u8> = std::thread::scope(|scope| {
+        let racers: Vec<_> =
+            (0..8).map(|n| scope.spawn(move || store.put_new("a/b", &[n]).unwrap().then_some(n))).collect();
+        racers.into_iter().filter_map(|racer| racer.join().unwrap()).collect()
+    });
+    assert_eq!(store.get("a/b").unwrap().unwrap(), winners);
+}
+
+pub fn an_upload_appears_only_when_finished(store: &dyn Store) {
+    let [mut kept, mut dropped] = ["a/kept", "a/dropped"].map(|path| store.create(path).unwrap());
+    kept.write_all(&[7; 100_000]).unwrap();
+    dropped.write_all(&[7; 100_000]).unwrap();
+    assert!(store.list("a").unwrap().is_empty());
+    drop(dropped);
+    assert_eq!(kept.finish().unwrap(), 100_000);
+    assert_eq!(store.list("a").unwrap(), ["a/kept"]);
+}
+
+pub fn listing_is_sorted_deep_and_by_whole_folder_names(store: &dyn Store) {
+    for path in ["a/z", "a/b/c", "ab/c"] {
+        store.put(path, b"").unwrap();
+    }
+    assert_eq!(store.list("a").unwrap(), ["a/b/c", "a/z"]);
+    assert_eq!(store.list("a/").unwrap(), ["a/b/c", "a/z"]);
+    assert!(store.list("nothing").unwrap().is_empty());
+}
+
+pub fn an_open_file_outlives_its_deletion(store: &dyn Store) {
+    store.put("a/b/c", b"text").unwrap();
+    let mut file = store.open("a/b/c").unwrap();
+    store.delete("a/b/c").unwrap();
+    store.delete("a/b/c").unwrap();
+    let mut text = String::new();
+    file.read_to_string(&mut text).unwrap();
+    assert_eq!(text, "text");
+    let error = store.open("a/b/c").unwrap_err();
+    assert!(error.kind == ErrorKind::Damaged && error.message.contains("a/b/c"), "{error}");
+}

@@ -1,0 +1,78 @@
+//! Small JSON files that carry a format version and a checksum:
+//! `{"format": 1, "checksum": <CRC-32 of the content's text>, "content": …}`.
+
+use dovetail_shared_logic::{Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Store;
+use crate::{FORMAT, check_format, damage};
+
+#[derive(Serialize, Deserialize)]
+struct Document<'a> {
+    format: u32,
+    checksum: u32,
+    #[serde(borrow)]
+    content: &'a RawValue,
+}
+
+/// All that a document of any version is sure to have.
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+pub fn read<T: DeserializeOwned>(store: &dyn Store, path: &str) -> Result<Option<T>> {
+    store.get(path)?.map(|bytes| decode(path, &bytes)).transpose()
+}
+
+pub fn write(store: &dyn Store, path: &str, content: &impl Serialize) -> Result<()> {
+    store.put(path, &encode(content)?)
+}
+
+/// One line of text, with its line end.
+pub(crate) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
+    let content = serde_json::value::to_raw_value(content).map_err(unwritable)?;
+    let checksum = crc32fast::hash(content.get().as_bytes());
+    let document = Document { format: FORMAT, checksum, content: &content };
+    let mut bytes = serde_json::to_vec(&document).map_err(unwritable)?;
+    bytes.push(b'\n');
+    Ok(bytes)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
+    let malformed = |error| damage(path, error);
+    check_format(path, serde_json::from_slice::<Version>(bytes).map_err(malformed)?.format)?;
+    let document: Document = serde_json::from_slice(bytes).map_err(malformed)?;
+    if crc32fast::hash(document.content.get().as_bytes()) != document.checksum {
+        return Err(damage(path, "its checksum does not match"));
+    }
+    serde_json::from_str(document.content.get()).map_err(malformed)
+}
+
+pub(crate) fn unwritable(error: serde_json::Error) -> Error {
+    Error::internal(format!("cannot write a record as JSON: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_to_any_byte_is_reported_by_name() {
+        let bytes = encode(&["some", "content"]).unwrap();
+        assert_eq!(decode::<Vec<String>>("a/b", &bytes).unwrap(), ["some", "content"]);
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1;
+            assert!(decode::<Vec<String>>("a/b", &changed).unwrap_err().message.contains("a/b"), "byte {at}");
+        }
+    }
+
+    #[test]
+    fn a_newer_format_asks_for_an_upgrade() {
+        let error = decode::<u8>("a/b", br#"{"format": 2, "something": "else"}"#).unwrap_err();
+        assert!(error.message.contains("format version 2") && error.message.contains("upgrade"), "{error}");
+    }
+}

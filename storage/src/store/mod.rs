@@ -1,0 +1,60 @@
+//! The store: named files that hold the master dataset, batch views, manifests and job records.
+//!
+//! A path is relative and joined by `/`. A file appears whole or not at all, and is durable once the call
+//! that made it returns. Every backend passes the suite in `conformance.rs`.
+
+#[cfg(test)]
+mod conformance;
+pub mod document;
+mod local;
+
+use std::fs::File;
+use std::io::Write;
+
+use dovetail_shared_logic::Result;
+pub use local::LocalStore;
+
+pub trait Store: Send + Sync {
+    /// Starts a file at a fresh path.
+    fn create(&self, path: &str) -> Result<Box<dyn Upload>>;
+
+    /// Opens a file that must exist. The handle outlives the file's deletion.
+    fn open(&self, path: &str) -> Result<File>;
+
+    /// Writes a small file, replacing any earlier one in one step.
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<()>;
+
+    /// Writes a small file unless the path is taken, and says whether it did.
+    fn put_new(&self, path: &str, bytes: &[u8]) -> Result<bool>;
+
+    fn get(&self, path: &str) -> Result<Option<Vec<u8>>>;
+
+    /// The sorted paths of all files in the folder `prefix`, at any depth.
+    fn list(&self, prefix: &str) -> Result<Vec<String>>;
+
+    /// Removes a file if it exists.
+    fn delete(&self, path: &str) -> Result<()>;
+
+    /// The backend's name, for status reports.
+    fn name(&self) -> &'static str;
+}
+
+/// A file being written. Dropping it unfinished leaves nothing behind.
+pub trait Upload: Write + Send {
+    /// Makes the file visible and durable, and returns its size.
+    fn finish(self: Box<Self>) -> Result<u64>;
+}
+
+/// The path of a numbered file. The padding makes paths sort by number.
+pub(crate) fn numbered_path(folder: &str, number: u64, extension: &str) -> String {
+    format!("{folder}/{number:020}.{extension}")
+}
+
+/// The numbers of the files named by [`numbered_path`], in rising order.
+pub(crate) fn list_numbers(store: &dyn Store, folder: &str, extension: &str) -> Result<Vec<u64>> {
+    let number = |path: &String| {
+        let (stem, found) = path.strip_prefix(folder)?.strip_prefix('/')?.split_once('.')?;
+        stem.parse().ok().filter(|_| found == extension)
+    };
+    Ok(store.list(folder)?.iter().filter_map(number).collect())
+}
