@@ -1,0 +1,139 @@
+//! SQL text as statements. Queries are parsed by sqlparser; the statements that define streams and views
+//! are parsed here, on its tokens.
+//!
+//! Whatever comes out is within the limits of [`limits`], and a [`Query`] only reads: it holds no
+//! statement that writes, and no `SELECT INTO`.
+
+mod definition;
+mod dialect;
+pub mod limits;
+mod options;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::tokenizer::Token;
+pub use definition::Definition;
+
+use self::reader::{Reader, Source};
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    Query(Box<Query>),
+    Explain {
+        analyze: bool,
+        verbose: bool,
+        query: Box<Query>,
+    },
+    /// `EXPLAIN [[MATERIALIZED] VIEW] v`
+    ExplainView(String),
+    ShowStreams,
+    ShowViews,
+    Describe(String),
+    Delete {
+        stream: String,
+        /// The text of the `WHERE` condition.
+        predicate: Option<String>,
+    },
+    Define(Definition),
+}
+
+/// Parses one statement, which may end in a semicolon.
+pub fn parse(sql: &str) -> Result<Statement> {
+    reader::read(sql, statement)
+}
+
+pub fn parse_query(sql: &str) -> Result<Query> {
+    reader::read(sql, |reader| reader.query()).map(|query| *query)
+}
+
+pub fn parse_expr(sql: &str) -> Result<Expr> {
+    reader::read(sql, |reader| reader.expr())
+}
+
+/// The text of each statement of a script, without its semicolon and the comments around it.
+pub fn split(script: &str) -> Result<Vec<String>> {
+    Ok(Source::new(script)?.statements().map(str::to_owned).collect())
+}
+
+/// Writes a name so that it parses back to itself, in quotes only if it needs them.
+pub fn quote(name: &str) -> String {
+    let plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+    if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+fn statement(reader: &mut Reader) -> Result<Statement> {
+    if at_query(reader) {
+        Ok(Statement::Query(reader.query()?))
+    } else if reader.take(&["EXPLAIN"]) {
+        explain(reader)
+    } else if reader.take(&["SHOW", "STREAMS"]) {
+        Ok(Statement::ShowStreams)
+    } else if reader.take(&["SHOW", "VIEWS"]) || reader.take(&["SHOW", "MATERIALIZED", "VIEWS"]) {
+        Ok(Statement::ShowViews)
+    } else if reader.take(&["DESCRIBE"]) || reader.take(&["DESC"]) {
+        Ok(Statement::Describe(reader.object_name()?))
+    } else if reader.take(&["DELETE"]) {
+        reader.expect("FROM")?;
+        let stream = reader.object_name()?;
+        let predicate = reader.take(&["WHERE"]).then(|| reader.text_of(Reader::expr)).transpose()?;
+        Ok(Statement::Delete { stream, predicate })
+    } else if let Some(definition) = definition::parse(reader)? {
+        Ok(Statement::Define(definition))
+    } else {
+        Err(refusal(reader))
+    }
+}
+
+fn at_query(reader: &Reader) -> bool {
+    *reader.peek(0) == Token::LParen
+        || ["SELECT", "WITH", "VALUES", "FROM"].iter().any(|word| reader.at(&[word]))
+}
+
+fn explain(reader: &mut Reader) -> Result<Statement> {
+    let alone = matches!(reader.peek(1), Token::EOF | Token::SemiColon);
+    if alone || reader.take(&["VIEW"]) || reader.take(&["MATERIALIZED", "VIEW"]) {
+        return Ok(Statement::ExplainView(reader.object_name()?));
+    }
+    let analyze = reader.take(&["ANALYZE"]);
+    let verbose = reader.take(&["VERBOSE"]);
+    if !at_query(reader) {
+        return Err(reader.unexpected("a query or the name of a view after EXPLAIN"));
+    }
+    Ok(Statement::Explain { analyze, verbose, query: reader.query()? })
+}
+
+/// Names what to do in place of a statement that Dovetail does not have.
+fn refusal(reader: &Reader) -> Error {
+    let word = |n| match reader.peek(n) {
+        Token::Word(word) => word.value.to_uppercase(),
+        _ => String::new(),
+    };
+    let verb = word(0);
+    let advice = match (verb.as_str(), word(1).as_str()) {
+        ("COPY", _) | ("CREATE", "EXTERNAL") => {
+            "SQL reaches no file. Import with `dovetail load`, and export with `dovetail sql --format`"
+        }
+        ("INSERT", _) => "send events to POST /v1/streams/{stream}/events, or with `dovetail ingest`",
+        ("UPDATE" | "MERGE", _) => {
+            "events never change. Send a new version of the row to a stream that has a primary_key"
+        }
+        ("TRUNCATE", _) => "use DELETE FROM",
+        ("SET" | "RESET", _) => "there are no session settings; see the flags of `dovetail serve`",
+        ("BEGIN" | "START" | "COMMIT" | "ROLLBACK", _) => "each statement is atomic by itself",
+        ("REFRESH", _) => "views keep themselves current, and `dovetail batch` recomputes them",
+        ("CREATE", _) => "use CREATE STREAM for events, or CREATE [MATERIALIZED] VIEW for a query's result",
+        ("DROP", _) => "use DROP STREAM or DROP [MATERIALIZED] VIEW",
+        ("ALTER", _) => "use ALTER STREAM … ADD COLUMN, or CREATE OR REPLACE for a view",
+        ("SHOW", _) => "use SHOW STREAMS, SHOW VIEWS or DESCRIBE",
+        _ => return reader.unexpected("SELECT, CREATE, ALTER, DROP, DELETE, SHOW, DESCRIBE or EXPLAIN"),
+    };
+    let what = match verb.as_str() {
+        "CREATE" | "DROP" | "ALTER" | "SHOW" => format!("this form of {verb}"),
+        _ => verb,
+    };
+    Error::invalid(format!("{what} is not supported: {advice}"))
+}
