@@ -3,6 +3,7 @@
 //! Ids are never reused, and a view gets a new one whenever its meaning changes, so that state filed
 //! under an id always belongs to one definition.
 
+pub mod change;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};

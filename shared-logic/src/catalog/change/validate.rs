@@ -1,0 +1,142 @@
+//! The rules for names, columns and stream options.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use crate::catalog::{Column, ColumnType, Stream, StreamId, StreamOptions, hidden};
+use crate::decode::Decoder;
+use crate::{Error, Result};
+
+const MAX_NAME_LENGTH: usize = 128;
+const MAX_COLUMNS: usize = 2000;
+
+/// Names of streams and views stand in URL paths without escaping.
+pub(super) fn object_name(name: &str) -> Result<()> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if (1..=MAX_NAME_LENGTH).contains(&name.len()) && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the name \"{name}\" cannot stand in a URL path: use 1 to {MAX_NAME_LENGTH} ASCII letters, digits, \
+         `_` and `-`"
+    )))
+}
+
+/// Makes a stream whose options spell column names as its columns do.
+pub(super) fn stream(
+    id: StreamId,
+    name: &str,
+    columns: &[Column],
+    options: &StreamOptions,
+) -> Result<Arc<Stream>> {
+    object_name(name)?;
+    let build = || {
+        check_columns(columns)?;
+        let options = resolve(options, columns)?;
+        let stream = Arc::new(Stream { id, name: name.to_owned(), columns: columns.to_vec(), options });
+        // The decoder knows which zones, formats and computed expressions it can work with.
+        Decoder::new(stream.clone())?;
+        Ok(stream)
+    };
+    build().map_err(|error: Error| error.within(format!("stream {name}")))
+}
+
+/// The stream with one more column.
+pub(super) fn extended(old: &Stream, column: &Column) -> Result<Arc<Stream>> {
+    if column.not_null {
+        return Err(Error::invalid(format!(
+            "the added column {} cannot be NOT NULL, because earlier events may have no value for it",
+            column.name
+        )));
+    }
+    let columns = old.columns.iter().chain([column]).cloned().collect_vec();
+    stream(old.id, &old.name, &columns, &old.options)
+}
+
+fn check_columns(columns: &[Column]) -> Result<()> {
+    if !(1..=MAX_COLUMNS).contains(&columns.len()) {
+        return Err(Error::invalid(format!("declare from 1 to {MAX_COLUMNS} columns")));
+    }
+    for Column { name, .. } in columns {
+        if name.is_empty() || name.trim() != name {
+            return Err(Error::invalid(format!(
+                "the column name \"{name}\" is empty or has outer spaces, so no field could match it"
+            )));
+        }
+        if hidden::ALL.iter().any(|reserved| reserved.eq_ignore_ascii_case(name)) {
+            return Err(Error::invalid(format!(
+                "every stream has a hidden column {name}: choose another name"
+            )));
+        }
+    }
+    match columns.iter().duplicates_by(|column| column.name.to_lowercase()).next() {
+        None => Ok(()),
+        Some(Column { name, .. }) => Err(Error::invalid(format!(
+            "the column {name} is declared twice (fields match columns in any letter case)"
+        ))),
+    }
+}
+
+fn resolve(options: &StreamOptions, columns: &[Column]) -> Result<StreamOptions> {
+    use ColumnType::{Boolean, Double, Json, Timestamp};
+
+    if !options.primary_key.is_empty() && !options.unique_key.is_empty() {
+        return Err(Error::invalid(
+            "choose one of primary_key (the latest version of a row counts) and unique_key (the first event \
+             counts)",
+        ));
+    }
+    for (option, value) in [("version", &options.version), ("deleted_when", &options.deleted_when)] {
+        if value.is_some() && options.primary_key.is_empty() {
+            return Err(Error::invalid(format!(
+                "{option} needs a primary_key, which says what row is meant"
+            )));
+        }
+    }
+
+    let one = |option, name: &Option<String>, needs, fits| {
+        name.as_ref().map(|name| named_column(columns, option, name, needs, fits)).transpose()
+    };
+    let key = |option, names: &[String]| {
+        let exact = |kind| !matches!(kind, Double | Json);
+        let needs = "columns that compare exactly (a computed column can convert it)";
+        let key: Vec<_> =
+            names.iter().map(|name| named_column(columns, option, name, needs, exact)).try_collect()?;
+        match key.iter().duplicates().next() {
+            Some(name) => Err(Error::invalid(format!("{option} names the column {name} twice"))),
+            None => Ok(key.clone()),
+        }
+    };
+    Ok(StreamOptions {
+        event_time: one("event_time", &options.event_time, "a TIMESTAMP", |kind| kind == Timestamp)?,
+        unique_key: key("unique_key", &options.unique_key)?,
+        primary_key: key("primary_key", &options.primary_key)?,
+        version: one("version", &options.version, "a number, a time or a text", |kind| {
+            !matches!(kind, Boolean | Json)
+        })?,
+        deleted_when: one("deleted_when", &options.deleted_when, "a BOOLEAN", |kind| kind == Boolean)?,
+        ..options.clone()
+    })
+}
+
+/// The name of the column that an option means. No two columns differ only in case, so case is ignored.
+fn named_column(
+    columns: &[Column],
+    option: &str,
+    name: &str,
+    needs: &str,
+    fits: fn(ColumnType) -> bool,
+) -> Result<String> {
+    let wanted = name.trim().to_lowercase();
+    match columns.iter().find(|column| column.name.to_lowercase() == wanted) {
+        Some(column) if fits(column.kind) => Ok(column.name.clone()),
+        Some(Column { name, kind, .. }) => {
+            Err(Error::invalid(format!("{option} needs {needs}, but the column {name} is {kind}")))
+        }
+        None => {
+            let names = columns.iter().map(|column| &column.name).join(", ");
+            Err(Error::invalid(format!("{option} names '{name}', which is not among the columns: {names}")))
+        }
+    }
+}
