@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Buf;
 use dovetail_shared_logic::{Error, Result};
 use parquet::arrow::ProjectionMask;
@@ -61,7 +61,8 @@ impl MasterReader {
 
     /// The declared columns that the stream had when the file was written, then the hidden ones.
     pub fn schema(&self) -> SchemaRef {
-        self.metadata.schema().clone()
+        // Without the footer's keys, which would make the schemas of any two files differ.
+        Arc::new(Schema::new(self.metadata.schema().fields().clone()))
     }
 
     pub fn row_groups(&self) -> usize {
