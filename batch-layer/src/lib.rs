@@ -1,0 +1,7 @@
+pub mod archive;
+mod cleanup;
+mod compact;
+#[cfg(test)]
+mod fixture;
+pub mod schedule;
+mod upkeep;

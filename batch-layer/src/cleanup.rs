@@ -1,0 +1,256 @@
+//! Clean-up: deletes what no held manifest, registered writer or unfinished job needs.
+//!
+//! It always looks at what exists first, and at what is needed second. A file or an event is needed from
+//! before it exists, so whatever the second look does not claim is garbage for good.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dovetail_shared_logic::catalog::StreamId;
+use dovetail_shared_logic::{Partition, Position, Result};
+use dovetail_storage::jobs::Task;
+use dovetail_storage::manifest::{Manifest, Writer};
+use dovetail_storage::{Storage, master, runs};
+use itertools::Itertools;
+use tokio::sync::watch;
+
+const UPLOADS: &str = "uploads";
+/// The finished jobs of each kind whose records are kept.
+const KEPT_JOBS: usize = 200;
+/// How often everything is looked at though nothing seems to have changed. Idempotency keys expire by time.
+const FULL_PASS: Duration = Duration::from_secs(600);
+
+pub(crate) struct Cleaner {
+    storage: Storage,
+    grace: Duration,
+    /// How many manifests had been released at the last sweep. Only a release makes garbage.
+    released: u64,
+    /// The erasure counts for which the log has been sealed.
+    erasures: Vec<(StreamId, u64)>,
+    job_changes: watch::Receiver<()>,
+    last_full_pass: Option<Instant>,
+}
+
+impl Cleaner {
+    /// A superseded manifest, with all that it needs, is kept for `grace`.
+    pub(crate) fn new(storage: Storage, grace: Duration) -> Self {
+        let job_changes = storage.jobs.subscribe();
+        Self { storage, grace, released: 0, erasures: Vec::new(), job_changes, last_full_pass: None }
+    }
+
+    /// Touches the disk only if something has changed since the last pass.
+    pub(crate) fn pass(&mut self) -> Result<()> {
+        // Taken, so that the pass after a failed one is full.
+        let last_full_pass = self.last_full_pass.take().filter(|time| time.elapsed() < FULL_PASS);
+        let manifests = &self.storage.manifests;
+        manifests.release(self.grace);
+        // Revoking takes a commit, and so disk space, which the sweep may first have to free.
+        let revoked = manifests.revoke_abandoned_writers();
+
+        let released = released(&manifests.held());
+        if last_full_pass.is_none() || released != self.released {
+            self.sweep(&[master::FOLDER, runs::FOLDER, UPLOADS])?;
+            self.storage.manifests.delete_released()?;
+            self.trim_log()?;
+            self.released = released;
+        }
+        if last_full_pass.is_none() || self.job_changes.has_changed().unwrap_or(false) {
+            self.job_changes.mark_unchanged();
+            self.sweep(&[UPLOADS])?;
+            self.prune_jobs()?;
+        }
+        self.last_full_pass = last_full_pass.or_else(|| Some(Instant::now()));
+        revoked
+    }
+
+    fn sweep(&self, folders: &[&str]) -> Result<()> {
+        let Storage { store, manifests, jobs, .. } = &self.storage;
+        let paths: Vec<String> =
+            folders.iter().map(|folder| store.list(folder)).flatten_ok().try_collect()?;
+        let held = manifests.held();
+        let named: HashSet<&str> = held.iter().flat_map(|manifest| manifest.paths()).collect();
+        let is_being_written = |path: &str| held.last().is_none_or(|latest| latest.is_being_written(path));
+        // An upload passes from its writer to its job, so jobs are looked at last.
+        let is_being_loaded = |path: &str| {
+            let loads = |task: &Task| matches!(task, Task::Load(load) if load.upload == path);
+            jobs.newest(|job| !job.is_finished() && loads(&job.task)).is_some()
+        };
+        // A file that no writer named is not ours to delete.
+        for path in paths.iter().filter(|path| Writer::id_in(path).is_some()) {
+            if !named.contains(path.as_str()) && !is_being_written(path) && !is_being_loaded(path) {
+                store.delete(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn trim_log(&mut self) -> Result<()> {
+        let Storage { log, manifests, .. } = &self.storage;
+        let end = log.end().borrow().clone();
+        let held = manifests.held();
+        let unneeded = unneeded(&end, &held);
+        log.trim(&unneeded)?;
+
+        // The open segment cannot be trimmed. End it if nothing in it is needed, or if it may hold erased
+        // events, which must not wait for it to fill.
+        let archives = held.last().into_iter().flat_map(|latest| &latest.archives);
+        let erasures =
+            archives.map(|(&id, archive)| (id, archive.erasures)).filter(|&(_, n)| n > 0).collect_vec();
+        if unneeded == end || erasures != self.erasures {
+            log.seal()?;
+            self.erasures = erasures;
+            log.trim(&unneeded)?;
+        }
+        Ok(())
+    }
+
+    fn prune_jobs(&self) -> Result<()> {
+        // A repeated load is answered with the first one's record, for as long as its stream lasts.
+        let manifest = self.storage.manifests.latest();
+        let keyed: HashSet<_> =
+            manifest.archives.values().flat_map(|archive| archive.load_keys.values()).collect();
+        self.storage.jobs.prune(KEPT_JOBS, |job| keyed.contains(&job.id))
+    }
+}
+
+/// How many manifests there have been that are no longer held.
+fn released(held: &[Arc<Manifest>]) -> u64 {
+    held.last().map_or(0, |latest| latest.number + 1 - held.len() as u64)
+}
+
+/// The position before which no holder of a manifest reads the log. `end` must have been read before `held`:
+/// a stream with events before it that none of them knows has then been dropped, not just created.
+fn unneeded(end: &Position, held: &[Arc<Manifest>]) -> Position {
+    let least_archived = |stream, partition: Partition| {
+        let readers = held.iter().filter(|manifest| manifest.catalog.stream(stream).is_some());
+        let archived =
+            |manifest: &Arc<Manifest>| manifest.archives.get(&stream)?.offsets.get(&partition).copied();
+        readers.map(|manifest| archived(manifest).unwrap_or(0)).min()
+    };
+    end.iter()
+        .map(|(stream, p, end)| (stream, p, least_archived(stream, p).unwrap_or(end).min(end)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use dovetail_shared_logic::decode::{Format, OnError};
+    use dovetail_storage::jobs::{JobState, Load};
+
+    use super::*;
+    use crate::fixture::{Fixture, STREAM};
+
+    fn start(grace: Duration) -> (Fixture, Cleaner) {
+        let fixture = Fixture::new();
+        let cleaner = Cleaner::new(fixture.storage.clone(), grace);
+        (fixture, cleaner)
+    }
+
+    fn count(fixture: &Fixture, folder: &str) -> usize {
+        fixture.storage.store.list(folder).unwrap().len()
+    }
+
+    fn log_holds(fixture: &Fixture, offset: u64) -> bool {
+        fixture.storage.log.read(STREAM, Partition::FIRST, offset..offset + 1).is_ok()
+    }
+
+    fn drop_stream(manifest: &mut Manifest) {
+        manifest.catalog = Arc::default();
+    }
+
+    #[test]
+    fn a_lease_keeps_its_files_and_its_part_of_the_log() {
+        let (fixture, mut cleaner) = start(Duration::ZERO);
+        fixture.send_and_archive(0..1);
+        fixture.send(1..2);
+        let lease = fixture.storage.manifests.latest();
+        fixture.commit(drop_stream);
+        cleaner.pass().unwrap();
+        assert_eq!(
+            (count(&fixture, "master"), count(&fixture, "manifests"), log_holds(&fixture, 1)),
+            (1, 2, true)
+        );
+        drop(lease);
+        cleaner.pass().unwrap();
+        assert_eq!(
+            (count(&fixture, "master"), count(&fixture, "manifests"), log_holds(&fixture, 1)),
+            (0, 1, false)
+        );
+    }
+
+    #[test]
+    fn nothing_goes_within_the_grace_period() {
+        let (fixture, mut cleaner) = start(Duration::from_secs(3600));
+        fixture.send_and_archive(0..1);
+        fixture.commit(drop_stream);
+        cleaner.pass().unwrap();
+        assert_eq!((count(&fixture, "master"), log_holds(&fixture, 0)), (1, true));
+    }
+
+    #[test]
+    fn the_log_is_trimmed_once_archived() {
+        let (fixture, mut cleaner) = start(Duration::ZERO);
+        fixture.send(0..1);
+        cleaner.pass().unwrap();
+        assert!(log_holds(&fixture, 0));
+        fixture.send_and_archive(1..2);
+        cleaner.pass().unwrap();
+        assert_eq!((log_holds(&fixture, 1), fixture.archived("n")), (false, vec![0, 1]));
+    }
+
+    #[test]
+    fn erased_events_leave_a_log_that_is_never_idle() {
+        let (fixture, mut cleaner) = start(Duration::ZERO);
+        fixture.send_and_archive(0..1);
+        fixture.commit(|manifest| manifest.archive_mut(STREAM).erasures += 1);
+        fixture.send(1..2);
+        cleaner.pass().unwrap();
+        fixture.send_and_archive(2..3);
+        fixture.send(3..4);
+        cleaner.pass().unwrap();
+        assert_eq!([log_holds(&fixture, 0), log_holds(&fixture, 3)], [false, true]);
+    }
+
+    #[test]
+    fn a_writers_files_stay_until_it_is_abandoned() {
+        let (fixture, mut cleaner) = start(Duration::ZERO);
+        let writer = fixture.storage.manifests.writer().unwrap();
+        fixture.storage.store.put(&writer.path("views/5", "run"), b"").unwrap();
+        fixture.storage.store.put("views/my-notes.txt", b"").unwrap();
+        cleaner.pass().unwrap();
+        assert_eq!(count(&fixture, runs::FOLDER), 2);
+        drop(writer);
+        cleaner.pass().unwrap();
+        cleaner.pass().unwrap();
+        assert_eq!(fixture.storage.store.list(runs::FOLDER).unwrap(), ["views/my-notes.txt"]);
+    }
+
+    #[test]
+    fn an_upload_stays_until_its_job_ends() {
+        let (fixture, mut cleaner) = start(Duration::ZERO);
+        let Storage { store, jobs, manifests, .. } = &fixture.storage;
+        let writer = manifests.writer().unwrap();
+        let upload = writer.path(UPLOADS, "upload");
+        store.put(&upload, b"").unwrap();
+        cleaner.pass().unwrap();
+        let load = Load {
+            stream: STREAM,
+            stream_name: "e".into(),
+            key: None,
+            format: Format::Json,
+            on_error: OnError::Refuse,
+            upload,
+            accepted: 0,
+            rejected: 0,
+            rejects: Vec::new(),
+        };
+        let job = jobs.submit(Task::Load(load)).unwrap();
+        drop(writer);
+        cleaner.pass().unwrap();
+        assert_eq!(count(&fixture, UPLOADS), 1);
+        jobs.update(&job.id, |job| job.state = JobState::Failed).unwrap();
+        cleaner.pass().unwrap();
+        assert_eq!(count(&fixture, UPLOADS), 0);
+    }
+}
