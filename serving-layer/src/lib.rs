@@ -1,0 +1,33 @@
+//! The serving layer: ingest, SQL and the HTTP API.
+//!
+//! [`Service`] is everything a client can do, free of any transport: it appends events to the log,
+//! answers queries from the newest snapshot, commits definitions and submits jobs. [`serve`] puts it
+//! behind HTTP. The layer computes no view and calls no other layer; it learns of their work from
+//! snapshots and job records.
+
+mod access;
+mod compression;
+mod define;
+mod describe;
+mod feed;
+mod http;
+mod ingest;
+mod jobs;
+mod loads;
+mod metrics;
+mod position;
+mod results;
+mod service;
+mod sql;
+mod status;
+mod verify;
+
+pub use access::{Role, Tokens};
+pub use compression::Compression;
+pub use define::{Altered, SchemaRequest};
+pub use http::serve;
+pub use ingest::{Events, Ingested, Wait};
+pub use jobs::RunRequest;
+pub use position::ReplyPosition;
+pub use service::{Options, Service};
+pub use sql::{Outcome, SqlRequest};

@@ -1,0 +1,97 @@
+//! Who may do what: the three tokens and their roles.
+
+use std::net::IpAddr;
+
+use dovetail_shared_logic::{Error, ErrorKind, Result};
+use subtle::ConstantTimeEq;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Everything.
+    Admin,
+    /// Events and loads.
+    Write,
+    /// Queries, feeds and the server's state.
+    Read,
+}
+
+impl Role {
+    /// Passes for an administrator and for the roles in `allowed`.
+    pub(crate) fn require(self, allowed: &[Self]) -> Result<()> {
+        if self == Self::Admin || allowed.contains(&self) {
+            return Ok(());
+        }
+        let message = match self {
+            Self::Write => "the write token only sends events; use the read or the admin token",
+            _ => "the read token only runs queries; use the admin token, or the write token for events",
+        };
+        Err(Error::new(ErrorKind::Forbidden, message))
+    }
+}
+
+/// Not `Debug`, so that no log line can hold a token.
+#[derive(Clone, Default)]
+pub struct Tokens {
+    pub admin: Option<String>,
+    pub write: Option<String>,
+    pub read: Option<String>,
+}
+
+impl Tokens {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.admin.is_none() && self.write.is_none() && self.read.is_none()
+    }
+
+    /// The role of whoever presents this token. With no tokens set, everyone is an administrator.
+    pub fn role(&self, presented: Option<&str>) -> Result<Role> {
+        if self.is_empty() {
+            return Ok(Role::Admin);
+        }
+        let refuse = |message| Error::new(ErrorKind::Unauthenticated, message);
+        let presented = presented
+            .ok_or_else(|| refuse("this server needs a token: send `Authorization: Bearer TOKEN`"))?;
+        // All three are compared, so the time taken does not tell which one matched.
+        let mut role = None;
+        for (token, granted) in
+            [(&self.read, Role::Read), (&self.write, Role::Write), (&self.admin, Role::Admin)]
+        {
+            if token.as_ref().is_some_and(|token| token.as_bytes().ct_eq(presented.as_bytes()).into()) {
+                role = Some(granted);
+            }
+        }
+        role.ok_or_else(|| refuse("the token is not one of this server's"))
+    }
+
+    /// Refuses to listen where other machines could connect with no token.
+    pub fn check_address(&self, address: IpAddr) -> Result<()> {
+        if self.is_empty() && !address.to_canonical().is_loopback() {
+            return Err(Error::invalid(format!(
+                "listening on {address} would let anyone in: set DOVETAIL_ADMIN_TOKEN, or listen on 127.0.0.1"
+            )));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_exact_token_gives_its_role() {
+        let tokens = Tokens { admin: Some("aaa".into()), write: None, read: Some("rrr".into()) };
+        assert_eq!(tokens.role(Some("aaa")), Ok(Role::Admin));
+        assert_eq!(tokens.role(Some("rrr")), Ok(Role::Read));
+        for wrong in [None, Some(""), Some("aa"), Some("aaaa")] {
+            assert_eq!(tokens.role(wrong).unwrap_err().kind, ErrorKind::Unauthenticated);
+        }
+    }
+
+    #[test]
+    fn a_public_address_needs_a_token() {
+        let everywhere = IpAddr::from([0, 0, 0, 0]);
+        assert!(Tokens::default().check_address(everywhere).is_err());
+        assert!(Tokens::default().check_address(IpAddr::from([127, 0, 0, 1])).is_ok());
+        assert!(Tokens { admin: Some("a".into()), ..Tokens::default() }.check_address(everywhere).is_ok());
+    }
+}

@@ -1,0 +1,68 @@
+//! The one place where an error becomes an HTTP reply.
+
+use axum::Json;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use dovetail_shared_logic::{Error, ErrorKind};
+use serde_json::{Value, json};
+
+pub(super) struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let later = Some((RETRY_AFTER, "1"));
+        let (status, header) = match self.0.kind {
+            ErrorKind::Invalid => (StatusCode::BAD_REQUEST, None),
+            ErrorKind::Unauthenticated => (StatusCode::UNAUTHORIZED, Some((WWW_AUTHENTICATE, "Bearer"))),
+            ErrorKind::Forbidden => (StatusCode::FORBIDDEN, None),
+            ErrorKind::NotFound => (StatusCode::NOT_FOUND, None),
+            ErrorKind::Conflict => (StatusCode::CONFLICT, None),
+            ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
+            ErrorKind::Busy => (StatusCode::TOO_MANY_REQUESTS, later),
+            ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, later),
+            ErrorKind::Damaged | ErrorKind::Internal => {
+                tracing::error!(error = %self.0, "a request failed");
+                (StatusCode::INTERNAL_SERVER_ERROR, None)
+            }
+        };
+        let mut response = (status, Json(document(&self.0))).into_response();
+        response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}
+
+pub(super) fn document(error: &Error) -> Value {
+    let mut fields = json!({ "code": error.kind, "message": error.message });
+    if let Some(line) = error.line {
+        fields["line"] = line.into();
+    }
+    if let Some(column) = &error.column {
+        fields["column"] = column.as_str().into();
+    }
+    json!({ "error": fields })
+}
+
+/// 404 is for a name in the path. An unknown name in a body makes the request a bad one.
+pub(super) fn named_in_body(mut error: Error) -> Error {
+    if error.kind == ErrorKind::NotFound {
+        error.kind = ErrorKind::Invalid;
+    }
+    error
+}
+
+pub(super) async fn unknown_route(uri: Uri) -> Failure {
+    Error::not_found(format!("there is no route {}; GET /v1/status is a place to start", uri.path())).into()
+}
+
+pub(super) async fn wrong_method(method: Method, uri: Uri) -> impl IntoResponse {
+    let error =
+        Error::invalid(format!("{} does not take {method}; the Allow header says what it takes", uri.path()));
+    (StatusCode::METHOD_NOT_ALLOWED, Failure(error))
+}

@@ -1,0 +1,85 @@
+//! The routes that take events: live requests and loads.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use dovetail_shared_logic::decode::{Format, OnError};
+use dovetail_shared_logic::{Error, Result};
+use futures::TryStreamExt;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::extract::{Name, Query, header};
+use super::{Reply, Shared, body};
+use crate::ingest::MAX_EVENT_BYTES;
+use crate::jobs::Record;
+use crate::loads::LoadRequest;
+use crate::{Compression, Events, Wait};
+
+const MAX_KEY_BYTES: usize = 256;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Parameters<W> {
+    wait: Option<W>,
+    on_error: Option<OnError>,
+}
+
+pub(super) async fn ingest(
+    State(service): Shared,
+    Name(stream): Name,
+    Query(parameters): Query<Parameters<Wait>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    let events = Events {
+        format: Format::from_content_type(header(&headers, "content-type")?)?,
+        compression: Compression::named(header(&headers, "content-encoding")?)?,
+        on_error: parameters.on_error.unwrap_or_default(),
+        key: idempotency_key(&headers)?,
+        body: body::read(&headers, body, MAX_EVENT_BYTES).await?,
+    };
+    let wait = parameters.wait.unwrap_or_default();
+    let ingested = service.ingest(&stream, events, wait).await?;
+    let status =
+        if wait == Wait::Visible && !ingested.visible { StatusCode::ACCEPTED } else { StatusCode::OK };
+    Ok((status, Json(ingested)).into_response())
+}
+
+pub(super) async fn load(
+    State(service): Shared,
+    Name(stream): Name,
+    Query(parameters): Query<Parameters<bool>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Reply {
+    // The batch layer knows a compression by its first bytes. This only refuses one that it would not know.
+    Compression::named(header(&headers, "content-encoding")?)?;
+    let request = LoadRequest {
+        format: Format::from_content_type(header(&headers, "content-type")?)?,
+        on_error: parameters.on_error.unwrap_or_default(),
+        key: idempotency_key(&headers)?,
+        wait: parameters.wait.unwrap_or(false),
+    };
+    let mut chunks = body::chunks(body);
+    let loaded = service.load(&stream, request, &mut chunks).await?;
+    if !body::awaits_consent(&headers) {
+        // A repeated load leaves the file unread, but its sender reads no reply until all is sent.
+        while chunks.try_next().await?.is_some() {}
+    }
+    let status = if loaded.job.is_finished() { StatusCode::OK } else { StatusCode::ACCEPTED };
+    let mut record = json!(Record::from(loaded.job));
+    record["repeated"] = loaded.repeated.into();
+    Ok((status, Json(record)).into_response())
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    match header(headers, "idempotency-key")? {
+        Some(key) if key.is_empty() || key.len() > MAX_KEY_BYTES => {
+            Err(Error::invalid(format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes")))
+        }
+        key => Ok(key.map(str::to_owned)),
+    }
+}

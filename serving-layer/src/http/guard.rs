@@ -1,0 +1,97 @@
+//! What every request passes before its handler: the origin check, the token check and the counters.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::HeaderMap;
+use axum::http::uri::Authority;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use dovetail_shared_logic::{Error, ErrorKind, Result};
+
+use super::extract::header;
+use super::{Failure, Reply, Shared, body};
+use crate::{Role, Service};
+
+pub(super) async fn admit(State(service): Shared, request: Request, next: Next) -> Response {
+    let started = Instant::now();
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let request = body::read_out_if_dropped(request);
+    let admitted = if service.options.tokens.is_empty() { check_local(request.headers()) } else { Ok(()) };
+    let response = match admitted {
+        Ok(()) => next.run(request).await,
+        Err(error) => Failure::from(error).into_response(),
+    };
+    let route = route.as_ref().map_or("unknown", MatchedPath::as_str);
+    service.metrics.count_request(route, response.status().as_u16(), started.elapsed());
+    response
+}
+
+/// Lets the given roles and administrators through, and tells the handler which one it has.
+pub(super) async fn authorize(
+    State((service, allowed)): State<(Arc<Service>, &'static [Role])>,
+    mut request: Request,
+    next: Next,
+) -> Reply {
+    let token = header(request.headers(), "authorization")?
+        .and_then(|value| value.split_once(' '))
+        .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()));
+    let role = service.options.tokens.role(token)?;
+    role.require(allowed)?;
+    request.extensions_mut().insert(role);
+    Ok(next.run(request).await)
+}
+
+/// With no tokens, only programs on this machine may call. A web page in the user's browser also
+/// connects from this machine, but it shows itself by its `Origin`, or by its own name in `Host`.
+fn check_local(headers: &HeaderMap) -> Result<()> {
+    let refuse = |name: &str, value: &str| {
+        let message =
+            format!("a server without tokens refuses the foreign {name} {value:?}; set DOVETAIL_ADMIN_TOKEN");
+        Err(Error::new(ErrorKind::Forbidden, message))
+    };
+    let host = header(headers, "host")?;
+    if let Some(host) = host
+        && !is_loopback(host)
+    {
+        return refuse("Host", host);
+    }
+    match header(headers, "origin")? {
+        Some(origin) if host.is_none() || origin.strip_prefix("http://") != host => refuse("Origin", origin),
+        _ => Ok(()),
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admitted(host: &str, origin: Option<&str>) -> bool {
+        let mut headers = HeaderMap::new();
+        headers.insert("host", host.parse().unwrap());
+        if let Some(origin) = origin {
+            headers.insert("origin", origin.parse().unwrap());
+        }
+        check_local(&headers).is_ok()
+    }
+
+    #[test]
+    fn only_a_loopback_host_and_its_own_origin_are_local() {
+        assert!(admitted("127.0.0.1:7878", None));
+        assert!(admitted("[::1]:7878", None));
+        assert!(admitted("localhost:7878", Some("http://localhost:7878")));
+        assert!(!admitted("localhost.example:7878", None));
+        assert!(!admitted("localhost:7878", Some("http://localhost:3000")));
+        assert!(!admitted("localhost:7878", Some("null")));
+    }
+}

@@ -1,0 +1,247 @@
+//! The routes that take SQL or read a view, and the sending of their results.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::{Extension, Json};
+use datafusion::common::ScalarValue;
+use dovetail_shared_logic::{Error, Result};
+use dovetail_tables::Layer;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+
+use super::error::{self, named_in_body};
+use super::extract::{Fields, Name, Query, header};
+use super::{Reply, Shared};
+use crate::feed::FeedEvent;
+use crate::results::{self, Export, ExportFormat};
+use crate::service::{find_view, stopping};
+use crate::sql::{quoted, select_all};
+use crate::verify::{Verified, VerifyRequest};
+use crate::{Role, SchemaRequest, Service, SqlRequest};
+
+/// Where a streamed result has its position.
+const POSITION_HEADER: &str = "dovetail-position";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SqlFields {
+    sql: String,
+    params: Option<Vec<Value>>,
+    after: Option<String>,
+    layer: Option<String>,
+    backfill_rate: Option<u64>,
+    /// No query is routed to a view that it does not name, so both values mean the same.
+    #[serde(rename = "routing")]
+    _routing: Option<bool>,
+}
+
+pub(super) async fn sql(
+    State(service): Shared,
+    Extension(role): Extension<Role>,
+    headers: HeaderMap,
+    Fields(fields): Fields<SqlFields>,
+) -> Reply {
+    let request = SqlRequest {
+        sql: fields.sql,
+        params: fields.params.into_iter().flatten().map(parameter).collect::<Result<_>>()?,
+        after: fields.after.as_deref().map(str::parse).transpose()?,
+        layer: fields.layer.as_deref().map_or(Ok(Layer::Merged), layer)?,
+        backfill_rate: fields.backfill_rate,
+    };
+    answer(service, request, role, &headers).await
+}
+
+pub(super) async fn view(
+    State(service): Shared,
+    Extension(role): Extension<Role>,
+    Name(view): Name,
+    Query(pairs): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+) -> Reply {
+    let request = view_request(&find_view(&*service.catalog()?, &view)?.name, pairs)?;
+    answer(service, request, role, &headers).await
+}
+
+pub(super) async fn schema(
+    State(service): Shared,
+    Fields(request): Fields<SchemaRequest>,
+) -> Reply<Json<Value>> {
+    // In a task of its own, so that a client who leaves does not leave half a schema behind.
+    let applying = tokio::spawn(async move { service.apply_schema(request).await });
+    let changes = applying.await.map_err(|error| Error::internal(error.to_string()))?;
+    Ok(Json(json!({ "changes": changes.map_err(named_in_body)? })))
+}
+
+pub(super) async fn verify(
+    State(service): Shared,
+    Fields(request): Fields<VerifyRequest>,
+) -> Reply<Json<Verified>> {
+    let verifier = service.clone();
+    let verifying = service.on_query_runtime(async move { verifier.verify(request).await });
+    Ok(Json(service.until_stopped(verifying).await.map_err(named_in_body)?))
+}
+
+pub(super) async fn changes(State(service): Shared, Name(view): Name, headers: HeaderMap) -> Reply {
+    // An id that is no position is one more id from which the feed cannot resume.
+    let resume = header(&headers, "last-event-id")?.and_then(|id| id.parse().ok());
+    let mut reader = service.follow(&view, resume).await?;
+    let sse = |event: Arc<FeedEvent>| {
+        Event::default().event(event.name).id(event.position.to_string()).data(&event.json)
+    };
+    // Read before the reply begins, so that a failed view gets an error status.
+    let first =
+        if reader.is_resumed() { Event::default().comment("resumed") } else { sse(reader.next().await?) };
+    let later = stream::unfold(Some(reader), move |reader| async move {
+        let mut reader = reader?;
+        Some(match reader.next().await {
+            Ok(event) => (sse(event), Some(reader)),
+            Err(error) => (Event::default().event("error").data(error::document(&error).to_string()), None),
+        })
+    });
+    let events = stream::iter([first]).chain(later).take_until(service.stop.clone().cancelled_owned());
+    Ok(Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()).into_response())
+}
+
+/// When the client leaves, hyper drops this future or the body, and either cancels the query.
+async fn answer(service: Arc<Service>, request: SqlRequest, role: Role, headers: &HeaderMap) -> Reply {
+    if let Some(format) = export_format(header(headers, "accept")?.unwrap_or_default()) {
+        return export(service, request, role, format).await;
+    }
+    let runner = service.clone();
+    let answering = async move { results::document(runner.execute(request, role).await?).await };
+    let json = service.on_query_runtime(answering).await.map_err(named_in_body)?;
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: ExportFormat) -> Reply {
+    let (begin, begun) = oneshot::channel();
+    let (sender, mut pieces) = mpsc::channel::<Vec<u8>>(2);
+    let runner = service.clone();
+    let exporting = service.on_query_runtime(async move {
+        // A client that stops reading must not hold the query's files and memory for ever.
+        let send = async |piece| {
+            let sent = sender.send_timeout(piece, runner.options.query_timeout).await;
+            sent.map_err(|_| Error::unavailable("the client stopped reading"))
+        };
+        let mut outcome = runner.execute(request, role).await?;
+        let mut export = Export::new(format, &outcome.rows.schema())?;
+        // Most errors show by the first batch, while they can still have a status.
+        let first = outcome.rows.try_next().await?.map(|batch| export.write(&batch)).transpose()?;
+        begin.send(outcome.position).map_err(|_| stopping())?;
+        if let Some(piece) = first {
+            send(piece).await?;
+            while let Some(batch) = outcome.rows.try_next().await? {
+                send(export.write(&batch)?).await?;
+            }
+        }
+        send(export.finish()?).await
+    });
+    let Ok(position) = begun.await else {
+        return Err(named_in_body(exporting.await.err().unwrap_or_else(stopping)).into());
+    };
+    // An error here aborts the connection, so that a part of a result cannot pass for the whole.
+    let end = stream::once(exporting).map_ok(|()| Vec::new());
+    let end = end.inspect_err(|error| tracing::warn!(%error, "an export was cut short"));
+    let body = stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok).chain(end);
+    let headers =
+        [(CONTENT_TYPE.as_str(), format.media_type().to_owned()), (POSITION_HEADER, position.to_string())];
+    Ok((headers, Body::from_stream(body)).into_response())
+}
+
+/// The first type in `Accept` that is known. `None` stands for JSON.
+fn export_format(accept: &str) -> Option<ExportFormat> {
+    let types = accept.split(',').filter_map(|range| range.split(';').next()).map(str::trim);
+    types.take_while(|name| !name.eq_ignore_ascii_case("application/json")).find_map(|name| {
+        ExportFormat::ALL.into_iter().find(|format| format.media_type().eq_ignore_ascii_case(name))
+    })
+}
+
+fn layer(name: &str) -> Result<Layer> {
+    match name {
+        "merged" => Ok(Layer::Merged),
+        "batch" => Ok(Layer::Batch),
+        _ => Err(Error::invalid(format!("layer is merged or batch, not {name:?}"))),
+    }
+}
+
+fn parameter(value: Value) -> Result<ScalarValue> {
+    match value {
+        Value::Null => Ok(ScalarValue::Null),
+        Value::Bool(value) => Ok(value.into()),
+        Value::String(text) => Ok(ScalarValue::Utf8(Some(text))),
+        Value::Number(number) => {
+            let integer = number.as_i64().map(ScalarValue::from).or(number.as_u64().map(ScalarValue::from));
+            Ok(integer.unwrap_or(ScalarValue::Float64(number.as_f64())))
+        }
+        Value::Array(_) | Value::Object(_) => {
+            Err(Error::invalid("each of params is text, a number, a boolean or null; pass JSON as text"))
+        }
+    }
+}
+
+/// Values become parameters and names are quoted, so nothing in the URL is read as SQL.
+fn view_request(view: &str, pairs: Vec<(String, String)>) -> Result<SqlRequest> {
+    let mut request = SqlRequest {
+        sql: select_all(view),
+        params: Vec::new(),
+        after: None,
+        layer: Layer::Merged,
+        backfill_rate: None,
+    };
+    let mut limit = None;
+    let mut filters = BTreeMap::<String, Vec<String>>::new();
+    for (name, value) in pairs {
+        match name.as_str() {
+            "limit" => {
+                let refuse = |_| Error::invalid(format!("limit is a number of rows, not {value:?}"));
+                limit = Some(value.parse::<u32>().map_err(refuse)?);
+            }
+            "after" => request.after = Some(value.parse()?),
+            "layer" => request.layer = layer(&value)?,
+            _ => {
+                request.params.push(ScalarValue::Utf8(Some(value)));
+                let test = format!("{} = ${}", quoted(&name), request.params.len());
+                filters.entry(name).or_default().push(test);
+            }
+        }
+    }
+    for (index, tests) in filters.values().enumerate() {
+        request.sql += &format!(" {} ({})", if index == 0 { "WHERE" } else { "AND" }, tests.join(" OR "));
+    }
+    request.sql.extend(limit.map(|rows| format!(" LIMIT {rows}")));
+    Ok(request)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filters_become_parameters_under_quoted_names() {
+        let pairs = [("k", "a'"), ("x\" OR true", "1"), ("k", "b"), ("limit", "5")];
+        let request =
+            view_request("v", pairs.map(|(name, value)| (name.into(), value.into())).into()).unwrap();
+        assert_eq!(
+            request.sql,
+            r#"SELECT * FROM "v" WHERE ("k" = $1 OR "k" = $3) AND ("x"" OR true" = $2) LIMIT 5"#
+        );
+        assert_eq!(request.params, ["a'", "1", "b"].map(ScalarValue::from));
+    }
+
+    #[test]
+    fn the_first_known_type_in_accept_wins() {
+        assert_eq!(export_format("text/html, text/CSV; q=0.9"), Some(ExportFormat::Csv));
+        assert_eq!(export_format("application/json, text/csv"), None);
+        assert_eq!(export_format("*/*"), None);
+    }
+}

@@ -1,0 +1,167 @@
+//! Jobs as clients see them: asking for a batch run, waiting for a job, and the records in replies.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use dovetail_shared_logic::{Error, Result};
+use dovetail_storage::jobs::{Job, JobId, JobState, Progress, Run, Task, Trigger};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::ingest::Rejected;
+use crate::service::find_materialized;
+use crate::{ReplyPosition, Service};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunRequest {
+    pub incremental: bool,
+    /// The views to compute. All, if there is no list.
+    pub views: Option<Vec<String>>,
+    /// Whether to return only once queries read the new batch views.
+    pub wait: bool,
+}
+
+/// The kinds of job that have routes of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JobKind {
+    Run,
+    Backfill,
+    Load,
+}
+
+impl JobKind {
+    pub(crate) fn holds(self, job: &Job) -> bool {
+        matches!(
+            (self, &job.task),
+            (Self::Run, Task::Run(_)) | (Self::Backfill, Task::Backfill(_)) | (Self::Load, Task::Load(_))
+        )
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Run => "batch run",
+            Self::Backfill => "backfill",
+            Self::Load => "load",
+        }
+    }
+}
+
+impl Service {
+    pub async fn start_run(self: &Arc<Self>, request: RunRequest) -> Result<Job> {
+        let catalog = self.catalog()?;
+        let resolve = |name: &String| Ok(find_materialized(&catalog, name)?.name.clone());
+        let only = request.views.map(|names| names.iter().map(resolve).collect::<Result<_>>()).transpose()?;
+        let task = Task::Run(Run { only, ..Run::new(Trigger::Request, request.incremental) });
+        let job = self.blocking(|service| service.storage.jobs.submit(task)).await?;
+        if request.wait { self.finished(&job.id).await } else { Ok(job) }
+    }
+
+    pub(crate) fn job(&self, kind: JobKind, id: &str) -> Result<Job> {
+        let job = self.storage.jobs.get(&JobId(id.to_owned())).filter(|job| kind.holds(job));
+        job.ok_or_else(|| Error::not_found(format!("there is no {} {id:?}", kind.name())))
+    }
+
+    /// Waits until the job has ended, queries see what it landed, and a run has its drift report.
+    pub(crate) async fn finished(&self, id: &JobId) -> Result<Job> {
+        let settled = |job: &Job| match &job.task {
+            Task::Run(run) if job.manifest.is_some() => job.is_finished() && run.reconciled,
+            _ => job.is_finished(),
+        };
+        let job = self.until_stopped(self.storage.jobs.wait(id, settled)).await;
+        let job =
+            job.map_err(|error| error.within(format!("job {id} is recorded, but waiting for it ended")))?;
+        if let Some(number) = job.manifest {
+            self.reach_manifest(number).await?;
+        }
+        Ok(job)
+    }
+
+    /// As [`Self::finished`], but a job that failed gives its error.
+    pub(crate) async fn landed(&self, id: &JobId) -> Result<(Job, ReplyPosition)> {
+        let job = self.finished(id).await?;
+        if job.state == JobState::Failed {
+            return Err(job.error.unwrap_or_else(|| Error::internal(format!("job {id} failed"))));
+        }
+        Ok((job, ReplyPosition::of(&*self.snapshot()?)))
+    }
+
+    /// Stops a backfill, and returns once it has ended. The definitions stay as they were.
+    pub(crate) async fn cancel_backfill(self: &Arc<Self>, id: &str) -> Result<Job> {
+        let id = self.job(JobKind::Backfill, id)?.id;
+        let cancel = |job: &mut Job| {
+            job.cancelled |= !job.is_finished();
+            // No worker would look at a queued job until those before it are done.
+            if job.state == JobState::Queued {
+                job.state = JobState::Failed;
+                job.error = Some(Error::conflict("the backfill was cancelled"));
+            }
+        };
+        let job = self.blocking(move |service| service.storage.jobs.update(&id, cancel)).await?;
+        let job = self.finished(&job.id).await?;
+        if job.state == JobState::Landed {
+            return Err(Error::conflict("the backfill has landed already; replace or drop the view instead"));
+        }
+        Ok(job)
+    }
+}
+
+/// A job in a reply.
+#[derive(Serialize)]
+pub(crate) struct Record {
+    id: JobId,
+    state: JobState,
+    created_at: DateTime<Utc>,
+    started_at: Option<DateTime<Utc>>,
+    finished_at: Option<DateTime<Utc>>,
+    error: Option<String>,
+    progress: Progress,
+    #[serde(flatten)]
+    details: Value,
+}
+
+impl From<Job> for Record {
+    fn from(job: Job) -> Self {
+        let details = match &job.task {
+            Task::Run(run) => {
+                let views = run.views.iter().map(|view| {
+                    json!({
+                        "name": view.name,
+                        "rows": view.rows,
+                        "drifted_rows": view.drifted_rows,
+                        "drift_samples": view.drift_samples,
+                        "error": view.error,
+                    })
+                });
+                json!({ "incremental": run.incremental, "trigger": run.trigger, "views": Value::from_iter(views) })
+            }
+            Task::Backfill(backfill) => json!({
+                "views": Value::from_iter(backfill.change.backfills().iter().map(|view| view.name.as_str())),
+                "backfill_rate": backfill.events_per_second,
+                "cancelled": job.cancelled,
+            }),
+            Task::Load(load) => json!({
+                "stream": load.stream_name,
+                "key": load.key,
+                "accepted": load.accepted,
+                "rejected": load.rejected,
+                "rejects": load.rejects.iter().map(Rejected::from).collect::<Vec<_>>(),
+                "line": job.error.as_ref().and_then(|error| error.line),
+                "column": job.error.as_ref().and_then(|error| error.column.as_ref()),
+            }),
+            Task::Erase(erase) => json!({ "deleted": erase.deleted }),
+        };
+        // To its sender, a load runs from the first byte of the upload.
+        let is_waiting_load = JobKind::Load.holds(&job) && job.state == JobState::Queued;
+        Self {
+            id: job.id,
+            state: if is_waiting_load { JobState::Running } else { job.state },
+            created_at: job.created_at,
+            started_at: job.started_at,
+            finished_at: job.finished_at,
+            error: job.error.map(|error| error.message),
+            progress: job.progress,
+            details,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Loads: spool a file to the store as it was sent, and leave its decoding to the batch layer.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::StreamId;
+use dovetail_shared_logic::decode::{Format, OnError};
+use dovetail_storage::jobs::{Job, JobId, JobState, Load, Task};
+use dovetail_storage::store::Upload;
+use futures::{Stream, TryStreamExt};
+
+use crate::Service;
+use crate::service::find_stream;
+
+/// How much of a body goes to a blocking thread at a time.
+const SPOOL_BYTES: usize = 1 << 20;
+
+pub(crate) struct LoadRequest {
+    pub(crate) format: Format,
+    pub(crate) on_error: OnError,
+    pub(crate) key: Option<String>,
+    pub(crate) wait: bool,
+}
+
+pub(crate) struct Loaded {
+    pub(crate) job: Job,
+    /// Whether the key was known, so that this is the record of an earlier request.
+    pub(crate) repeated: bool,
+}
+
+impl Service {
+    /// Starts a load, unless its key is known: then `body` is left unread.
+    pub(crate) async fn load(
+        self: &Arc<Self>,
+        stream: &str,
+        request: LoadRequest,
+        body: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
+    ) -> Result<Loaded> {
+        let stream = find_stream(&*self.catalog()?, stream)?.clone();
+        let load = Load {
+            stream: stream.id,
+            stream_name: stream.name.clone(),
+            key: request.key,
+            format: request.format,
+            on_error: request.on_error,
+            upload: String::new(),
+            accepted: 0,
+            rejected: 0,
+            rejects: Vec::new(),
+        };
+        let mut loaded = match self.earlier_load(stream.id, load.key.as_deref())? {
+            Some(job) => Loaded { job, repeated: true },
+            None => self.submit_load(load, body).await?,
+        };
+        if request.wait || loaded.job.is_finished() {
+            loaded.job = self.finished(&loaded.job.id).await?;
+        }
+        Ok(loaded)
+    }
+
+    async fn submit_load(
+        self: &Arc<Self>,
+        mut load: Load,
+        body: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
+    ) -> Result<Loaded> {
+        // Clean-up spares the file first as a live writer's, and then as an unfinished job's.
+        let writer = self.blocking(|service| service.storage.manifests.writer()).await?;
+        load.upload = writer.path("uploads", "upload");
+        let upload = self.spool(load.upload.clone(), body).await?;
+        self.blocking(move |service| {
+            upload.finish()?;
+            let _turn = service.load_submission.lock();
+            if let Some(job) = service.earlier_load(load.stream, load.key.as_deref())? {
+                return Ok(Loaded { job, repeated: true });
+            }
+            let job = service.storage.jobs.submit(Task::Load(load))?;
+            drop(writer);
+            Ok(Loaded { job, repeated: false })
+        })
+        .await
+    }
+
+    async fn spool(
+        self: &Arc<Self>,
+        path: String,
+        body: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
+    ) -> Result<Box<dyn Upload>> {
+        let mut upload = self.blocking(move |service| service.storage.store.create(&path)).await?;
+        loop {
+            let (mut chunks, mut bytes) = (Vec::new(), 0);
+            while bytes < SPOOL_BYTES
+                && let Some(chunk) = body.try_next().await?
+            {
+                bytes += chunk.len();
+                chunks.push(chunk);
+            }
+            let write = move |_: &Self| {
+                chunks.iter().try_for_each(|chunk| upload.write_all(chunk))?;
+                Ok(upload)
+            };
+            upload = self.blocking(write).await?;
+            if bytes < SPOOL_BYTES {
+                return Ok(upload);
+            }
+        }
+    }
+
+    /// The load that has this key, unless it failed: a failed load may be tried again.
+    fn earlier_load(&self, stream: StreamId, key: Option<&str>) -> Result<Option<Job>> {
+        let Some(key) = key else { return Ok(None) };
+        let has_key = |job: &Job| matches!(&job.task, Task::Load(load) if load.stream == stream && load.key.as_deref() == Some(key));
+        // Records first: a job commits before it ends, so one that ends meanwhile is in the manifest.
+        let job = self.storage.jobs.newest(|job| job.state != JobState::Failed && has_key(job));
+        Ok(job.or_else(|| self.storage.jobs.get(&self.landed_key(stream, key)?)))
+    }
+
+    fn landed_key(&self, stream: StreamId, key: &str) -> Option<JobId> {
+        self.storage.manifests.latest().archives.get(&stream)?.load_keys.get(key).cloned()
+    }
+}

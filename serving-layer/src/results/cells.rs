@@ -1,0 +1,129 @@
+//! How each Arrow value is written as JSON.
+//!
+//! Arrow's encoders do the plain cases. The exceptions keep values that a JSON number would lose:
+//! decimals and non-finite floats are text, and a timestamp always has an offset.
+
+use std::fmt::Write as _;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrowPrimitiveType, AsArray, PrimitiveArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion_functions_json::{JsonUnionEncoder, JsonUnionValue};
+use dovetail_shared_logic::Result;
+use serde::Serialize;
+
+/// RFC 3339 for a timestamp that has no zone. Dovetail reads those as UTC.
+pub(super) const ZONELESS_TIMESTAMP: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
+
+static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
+    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exceptions))
+});
+
+/// The JSON of one column's cells.
+pub(super) struct Cells<'a> {
+    encoder: NullableEncoder<'a>,
+    /// Logical nulls, since a dictionary may hold them among its values.
+    nulls: Option<NullBuffer>,
+}
+
+impl<'a> Cells<'a> {
+    pub(super) fn new(field: &'a FieldRef, array: &'a dyn Array) -> Result<Self> {
+        Ok(Self { encoder: make_encoder(field, array, &OPTIONS)?, nulls: array.logical_nulls() })
+    }
+
+    pub(super) fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    pub(super) fn write(&mut self, row: usize, out: &mut Vec<u8>) {
+        if self.is_null(row) {
+            out.extend_from_slice(b"null");
+        } else {
+            self.encoder.encode(row, out);
+        }
+    }
+}
+
+pub(super) fn write_value(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
+    serde_json::to_writer(out, value).expect("text, numbers and lists of them always serialize");
+}
+
+#[derive(Debug)]
+struct Exceptions;
+
+impl EncoderFactory for Exceptions {
+    fn make_default_encoder<'a>(
+        &self,
+        _field: &'a FieldRef,
+        array: &'a dyn Array,
+        _options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let text = || -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+            const FORMAT: FormatOptions =
+                FormatOptions::new().with_timestamp_format(Some(ZONELESS_TIMESTAMP));
+            Ok(Box::new(Text { formatter: ArrayFormatter::try_new(array, &FORMAT)?, scratch: String::new() }))
+        };
+        let encoder: Box<dyn Encoder> = match array.data_type() {
+            DataType::Float32 => Box::new(Float(array.as_primitive::<Float32Type>())),
+            DataType::Float64 => Box::new(Float(array.as_primitive::<Float64Type>())),
+            DataType::Union(..) => match JsonUnionEncoder::from_union(array.as_union().clone()) {
+                Some(values) => Box::new(JsonValue(values)),
+                None => text()?,
+            },
+            other if other.is_decimal() || other.is_temporal() => text()?,
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.logical_nulls())))
+    }
+}
+
+struct Text<'a> {
+    formatter: ArrayFormatter<'a>,
+    scratch: String,
+}
+
+impl Encoder for Text<'_> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        self.scratch.clear();
+        // The formatter describes a value that it cannot show, and a `String` takes any text.
+        let _ = write!(self.scratch, "{}", self.formatter.value(row));
+        write_value(&self.scratch, out);
+    }
+}
+
+struct Float<'a, T: ArrowPrimitiveType>(&'a PrimitiveArray<T>);
+
+impl<T: ArrowPrimitiveType<Native: Into<f64> + Serialize>> Encoder for Float<'_, T> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let value = self.0.value(row);
+        match value.into() {
+            f64::INFINITY => write_value("Infinity", out),
+            f64::NEG_INFINITY => write_value("-Infinity", out),
+            wide if wide.is_nan() => write_value("NaN", out),
+            _ => write_value(&value, out),
+        }
+    }
+}
+
+/// What `->` returns, written as the JSON that it is.
+struct JsonValue(JsonUnionEncoder);
+
+impl Encoder for JsonValue {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        match self.0.get_value(row) {
+            JsonUnionValue::JsonNull => out.extend_from_slice(b"null"),
+            JsonUnionValue::Bool(value) => write_value(&value, out),
+            JsonUnionValue::Int(value) => write_value(&value, out),
+            JsonUnionValue::Float(value) => write_value(&value, out),
+            JsonUnionValue::Str(value) => write_value(value, out),
+            // A line break in JSON text is only ever spacing, and would split a line of NDJSON.
+            JsonUnionValue::Array(text) | JsonUnionValue::Object(text) => {
+                out.extend(text.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The JSON reply of a query. It is built in memory, so its size is limited.
+
+use arrow::array::RecordBatch;
+use dovetail_shared_logic::{Error, ErrorKind, Result, sql};
+use futures::TryStreamExt;
+use serde::Serialize;
+
+use super::cells::{Cells, write_value};
+use crate::Outcome;
+
+const MAX_ROWS: usize = 1_000_000;
+const MAX_BYTES: usize = 256 << 20;
+
+#[derive(Serialize)]
+struct Column<'a> {
+    name: &'a str,
+    r#type: String,
+}
+
+/// `columns`, `rows`, `position` and `views`.
+pub(crate) async fn document(outcome: Outcome) -> Result<Vec<u8>> {
+    let Outcome { rows: mut batches, position, views } = outcome;
+    let schema = batches.schema();
+    let columns: Vec<_> = schema
+        .fields()
+        .iter()
+        .map(|field| Column { name: field.name(), r#type: sql::type_name(field.data_type()) })
+        .collect();
+    let mut out = br#"{"columns":"#.to_vec();
+    write_value(&columns, &mut out);
+    out.extend_from_slice(br#","rows":"#);
+    let mut rows = Rows::open(&mut out);
+    while let Some(batch) = batches.try_next().await? {
+        rows.write(&batch)?;
+    }
+    rows.close();
+    out.extend_from_slice(br#","position":"#);
+    write_value(&position, &mut out);
+    out.extend_from_slice(br#","views":"#);
+    write_value(&views, &mut out);
+    out.push(b'}');
+    Ok(out)
+}
+
+/// Writes a list of rows, each a list of cells.
+pub(crate) struct Rows<'a> {
+    out: &'a mut Vec<u8>,
+    written: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn open(out: &'a mut Vec<u8>) -> Self {
+        out.push(b'[');
+        Self { out, written: 0 }
+    }
+
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let mut columns =
+            columns.map(|(field, array)| Cells::new(field, array)).collect::<Result<Vec<_>>>()?;
+        for row in 0..batch.num_rows() {
+            if self.written == MAX_ROWS || self.out.len() > MAX_BYTES {
+                return Err(too_large());
+            }
+            self.out.extend_from_slice(if self.written == 0 { b"[" } else { b",[" });
+            for (index, cells) in columns.iter_mut().enumerate() {
+                if index > 0 {
+                    self.out.push(b',');
+                }
+                cells.write(row, self.out);
+            }
+            self.out.push(b']');
+            self.written += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn close(self) {
+        self.out.push(b']');
+    }
+}
+
+fn too_large() -> Error {
+    let message = format!(
+        "a JSON reply holds at most {MAX_ROWS} rows and {} MiB; add a LIMIT, or ask for CSV, NDJSON, \
+         Arrow or Parquet with the Accept header",
+        MAX_BYTES >> 20
+    );
+    Error::new(ErrorKind::TooLarge, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::SessionContext;
+
+    use super::*;
+
+    async fn rows_of(query: &str) -> String {
+        let mut context = SessionContext::new();
+        datafusion_functions_json::register_all(&mut context).unwrap();
+        let mut out = Vec::new();
+        let mut rows = Rows::open(&mut out);
+        for batch in context.sql(query).await.unwrap().collect().await.unwrap() {
+            rows.write(&batch).unwrap();
+        }
+        rows.close();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[tokio::test]
+    async fn values_that_a_json_number_would_lose_are_kept() {
+        let query = "SELECT 9223372036854775807, CAST('90071992547409.93' AS DECIMAL(20, 2)), \
+            CAST('NaN' AS DOUBLE), CAST('-inf' AS DOUBLE), CAST(2 AS DOUBLE), NULL";
+        assert_eq!(
+            rows_of(query).await,
+            r#"[[9223372036854775807,"90071992547409.93","NaN","-Infinity",2.0,null]]"#
+        );
+    }
+
+    #[tokio::test]
+    async fn times_are_rfc_3339_with_or_without_a_zone() {
+        let query = "SELECT TIMESTAMP '2026-03-10 12:00:00.5' AS a, DATE '2026-03-10' AS b, \
+            TIMESTAMP '2026-03-10 12:00:00' AT TIME ZONE 'UTC' AS c";
+        assert_eq!(
+            rows_of(query).await,
+            r#"[["2026-03-10T12:00:00.500Z","2026-03-10","2026-03-10T12:00:00Z"]]"#
+        );
+    }
+
+    #[tokio::test]
+    async fn nested_values_are_nested_json() {
+        let query = r#"SELECT [CAST(1 AS DECIMAL(3, 1)), NULL], named_struct('a', 'x"'),
+            json_get('{"a": {"b": [1]}}', 'a'), json_get('{}', 'a')"#;
+        assert_eq!(rows_of(query).await, r#"[[["1.0",null],{"a":"x\""},{"b": [1]},null]]"#);
+    }
+}

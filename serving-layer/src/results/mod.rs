@@ -1,0 +1,8 @@
+//! Query results as bytes: one JSON document for small answers, and streamed formats for any size.
+
+mod cells;
+mod export;
+mod json;
+
+pub(crate) use export::{Export, ExportFormat};
+pub(crate) use json::{Rows, document};

@@ -1,0 +1,158 @@
+//! The state of the streams, the views and the batch layer, for `/v1/status` and the metrics.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use dovetail_shared_logic::catalog::{Mode, Stream};
+use dovetail_shared_logic::{Position, Result};
+use dovetail_storage::deltas::Snapshot;
+use dovetail_storage::jobs::{Job, JobId, Progress, Task};
+use dovetail_storage::manifest::Manifest;
+use serde::Serialize;
+
+use crate::jobs::{JobKind, Record};
+use crate::{ReplyPosition, Service};
+
+#[derive(Serialize)]
+pub(crate) struct Status {
+    position: ReplyPosition,
+    pub(crate) streams: Vec<StreamStatus>,
+    pub(crate) views: Vec<ViewStatus>,
+    batch: BatchStatus,
+    backends: Backends,
+}
+
+#[derive(Serialize)]
+pub(crate) struct StreamStatus {
+    pub(crate) name: String,
+    /// Those in the master dataset, and those only in the log.
+    pub(crate) events: u64,
+    pub(crate) archived_events: u64,
+    /// Those that are durable but not yet visible.
+    pub(crate) lag_events: u64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum ViewCondition {
+    Live,
+    Failed,
+    Backfilling,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ViewStatus {
+    pub(crate) name: String,
+    mode: Option<Mode>,
+    state: ViewCondition,
+    pub(crate) batch_rows: u64,
+    pub(crate) speed_rows: u64,
+    /// From the last run that compared the two layers.
+    pub(crate) drifted_rows: Option<u64>,
+    pub(crate) error: Option<String>,
+    /// The backfill that is computing a new definition, and how far it is.
+    backfill: Option<JobId>,
+    progress: Option<Progress>,
+}
+
+#[derive(Serialize)]
+struct BatchStatus {
+    schedule: String,
+    next_run: Option<DateTime<Utc>>,
+    last_run: Option<Record>,
+}
+
+#[derive(Serialize)]
+struct Backends {
+    log: &'static str,
+    store: &'static str,
+    deltas: &'static str,
+    engine: &'static str,
+}
+
+impl Service {
+    pub(crate) fn status(&self) -> Result<Status> {
+        // In this order, each is at least as new as the one before.
+        let snapshot = self.snapshot()?;
+        let manifest = self.storage.manifests.latest();
+        let log_end = self.storage.log.end().borrow().clone();
+        let jobs = self.storage.jobs.list();
+        let streams = manifest.catalog.streams.values();
+        let last_run = jobs.iter().rfind(|job| JobKind::Run.holds(job) && job.is_finished());
+        Ok(Status {
+            position: ReplyPosition::of(&snapshot),
+            streams: streams.map(|stream| stream_status(stream, &manifest, &log_end, &snapshot)).collect(),
+            views: view_statuses(&snapshot, &jobs),
+            batch: BatchStatus {
+                schedule: self.options.schedule.clone(),
+                next_run: (self.options.next_run)(),
+                last_run: last_run.cloned().map(Record::from),
+            },
+            backends: Backends {
+                log: self.storage.log.name(),
+                store: self.storage.store.name(),
+                deltas: self.storage.deltas.name(),
+                engine: "embedded",
+            },
+        })
+    }
+}
+
+fn stream_status(
+    stream: &Stream,
+    manifest: &Manifest,
+    log_end: &Position,
+    snapshot: &Snapshot,
+) -> StreamStatus {
+    let end = log_end.only(|id| id == stream.id);
+    let files = manifest.archives.get(&stream.id).into_iter().flat_map(|archive| &archive.files);
+    let archived_events = files.map(|file| file.rows).sum();
+    StreamStatus {
+        name: stream.name.clone(),
+        events: archived_events + end.since(&manifest.archived()),
+        archived_events,
+        lag_events: end.since(&snapshot.position),
+    }
+}
+
+fn view_statuses(snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewStatus> {
+    let blank = |name: &str, mode| ViewStatus {
+        name: name.to_owned(),
+        mode,
+        state: ViewCondition::Live,
+        batch_rows: 0,
+        speed_rows: 0,
+        drifted_rows: None,
+        error: None,
+        backfill: None,
+        progress: None,
+    };
+    let reports = jobs.iter().flat_map(|job| match &job.task {
+        Task::Run(run) => run.views.as_slice(),
+        _ => &[],
+    });
+    // Jobs are listed oldest first, so the newest report stays.
+    let drift: BTreeMap<_, _> =
+        reports.filter_map(|report| Some((report.id, report.drifted_rows?))).collect();
+    let mut views = BTreeMap::new();
+    for view in snapshot.manifest.catalog.materialized() {
+        let mut status =
+            ViewStatus { drifted_rows: drift.get(&view.id).copied(), ..blank(&view.name, view.mode) };
+        if let Some(state) = snapshot.views.get(&view.id) {
+            (status.batch_rows, status.speed_rows) = (state.batch_rows(), state.speed_rows());
+            if let Some(error) = state.error() {
+                (status.state, status.error) = (ViewCondition::Failed, Some(error.message.clone()));
+            }
+        }
+        views.insert(view.name.clone(), status);
+    }
+    for job in jobs.iter().rev().filter(|job| !job.is_finished()) {
+        let Task::Backfill(backfill) = &job.task else { continue };
+        for view in backfill.change.backfills() {
+            let status = views.entry(view.name.clone()).or_insert_with(|| blank(&view.name, view.mode));
+            status.state = ViewCondition::Backfilling;
+            (status.backfill, status.progress) = (Some(job.id.clone()), Some(job.progress));
+        }
+    }
+    views.into_values().collect()
+}
