@@ -1,0 +1,239 @@
+//! The commands and their flags. [`crate::configuration`] gives each flag its variable and its key.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Live, exact SQL views over event streams: a Lambda architecture in one binary
+#[derive(Parser)]
+#[command(name = "dovetail", version)]
+pub struct Arguments {
+    /// A TOML file whose keys are the names of flags
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the batch, speed and serving layers
+    Serve(Serve),
+    /// Serve a sample shop with history, live traffic and frequent batch runs
+    Demo(Demo),
+    /// Run SQL, or open a prompt
+    Sql(Sql),
+    /// Make the server match a schema file; nothing is dropped
+    Apply(Apply),
+    /// Send live events from a file or standard input
+    Ingest(Ingest),
+    /// Load files whole; loading a file again adds nothing
+    Load(Load),
+    /// Start a batch run and wait until it has landed
+    Batch(Batch),
+    /// Show the state of the streams, the views and the batch layer
+    Status(Status),
+    /// Compare each served view with a recomputation from raw events
+    Verify(Verify),
+    /// Print a view's rows and then its changes, as lines of JSON
+    Follow(Follow),
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The folder that holds all data
+    #[arg(long, value_name = "DIR", default_value = "dovetail-data")]
+    pub data: PathBuf,
+    /// A schema file to apply before serving
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
+    /// When full runs start: a crontab line, or six fields that begin with seconds
+    #[arg(long, value_name = "CRON", default_value = "0 2 * * *")]
+    pub batch_schedule: String,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// A folder in which to keep the data, in place of a temporary one
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// When full runs start: a crontab line, or six fields that begin with seconds
+    #[arg(long, value_name = "CRON", default_value = "*/30 * * * * *")]
+    pub batch_schedule: String,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+/// The flags of any server.
+#[derive(Args)]
+pub struct Settings {
+    /// The address to serve HTTP on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
+    pub listen: String,
+    /// The time zone of the batch schedule
+    #[arg(long, value_name = "ZONE", default_value = "UTC")]
+    pub batch_time_zone: String,
+    /// The memory for deltas, batch work, cached batch views and queries together
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = memory_limit)]
+    pub memory_limit: ByteSize,
+    /// The longest that a query may work
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]
+    pub query_timeout: Duration,
+    /// How long a file that is no longer needed stays before it is deleted
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub cleanup_grace: Duration,
+    /// The token that allows everything
+    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    pub admin_token: Option<String>,
+    /// The token that allows events and loads
+    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    pub write_token: Option<String>,
+    /// The token that allows queries
+    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    pub read_token: Option<String>,
+    /// What to log: a level such as `debug`, or a list of `module=level`
+    #[arg(long, value_name = "FILTER", default_value = "info")]
+    pub log: String,
+}
+
+/// The flags of any client.
+#[derive(Args)]
+pub struct Connection {
+    /// The server's address
+    #[arg(long, default_value = "http://127.0.0.1:7878")]
+    pub url: String,
+    /// One of the server's tokens
+    #[arg(long)]
+    pub token: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum OutputFormat {
+    Table,
+    Csv,
+    /// One object per line
+    Json,
+    Parquet,
+}
+
+#[derive(Args)]
+pub struct Sql {
+    /// One or more statements; without any, they are read from a prompt or standard input
+    pub query: Option<String>,
+    /// How to write the result
+    #[arg(long, value_enum, default_value = "table")]
+    pub format: OutputFormat,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    /// A file of CREATE statements
+    pub file: PathBuf,
+    /// Show the changes without making them
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The most events a second that a backfill may read
+    #[arg(long, value_name = "EVENTS")]
+    pub backfill_rate: Option<u64>,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum InputFormat {
+    #[value(alias = "ndjson")]
+    Json,
+    Csv,
+    Tsv,
+    Arrow,
+    Parquet,
+}
+
+/// The flags of the commands that send events.
+#[derive(Args)]
+pub struct Sending {
+    /// Keep bad events in system.rejects and go on, in place of stopping
+    #[arg(long)]
+    pub skip_errors: bool,
+    /// The format of the events, if their first bytes do not show it
+    #[arg(long, value_enum, value_name = "FORMAT", alias = "format")]
+    pub input_format: Option<InputFormat>,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Ingest {
+    /// The stream to send to
+    pub stream: String,
+    /// The events; without a file, or with `-`, standard input
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub sending: Sending,
+}
+
+#[derive(Args)]
+pub struct Load {
+    /// The stream to load into
+    pub stream: String,
+    /// JSON, CSV, Arrow or Parquet files, which may be compressed with gzip or zstd
+    #[arg(required = true)]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub sending: Sending,
+}
+
+#[derive(Args)]
+pub struct Batch {
+    /// The views to compute, if not all
+    pub views: Vec<String>,
+    /// Merge the new events into the batch views, in place of recomputing them
+    #[arg(long)]
+    pub incremental: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// The views to check, if not all
+    pub views: Vec<String>,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Follow {
+    /// The view to follow
+    pub view: String,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+fn memory_limit(text: &str) -> Result<ByteSize, String> {
+    let size: ByteSize = text.parse()?;
+    if size < ByteSize::mib(1) {
+        return Err("give a size with its unit, such as 512MiB or 4GiB".into());
+    }
+    Ok(size)
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(time) if time.is_zero() => Err("no query could finish; give a time such as 30s or 10m".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}

@@ -1,0 +1,171 @@
+//! The server: opens storage, starts the three layers, and stops them on a signal or when one dies.
+//!
+//! Nothing depends on a clean stop, since every acknowledged step is durable. So stopping only gives
+//! work in flight a moment to end.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, future};
+
+use anyhow::{Context, Result, anyhow};
+use chrono::Utc;
+use dovetail_batch_layer::{BatchLayer, Schedule};
+use dovetail_serving_layer::{SchemaRequest, Service, Tokens};
+use dovetail_speed_layer::SpeedLayer;
+use dovetail_storage::Storage;
+use dovetail_tables::Engine;
+use futures::future::{FusedFuture, OptionFuture, join};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::arguments::{Serve, Settings};
+
+/// Planning recurses as deeply as a query nests.
+const STACK_BYTES: usize = 16 << 20;
+/// How long the layers get to stop, and then how long their blocking threads get.
+const STOP_TIME: Duration = Duration::from_secs(3);
+const THREAD_STOP_TIME: Duration = Duration::from_secs(1);
+
+/// What a server does besides serving.
+pub trait Program {
+    /// Runs after recovery, and before the first request is answered.
+    async fn prepare(&mut self, service: &Arc<Service>) -> Result<()>;
+
+    /// Runs while requests are answered. If it ends, so does the server.
+    async fn accompany(&mut self, _service: &Arc<Service>, _address: SocketAddr) -> Result<()> {
+        future::pending().await
+    }
+}
+
+/// Applies a schema file, if there is one.
+struct Schema(Option<String>);
+
+impl Program for Schema {
+    async fn prepare(&mut self, service: &Arc<Service>) -> Result<()> {
+        let Some(sql) = self.0.take() else { return Ok(()) };
+        let request = SchemaRequest { sql, ..SchemaRequest::default() };
+        for altered in service.apply_schema(request).await.context("cannot apply the schema")? {
+            tracing::info!("schema: {} {} {}", altered.action, altered.kind, altered.name);
+        }
+        Ok(())
+    }
+}
+
+pub fn serve(arguments: &Serve) -> Result<()> {
+    let read =
+        |path: &Path| fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
+    let schema = Schema(arguments.schema.as_deref().map(read).transpose()?);
+    run(&arguments.data, &arguments.batch_schedule, &arguments.settings, schema)
+}
+
+/// Serves until a signal comes or something fails.
+pub fn run(data: &Path, schedule: &str, settings: &Settings, program: impl Program) -> Result<()> {
+    let filter = EnvFilter::try_new(&settings.log).context("--log is not a filter")?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+    let workers = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES);
+    workers.thread_name(|index| format!("worker-{index}")).build_global()?;
+
+    let (main, queries) = (runtime("main")?, runtime("query")?);
+    let served = main.block_on(supervise(data, schedule, settings, queries.handle(), program));
+    queries.shutdown_background();
+    main.shutdown_timeout(THREAD_STOP_TIME);
+    served
+}
+
+fn runtime(name: &str) -> io::Result<Runtime> {
+    Builder::new_multi_thread().thread_name(name).thread_stack_size(STACK_BYTES).enable_all().build()
+}
+
+async fn supervise(
+    data: &Path,
+    schedule_text: &str,
+    settings: &Settings,
+    queries: &Handle,
+    mut program: impl Program,
+) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let schedule = Schedule::parse(schedule_text, &settings.batch_time_zone)?;
+    let tokens = Tokens {
+        admin: settings.admin_token.clone(),
+        write: settings.write_token.clone(),
+        read: settings.read_token.clone(),
+    };
+    let listener = listen(&settings.listen, &tokens).await?;
+    let address = listener.local_addr()?;
+
+    let eighth = usize::try_from(settings.memory_limit.as_u64() / 8)?;
+    let storage = Storage::open(data, eighth as u64)?;
+    let engine = Engine::new(storage.clone(), 3 * eighth)?;
+    let stop = CancellationToken::new();
+    let batch = dovetail_batch_layer::Options {
+        schedule: schedule.clone(),
+        memory_bytes: 2 * eighth,
+        cleanup_grace: settings.cleanup_grace,
+    };
+    let batch = BatchLayer::start(storage.clone(), engine.clone(), batch, stop.clone());
+    let speed = dovetail_speed_layer::Options { memory_bytes: 2 * eighth };
+    let speed = SpeedLayer::start(storage.clone(), speed, stop.clone());
+    let serving = dovetail_serving_layer::Options {
+        tokens,
+        query_timeout: settings.query_timeout,
+        schedule: schedule_text.to_owned(),
+        next_run: Arc::new(move || schedule.next_after(Utc::now())),
+        queries: queries.clone(),
+    };
+    let service = Service::new(storage, engine, serving, stop.clone());
+
+    let mut layers = FuturesUnordered::from_iter([death("batch", batch), death("speed", speed)]);
+    let mut http = None;
+    let life = async {
+        service.ready().await?;
+        program.prepare(&service).await?;
+        let http = http.insert(tokio::spawn(dovetail_serving_layer::serve(listener, service.clone())).fuse());
+        // Nobody need be reading: a server with a closed output still serves.
+        let _ = writeln!(io::stdout(), "listening on http://{address}");
+        tokio::select! {
+            ended = program.accompany(&service, address) => ended,
+            ended = http => ended?.context("the serving layer died"),
+        }
+    };
+    let ended = tokio::select! {
+        biased;
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        Some(death) = layers.next() => Err(death),
+        ended = life => ended,
+    };
+
+    tracing::info!("stopping");
+    stop.cancel();
+    let http = OptionFuture::from(http.filter(|http| !http.is_terminated()));
+    if tokio::time::timeout(STOP_TIME, join(layers.count(), http)).await.is_err() {
+        tracing::warn!("leaving unfinished work to the next start");
+    }
+    ended
+}
+
+/// Checks each address before it binds, so that a port is never open to others by mistake.
+async fn listen(address: &str, tokens: &Tokens) -> Result<TcpListener> {
+    let failed = || format!("cannot listen on {address}; choose another HOST:PORT with --listen");
+    let addresses: Vec<_> = tokio::net::lookup_host(address).await.with_context(failed)?.collect();
+    addresses.iter().try_for_each(|address| tokens.check_address(address.ip()))?;
+    TcpListener::bind(&addresses[..]).await.with_context(failed)
+}
+
+/// A layer runs until it is stopped, so its end at any other time is an error.
+async fn death(name: &'static str, layer: JoinHandle<()>) -> anyhow::Error {
+    match layer.await {
+        Ok(()) => anyhow!("the {name} layer stopped; the log above says why"),
+        Err(error) => anyhow!("the {name} layer died: {error}"),
+    }
+}
