@@ -1,0 +1,17 @@
+//! Storage as tables: the events between two positions, and the merged state of views.
+//!
+//! [`Engine`] runs queries over them. [`events`] and [`update`] are what the batch and speed layers share:
+//! one reader of events, wherever they are stored, and one way of adding them to views.
+
+mod bind;
+mod bounds;
+pub mod changes;
+pub mod compare;
+mod engine;
+mod event_table;
+pub mod events;
+mod part_table;
+pub mod update;
+
+pub use compare::Comparison;
+pub use engine::{Answer, Engine, Layer, Request};

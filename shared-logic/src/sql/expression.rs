@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder, Volatility, cast};
+use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
+use datafusion::logical_expr::simplify::{SimplifyContext, SimplifyContextBuilder};
+use datafusion::logical_expr::{
+    EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, cast,
+};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 
@@ -17,7 +19,42 @@ use crate::{Error, Result, statement};
 /// Compiles a deterministic SQL expression over the columns of one row, with its result cast to `to`.
 pub fn row_expression(text: &str, schema: &SchemaRef, to: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
     let schema = Arc::new(DFSchema::try_from(schema.clone())?);
-    let expr = Planner::inlining(&Catalog::default()).expression(statement::parse_expr(text)?, &schema)?;
+    let expr = parse(text, &schema)?;
+    require_deterministic(&expr, "a computed column must follow from the event alone")?;
+    physical(&analyzed(cast(expr, to.clone()), &schema)?, &schema)
+}
+
+/// The condition of a `DELETE`, in which `now()` stands for one moment.
+pub struct Condition {
+    pub test: Arc<dyn PhysicalExpr>,
+    /// The text of its text and integer constants.
+    pub constants: Vec<String>,
+}
+
+impl Condition {
+    pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
+        let schema = Arc::new(DFSchema::try_from(schema.clone())?);
+        let expr = parse(text, &schema)?;
+        let mut constants = Vec::new();
+        expr.apply(|expr| {
+            let is_wanted =
+                |value: &&ScalarValue| value.data_type().is_integer() || value.data_type().is_string();
+            constants.extend(expr.as_literal().filter(is_wanted).map(ToString::to_string));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let expr = analyzed(expr, &schema)?;
+        if expr.get_type(&schema)? != DataType::Boolean {
+            return Err(Error::invalid(format!("{text} is not a condition: it must be true or false")));
+        }
+        let context = context(&schema).with_current_time().build();
+        let expr = ExprSimplifier::new(context).simplify(expr)?;
+        require_deterministic(&expr, "a DELETE must say which events it removes")?;
+        Ok(Self { test: physical(&expr, &schema)?, constants })
+    }
+}
+
+fn parse(text: &str, schema: &DFSchema) -> Result<Expr> {
+    let expr = Planner::inlining(&Catalog::default()).expression(statement::parse_expr(text)?, schema)?;
     let reads_other_rows = expr.exists(|expr| {
         Ok(matches!(
             expr,
@@ -32,10 +69,13 @@ pub fn row_expression(text: &str, schema: &SchemaRef, to: &DataType) -> Result<A
     if reads_other_rows {
         return Err(Error::invalid(format!("{text} must give one value from the columns of one event")));
     }
-    require_deterministic(&expr, "use _ingested_at for the time of arrival")?;
+    Ok(expr)
+}
+
+fn analyzed(expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
     let row = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: schema.clone() });
-    let plan = analyze(LogicalPlanBuilder::from(row).project([cast(expr, to.clone())])?.build()?)?;
-    physical(&plan.expressions()[0], &schema)
+    let plan = analyze(LogicalPlanBuilder::from(row).project([expr])?.build()?)?;
+    Ok(plan.expressions().swap_remove(0))
 }
 
 /// Refuses an expression whose value depends on when, or how often, it is evaluated.
@@ -54,13 +94,15 @@ pub(crate) fn require_deterministic(expr: &Expr, advice: &str) -> Result<()> {
     Ok(())
 }
 
-/// Folds constants, and lowers the functions that exist only as rewrites.
-pub(crate) fn simplify(expr: &Expr, schema: &DFSchemaRef) -> Result<Expr> {
-    let context = SimplifyContext::builder()
+fn context(schema: &DFSchemaRef) -> SimplifyContextBuilder {
+    SimplifyContext::builder()
         .with_schema(schema.clone())
         .with_config_options(session().config_options().clone())
-        .build();
-    let simplifier = ExprSimplifier::new(context);
+}
+
+/// Folds constants, and lowers the functions that exist only as rewrites.
+pub(crate) fn simplify(expr: &Expr, schema: &DFSchemaRef) -> Result<Expr> {
+    let simplifier = ExprSimplifier::new(context(schema).build());
     Ok(simplifier.simplify(simplifier.coerce(expr.clone().unalias_nested().data, schema)?)?)
 }
 

@@ -12,7 +12,7 @@ mod session;
 mod source;
 
 use arrow::datatypes::DataType;
-pub use expression::row_expression;
+pub use expression::{Condition, row_expression};
 pub(crate) use expression::{physical, require_deterministic, simplify};
 pub(crate) use plain::SessionWindow;
 pub use plain::{expand, scan};

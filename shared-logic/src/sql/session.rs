@@ -26,10 +26,20 @@ pub fn session() -> &'static SessionState {
             .with_default_features()
             .with_analyzer_rule(Arc::new(functions::CheckedArithmetic))
             .build();
-        functions::register(&mut session).expect("registering a function only inserts it in a map");
+        register(&mut session).expect("registering a function only inserts it in a map");
         session
     });
     &SESSION
+}
+
+fn register(session: &mut SessionState) -> Result<()> {
+    // Functions such as `to_timestamp` fix their result's time zone when they are made.
+    let options = session.config_options().clone();
+    let functions = session.scalar_functions().values();
+    for function in functions.filter_map(|f| f.inner().with_updated_config(&options)).collect::<Vec<_>>() {
+        session.register_udf(Arc::new(function))?;
+    }
+    functions::register(session)
 }
 
 /// The optimizer's context for one plan, which fixes `now()`.

@@ -137,19 +137,8 @@ impl Block {
         })
     }
 
-    /// The first entry from `start` on whose key is not `before`. It gallops, so that a walk through sorted
-    /// keys costs the logarithm of each stride.
     pub fn seek(&self, start: usize, before: impl Fn(&[u8]) -> bool) -> usize {
-        let (mut low, mut high, mut stride) = (start, start, 1);
-        while high < self.len() && before(self.keys.value(high)) {
-            (low, high, stride) = (high + 1, high + stride, stride * 2);
-        }
-        high = high.min(self.len());
-        while low < high {
-            let middle = low.midpoint(high);
-            if before(self.keys.value(middle)) { low = middle + 1 } else { high = middle }
-        }
-        low
+        seek(&self.keys, start, before)
     }
 
     /// The entries from `start` on whose keys begin with `prefix`.
@@ -180,6 +169,21 @@ impl Block {
         keys.dedup();
         keys
     }
+}
+
+/// The first of the sorted `keys` from `start` on that is not `before`. It gallops, so that a walk through sorted
+/// keys costs the logarithm of each stride.
+pub fn seek(keys: &BinaryArray, start: usize, before: impl Fn(&[u8]) -> bool) -> usize {
+    let (mut low, mut high, mut stride) = (start, start, 1);
+    while high < keys.len() && before(keys.value(high)) {
+        (low, high, stride) = (high + 1, high + stride, stride * 2);
+    }
+    high = high.min(keys.len());
+    while low < high {
+        let middle = low.midpoint(high);
+        if before(keys.value(middle)) { low = middle + 1 } else { high = middle }
+    }
+    low
 }
 
 /// The keys from those that begin with `low` to those that begin with `high`. The default holds every key.

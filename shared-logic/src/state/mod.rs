@@ -16,13 +16,13 @@ mod tiers;
 
 use arrow::array::RecordBatch;
 pub(crate) use bag::Bag;
-pub use block::{Block, KeyRange, Layout};
+pub use block::{Block, KeyRange, Layout, seek};
 pub(crate) use block::{assemble, nullable_schema};
 pub(crate) use groups::{Fold, Groups, Retraction};
 pub(crate) use latest::Latest;
 pub use run::{BlockList, Blocks, Fence, MemoryRun, Run};
 pub(crate) use sorted::Sorted;
-pub use stack::{Stack, align};
+pub use stack::{Stack, align, in_blocks};
 pub use tiers::{batch_tier, delta_tier};
 
 use crate::Result;

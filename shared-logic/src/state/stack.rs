@@ -88,6 +88,11 @@ impl Stack {
     }
 }
 
+/// A sorted scan in blocks of the usual size.
+pub fn in_blocks(scan: Blocks) -> impl Iterator<Item = Result<Block>> {
+    align(vec![scan]).filter_map(|slice| slice.map(|mut blocks| blocks.pop().flatten()).transpose())
+}
+
 /// Cuts sorted scans at the same keys. Each item holds, for each scan, its entries of one stretch of keys.
 pub fn align(scans: Vec<Blocks>) -> impl Iterator<Item = Result<Vec<Option<Block>>>> + Send {
     let mut cursors: Vec<_> =

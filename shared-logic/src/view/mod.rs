@@ -78,6 +78,8 @@ pub struct Part {
 
 pub struct ResultColumns {
     pub schema: SchemaRef,
+    /// What the view's SQL calls each column.
+    pub names: Vec<String>,
     /// Which columns come from sketches, and so may differ between two computations.
     pub approximate: Vec<bool>,
 }
@@ -95,6 +97,11 @@ impl CompiledView {
     /// Whether the speed layer keeps the view current.
     pub fn is_live(&self) -> bool {
         self.plain.is_none()
+    }
+
+    /// Whether the state of later events can be computed alone and simply stacked on that of earlier ones.
+    pub fn is_additive(&self) -> bool {
+        self.is_live() && self.derived.is_empty()
     }
 
     pub fn reads(&self, stream: StreamId) -> bool {

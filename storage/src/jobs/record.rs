@@ -102,6 +102,8 @@ pub enum Trigger {
     Schedule,
     /// The deltas outgrew their budget.
     Budget,
+    /// A batch view could not be read.
+    Repair,
 }
 
 /// How one view fared in a run.

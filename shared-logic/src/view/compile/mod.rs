@@ -102,20 +102,18 @@ impl Compiler {
         self.read(part, types(plan.schema()), plan, (0..plan.schema().fields().len()).collect())
     }
 
-    /// Keeps the rows of any query as a batch run computed them, in their order.
+    /// Keeps the rows of any query as a batch run computed them, numbered so as to keep their order.
     fn stored_result(&mut self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         let stored = [vec![DataType::Int64], types(plan.schema())].concat();
+        let places: Vec<usize> = (1..stored.len()).collect();
         let input = Input { feeds: Vec::new(), types: stored.clone(), retracts: false };
         let part =
             self.bag(input, "the query's rows".into(), "none between runs; a full run scans all history")?;
-        let mut rows = self.scan(part, stored, vec![])?;
+        let mut rows = self.scan(part, stored, plan, &places)?;
         if plan.exists(|plan| Ok(matches!(plan, LogicalPlan::Sort(_))))? {
             rows = rows.sort([col("c0").sort(true, false)])?;
         }
-        if let Some(result) = &mut self.parts[part].result {
-            result.approximate = [vec![false], approximate_columns(plan)].concat();
-        }
-        named(rows, plan.schema(), 1..)
+        named(rows, plan.schema(), places)
     }
 
     fn add(&mut self, keeper: Arc<dyn Keeper>, input: Input, holds: String, cost: &str) -> usize {
@@ -129,20 +127,27 @@ impl Compiler {
         Ok(self.add(Arc::new(bag), input, holds, cost))
     }
 
-    /// Marks `part` as a result with finished rows of `types`, and scans it.
+    /// Marks `part` as a result and scans it. Its finished rows have `types`, with `plan`'s columns at `places`.
     fn scan(
         &mut self,
         part: usize,
         types: Vec<DataType>,
-        approximate: Vec<bool>,
+        plan: &LogicalPlan,
+        places: &[usize],
     ) -> Result<LogicalPlanBuilder> {
+        let (mut names, mut approximate) = (vec![String::new(); types.len()], vec![false; types.len()]);
+        for (&place, field, is_approximate) in
+            itertools::izip!(places, plan.schema().fields(), approximate_columns(plan))
+        {
+            (names[place], approximate[place]) = (field.name().clone(), is_approximate);
+        }
         let schema = nullable_schema(types);
-        self.parts[part].result = Some(ResultColumns { schema: schema.clone(), approximate });
+        self.parts[part].result = Some(ResultColumns { schema: schema.clone(), names, approximate });
         let source = Source { table: Table::Part { view: self.view, part }, schema };
         Ok(sql::scan(TableReference::bare(format!("part {part}")), source)?)
     }
 
-    /// The plan that stands in for `plan`, whose columns are at `places` in the part's finished rows.
+    /// The plan that reads `part` in place of `plan`.
     fn read(
         &mut self,
         part: usize,
@@ -150,11 +155,7 @@ impl Compiler {
         plan: &LogicalPlan,
         places: Vec<usize>,
     ) -> Result<LogicalPlan> {
-        let mut approximate = vec![false; types.len()];
-        for (&place, is_approximate) in places.iter().zip(approximate_columns(plan)) {
-            approximate[place] = is_approximate;
-        }
-        named(self.scan(part, types, approximate)?, plan.schema(), places)
+        named(self.scan(part, types, plan, &places)?, plan.schema(), places)
     }
 }
 

@@ -1,0 +1,168 @@
+//! A run as Parquet sorted by key. Each row group is a block, and the footer lists their first and last keys.
+//! The manifest holds the checksum of the whole file, which is verified on opening.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::compute::concat_batches;
+use arrow::datatypes::DataType;
+use dovetail_shared_logic::Result;
+use dovetail_shared_logic::state::{Block, BlockList, Fence, Keeper, Layout};
+use itertools::Itertools;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use quick_cache::Weighter;
+
+use super::Checksummed;
+use crate::chunks::{Chunks, read_at};
+use crate::damage;
+use crate::manifest::RunFile;
+
+pub const EXTENSION: &str = "parquet";
+const FENCES_KEY: &str = "dovetail.fences";
+
+/// Decoded blocks, by the number of their open run and their number in it.
+pub type Cache = quick_cache::sync::Cache<(u64, usize), Block, ByMemory>;
+
+#[derive(Clone)]
+pub struct ByMemory;
+
+impl Weighter<(u64, usize), Block> for ByMemory {
+    fn weight(&self, _: &(u64, usize), block: &Block) -> u64 {
+        block.memory() as u64
+    }
+}
+
+pub fn cache(bytes: u64) -> Cache {
+    const USUAL_BLOCK_BYTES: u64 = 512 << 10;
+    Cache::with_weighter((bytes / USUAL_BLOCK_BYTES).max(1) as usize, bytes, ByMemory)
+}
+
+/// Whether every column comes back from Parquet as it went in.
+pub fn can_hold(layout: &Layout) -> bool {
+    fn plain(kind: &DataType) -> bool {
+        use DataType::*;
+        match kind {
+            List(item) => plain(item.data_type()),
+            Decimal128(_, scale) | Decimal256(_, scale) => *scale >= 0,
+            Boolean | Utf8 | Utf8View | Binary | Date32 | Timestamp(..) | Float32 | Float64 => true,
+            other => other.is_integer(),
+        }
+    }
+    layout.schema.fields().iter().all(|field| plain(field.data_type()))
+}
+
+pub fn write(
+    file: &mut Checksummed,
+    layout: &Layout,
+    blocks: impl Iterator<Item = Result<Block>>,
+) -> Result<u64> {
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_dictionary_enabled(false)
+        .set_max_row_group_row_count(None);
+    for field in layout.schema.fields() {
+        if matches!(
+            field.data_type(),
+            DataType::Int8 | DataType::Int32 | DataType::Int64 | DataType::Timestamp(..)
+        ) {
+            properties =
+                properties.set_column_encoding(field.name().as_str().into(), Encoding::DELTA_BINARY_PACKED);
+        }
+    }
+    let mut writer = ArrowWriter::try_new(file, layout.schema.clone(), Some(properties.build()))?;
+    let (mut rows, mut keys) = (0, Vec::new());
+    for block in blocks {
+        let block = block?;
+        writer.write(&block.entries)?;
+        writer.flush()?;
+        rows += block.len() as u64;
+        let Fence { first, last } = Fence::around(&block);
+        keys.extend([first, last].map(hex::encode));
+    }
+    writer.append_key_value_metadata(KeyValue::new(FENCES_KEY.into(), keys.join(",")));
+    writer.close()?;
+    Ok(rows)
+}
+
+pub struct ColumnarRun {
+    file: File,
+    entry: RunFile,
+    metadata: ArrowReaderMetadata,
+    fences: Vec<Fence>,
+    keeper: Arc<dyn Keeper>,
+    cache: Arc<Cache>,
+    number: u64,
+}
+
+impl ColumnarRun {
+    pub fn open(file: File, entry: &RunFile, keeper: Arc<dyn Keeper>, cache: Arc<Cache>) -> Result<Self> {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        const STRIDE: u64 = 1 << 20;
+        let path = &entry.path;
+        let mut crc = crc32fast::Hasher::new();
+        for start in (0..entry.bytes).step_by(STRIDE as usize) {
+            crc.update(&read_at(&file, path, start, STRIDE.min(entry.bytes - start))?);
+        }
+        if crc.finalize() != entry.checksum {
+            return Err(damage(path, "it does not match its checksum"));
+        }
+        let metadata =
+            ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(|e| damage(path, e))?;
+        let mut pairs = metadata.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+        let keys = pairs.find(|pair| pair.key == FENCES_KEY).and_then(|pair| pair.value.as_ref());
+        let keys = keys.ok_or_else(|| damage(path, "it lists no keys"))?.split(',').map(hex::decode);
+        let keys: Vec<Vec<u8>> = keys.try_collect().map_err(|error| damage(path, error))?;
+        let fences = keys.into_iter().tuples().map(|(first, last)| Fence { first, last }).collect();
+        let number = OPENED.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { file, entry: entry.clone(), metadata, fences, keeper, cache, number })
+    }
+
+    fn decode(&self, number: usize) -> Result<Block> {
+        let (path, group) = (&self.entry.path, self.metadata.metadata().row_group(number));
+        let start = group.column(0).byte_range().0;
+        let bytes = read_at(&self.file, path, start, group.compressed_size() as u64)?;
+        let rows = group.num_rows() as usize;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            Chunks(vec![(start, bytes)]),
+            self.metadata.clone(),
+        );
+        let batches = reader.with_row_groups(vec![number]).with_batch_size(rows).build()?;
+        let batches: Vec<_> = batches.try_collect().map_err(|error| damage(path, error))?;
+        let entries = concat_batches(self.metadata.schema(), &batches)?;
+        self.keeper.layout().block(entries.columns().to_vec(), rows)
+    }
+}
+
+impl BlockList for ColumnarRun {
+    fn entries(&self) -> u64 {
+        self.entry.rows
+    }
+
+    fn memory(&self) -> usize {
+        0
+    }
+
+    fn fences(&self) -> &[Fence] {
+        &self.fences
+    }
+
+    fn block(&self, number: usize) -> Result<Block> {
+        self.cache.get_or_insert_with(&(self.number, number), || self.decode(number))
+    }
+}
+
+impl Drop for ColumnarRun {
+    fn drop(&mut self) {
+        for block in 0..self.fences.len() {
+            self.cache.remove(&(self.number, block));
+        }
+    }
+}

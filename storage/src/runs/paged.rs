@@ -1,0 +1,209 @@
+//! A run as small pages of rows, for looking up keys.
+//!
+//! ```text
+//! file   = page… index (start of index: u64)     the manifest holds the CRC-32 of what follows the pages
+//! page   = entry… (CRC-32 of the entries: u32)   a key never spans two pages
+//! entry  = (key: bytes) (other columns: bytes)   both in Arrow's row format
+//! index  = ((start of page: u64) (first key: bytes))…
+//! bytes  = (length: u32) byte…                   numbers are little-endian
+//! ```
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, BinaryArray, BinaryBuilder};
+use arrow::row::{RowConverter, SortField};
+use bytes::{Buf, BufMut};
+use dovetail_shared_logic::Result;
+use dovetail_shared_logic::state::{Block, Blocks, Keeper, KeyRange, Layout, Run};
+
+use super::Checksummed;
+use crate::chunks::read_at;
+use crate::damage;
+use crate::manifest::RunFile;
+
+pub const EXTENSION: &str = "pages";
+/// A lookup reads one page, and memory holds one key for each.
+const PAGE_BYTES: usize = 3072;
+/// The most pages that one read takes.
+const STRETCH: usize = 128;
+
+fn value_converter(layout: &Layout) -> Result<RowConverter> {
+    let fields = &layout.schema.fields()[layout.key_columns..];
+    Ok(RowConverter::new(fields.iter().map(|field| SortField::new(field.data_type().clone())).collect())?)
+}
+
+fn put_bytes(buffer: &mut Vec<u8>, bytes: &[u8]) {
+    buffer.put_u32_le(bytes.len() as u32);
+    buffer.put_slice(bytes);
+}
+
+fn get_bytes<'a>(buffer: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = buffer.try_get_u32_le().ok()?;
+    buffer.split_off(..length as usize)
+}
+
+pub fn write(
+    file: &mut Checksummed,
+    layout: &Layout,
+    blocks: impl Iterator<Item = Result<Block>>,
+) -> Result<u64> {
+    let converter = value_converter(layout)?;
+    let (mut rows, mut written, mut index, mut pages) = (0, 0, Vec::new(), Vec::new());
+    for block in blocks {
+        let block = block?;
+        let values = converter.convert_columns(&block.entries.columns()[layout.key_columns..])?;
+        let mut page = 0;
+        for row in 0..block.len() {
+            let key = block.keys.value(row);
+            if pages.len() == page {
+                index.put_u64_le(written + page as u64);
+                put_bytes(&mut index, key);
+            }
+            put_bytes(&mut pages, key);
+            put_bytes(&mut pages, values.row(row).data());
+            if row + 1 == block.len() || pages.len() - page >= PAGE_BYTES && block.keys.value(row + 1) != key
+            {
+                pages.put_u32_le(crc32fast::hash(&pages[page..]));
+                page = pages.len();
+            }
+        }
+        file.upload.write_all(&pages)?;
+        (rows, written) = (rows + block.len() as u64, written + pages.len() as u64);
+        pages.clear();
+    }
+    index.put_u64_le(written);
+    file.write_all(&index)?;
+    Ok(rows)
+}
+
+pub struct PagedRun {
+    file: File,
+    entry: RunFile,
+    /// Where each page starts, and then where the last ends.
+    starts: Vec<u64>,
+    first_keys: BinaryArray,
+    keeper: Arc<dyn Keeper>,
+    values: RowConverter,
+}
+
+/// Entries gathered from pages, still encoded.
+#[derive(Default)]
+struct Found {
+    keys: BinaryBuilder,
+    values: BinaryBuilder,
+}
+
+impl PagedRun {
+    pub fn open(file: File, entry: &RunFile, keeper: Arc<dyn Keeper>) -> Result<Self> {
+        let bad_index = || damage(&entry.path, "its index does not match its checksum");
+        let end = read_at(&file, &entry.path, entry.bytes.saturating_sub(8), 8)?.get_u64_le();
+        let index = read_at(&file, &entry.path, end, entry.bytes.checked_sub(end).ok_or_else(bad_index)?)?;
+        if crc32fast::hash(&index) != entry.checksum {
+            return Err(bad_index());
+        }
+        let (mut rest, mut starts, mut first_keys) = (&index[..], Vec::new(), BinaryBuilder::new());
+        while let Ok(start) = rest.try_get_u64_le() {
+            starts.push(start);
+            first_keys.extend(get_bytes(&mut rest).map(Some));
+        }
+        let values = value_converter(keeper.layout())?;
+        Ok(Self { file, entry: entry.clone(), starts, first_keys: first_keys.finish(), keeper, values })
+    }
+
+    /// The number of pages, from `low` on, whose first key is `before`.
+    fn count_pages(&self, low: usize, before: impl Fn(&[u8]) -> bool) -> usize {
+        dovetail_shared_logic::state::seek(&self.first_keys, low, before)
+    }
+
+    /// The pages, from `low` on, that may hold keys from those that begin with `first` until `reaches` fails.
+    fn pages(&self, low: usize, first: &[u8], reaches: impl Fn(&[u8]) -> bool) -> Range<usize> {
+        let start = self.count_pages(low, |key| key <= first).saturating_sub(1);
+        start..self.count_pages(start, reaches)
+    }
+
+    /// Adds the entries of `pages` whose keys are `wanted`.
+    fn read(
+        &self,
+        pages: Range<usize>,
+        found: &mut Found,
+        mut wanted: impl FnMut(&[u8]) -> bool,
+    ) -> Result<()> {
+        let bad_page = || damage(&self.entry.path, "a page does not match its checksum");
+        let start = self.starts[pages.start];
+        let bytes = read_at(&self.file, &self.entry.path, start, self.starts[pages.end] - start)?;
+        for page in pages {
+            let page = &bytes[(self.starts[page] - start) as usize..(self.starts[page + 1] - start) as usize];
+            let (mut entries, crc) = page.split_last_chunk().ok_or_else(bad_page)?;
+            if crc32fast::hash(entries) != u32::from_le_bytes(*crc) {
+                return Err(bad_page());
+            }
+            while let Some((key, value)) = get_bytes(&mut entries).zip(get_bytes(&mut entries)) {
+                if wanted(key) {
+                    found.keys.append_value(key);
+                    found.values.append_value(value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn decode(&self, mut found: Found) -> Result<Block> {
+        let (layout, keys) = (self.keeper.layout(), found.keys.finish());
+        let mut columns = layout.decode(&keys)?;
+        columns.extend(self.values.convert_rows(&self.values.from_binary(found.values.finish()))?);
+        layout.keyed(keys, columns)
+    }
+}
+
+impl Run for PagedRun {
+    fn entries(&self) -> u64 {
+        self.entry.rows
+    }
+
+    fn memory(&self) -> usize {
+        0
+    }
+
+    fn scan(self: Arc<Self>, range: &KeyRange) -> Blocks {
+        let (pages, range) = (self.pages(0, &range.low, |key| range.reaches(key)), range.clone());
+        Box::new(pages.clone().step_by(STRETCH).map(move |first| {
+            let mut found = Found::default();
+            self.read(first..pages.end.min(first + STRETCH), &mut found, |_| true)?;
+            Ok(self.decode(found)?.within(&range))
+        }))
+    }
+
+    fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>> {
+        // Neighbouring pages are read together.
+        let mut stretches: Vec<Range<usize>> = Vec::new();
+        let mut low = 0;
+        for prefix in prefixes {
+            let pages = self.pages(low, prefix, |key| key < *prefix || key.starts_with(prefix));
+            low = pages.start;
+            for page in pages {
+                match stretches.last_mut() {
+                    Some(last) if page < last.end => {}
+                    Some(last) if page == last.end && last.len() < STRETCH => last.end += 1,
+                    _ => stretches.push(page..page + 1),
+                }
+            }
+        }
+        let (mut found, mut rest) = (Found::default(), prefixes);
+        for pages in stretches {
+            self.read(pages, &mut found, |key| {
+                while let [prefix, later @ ..] = rest {
+                    match key[..key.len().min(prefix.len())].cmp(prefix) {
+                        std::cmp::Ordering::Greater => rest = later,
+                        order => return order.is_eq(),
+                    }
+                }
+                false
+            })?;
+        }
+        let block = self.decode(found)?;
+        Ok(if block.keys.is_empty() { Vec::new() } else { vec![block] })
+    }
+}

@@ -1,0 +1,109 @@
+//! Binding a plan's leaves to the data of one position.
+
+use std::sync::Arc;
+
+use arrow::array::BinaryArray;
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result as DfResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use dovetail_shared_logic::catalog::ViewId;
+use dovetail_shared_logic::sql::{self, Source, Table};
+use dovetail_shared_logic::state::Stack;
+use dovetail_shared_logic::{Position, Result};
+use dovetail_storage::Storage;
+use dovetail_storage::log::Batches;
+use dovetail_storage::manifest::Manifest;
+
+use crate::event_table::EventTable;
+use crate::part_table::PartTable;
+
+pub struct Binding<'a> {
+    pub storage: &'a Storage,
+    pub manifest: &'a Arc<Manifest>,
+    /// Streams are read up to here.
+    pub position: &'a Position,
+    pub stack: &'a dyn Fn(ViewId, usize) -> Result<Stack>,
+    /// If set, parts are read at these keys alone.
+    pub keys: Option<Arc<[BinaryArray]>>,
+}
+
+pub struct Bound {
+    pub plan: LogicalPlan,
+    pub reads_events: bool,
+}
+
+impl Binding<'_> {
+    /// Returns the optimized plan.
+    pub fn bind(&self, plan: LogicalPlan) -> Result<Bound> {
+        let mut reads_events = false;
+        let plan = sql::expand(plan)?.transform_up_with_subqueries(|plan| {
+            let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
+            let Some(Source { table, schema }) = Source::of(scan).cloned() else {
+                return Ok(Transformed::no(plan));
+            };
+            let manifest = self.manifest.clone();
+            let provider: Arc<dyn TableProvider> = match table {
+                Table::Part { view, part } => Arc::new(PartTable {
+                    stack: (self.stack)(view, part)?,
+                    schema,
+                    keys: self.keys.clone(),
+                    lease: manifest,
+                }),
+                Table::Events(stream) | Table::Current(stream) => {
+                    reads_events = true;
+                    let (storage, position) = (self.storage.clone(), self.position.clone());
+                    Arc::new(EventTable { storage, manifest, stream, position, schema })
+                }
+            };
+            Ok(Transformed::yes(LogicalPlan::TableScan(TableScan {
+                source: provider_as_source(provider),
+                ..scan.clone()
+            })))
+        })?;
+        Ok(Bound { plan: sql::optimize(plan.data)?, reads_events })
+    }
+}
+
+pub fn projected(schema: &SchemaRef, projection: Option<&Vec<usize>>) -> DfResult<(SchemaRef, Vec<usize>)> {
+    let columns = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
+    Ok((Arc::new(schema.project(&columns)?), columns))
+}
+
+/// Starts reading one partition of a table.
+pub type Rows = Box<dyn Fn() -> Batches + Send + Sync>;
+
+/// Reading blocks the thread that polls it, which is why queries have a runtime of their own.
+pub fn scan_plan(schema: SchemaRef, partitions: Vec<Rows>) -> DfResult<Arc<dyn ExecutionPlan>> {
+    let partition = |rows| Arc::new(Partition { schema: schema.clone(), rows }) as Arc<dyn PartitionStream>;
+    let partitions = partitions.into_iter().map(partition).collect();
+    Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
+}
+
+struct Partition {
+    schema: SchemaRef,
+    rows: Rows,
+}
+
+impl std::fmt::Debug for Partition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Partition")
+    }
+}
+
+impl PartitionStream for Partition {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = (self.rows)().map(|batch| Ok(batch?));
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+    }
+}

@@ -1,0 +1,73 @@
+//! The values of one column that filters let through.
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+
+/// Inclusive bounds. They may be wider than the filters, which are applied as well.
+#[derive(Clone, Default)]
+pub struct Bounds {
+    pub low: Option<ScalarValue>,
+    pub high: Option<ScalarValue>,
+}
+
+impl Bounds {
+    /// The optimizer has moved casts off the column, so only comparisons with constants need be read.
+    pub fn of(column: &arrow::datatypes::Field, filters: &[Expr]) -> Self {
+        filters.iter().map(|filter| Self::of_one(column, filter)).fold(Self::default(), Self::and)
+    }
+
+    fn of_one(column: &arrow::datatypes::Field, filter: &Expr) -> Self {
+        let is_column = |expr: &Expr| expr.try_as_col().is_some_and(|named| named.name() == column.name());
+        // Floats are left out: NaN and the two zeros compare one way in filters and another in keys.
+        let usable = |value: &&ScalarValue| {
+            !value.is_null() && value.data_type() == *column.data_type() && !column.data_type().is_floating()
+        };
+        let compared = |op: Option<Operator>, value: &Expr| {
+            let value = value.as_literal().filter(usable).cloned();
+            match op {
+                Some(Operator::Eq) => Self { low: value.clone(), high: value },
+                Some(Operator::Gt | Operator::GtEq) => Self { low: value, high: None },
+                Some(Operator::Lt | Operator::LtEq) => Self { low: None, high: value },
+                _ => Self::default(),
+            }
+        };
+        match filter {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+                Operator::And => Self::of_one(column, left).and(Self::of_one(column, right)),
+                Operator::Or => Self::of_one(column, left).or(Self::of_one(column, right)),
+                _ if is_column(left) => compared(Some(*op), right),
+                _ if is_column(right) => compared(op.swap(), left),
+                _ => Self::default(),
+            },
+            Expr::InList(list) if !list.negated && is_column(&list.expr) => list
+                .list
+                .iter()
+                .map(|value| compared(Some(Operator::Eq), value))
+                .reduce(Self::or)
+                .unwrap_or_default(),
+            _ => Self::default(),
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            low: self.low.into_iter().chain(other.low).reduce(greater),
+            high: self.high.into_iter().chain(other.high).reduce(lesser),
+        }
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self {
+            low: self.low.zip(other.low).map(|(a, b)| lesser(a, b)),
+            high: self.high.zip(other.high).map(|(a, b)| greater(a, b)),
+        }
+    }
+}
+
+fn lesser(a: ScalarValue, b: ScalarValue) -> ScalarValue {
+    if b < a { b } else { a }
+}
+
+fn greater(a: ScalarValue, b: ScalarValue) -> ScalarValue {
+    if b > a { b } else { a }
+}

@@ -1,0 +1,215 @@
+//! Running SQL on one snapshot. No object store or file format is reachable from a plan.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{BinaryArray, RecordBatch, StringArray};
+use arrow::compute::concat_batches;
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use dovetail_shared_logic::catalog::{View, ViewId};
+use dovetail_shared_logic::sql::{self, Planner};
+use dovetail_shared_logic::statement::Statement;
+use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_storage::Storage;
+use dovetail_storage::deltas::Snapshot;
+use dovetail_storage::manifest::Manifest;
+use futures::TryStreamExt;
+
+use crate::bind::{Binding, Bound};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Layer {
+    /// Batch views and deltas, and every event.
+    #[default]
+    Merged,
+    /// Batch views alone, and the archived events.
+    Batch,
+}
+
+pub struct Request {
+    /// A query, or the `EXPLAIN` of one.
+    pub statement: Statement,
+    /// The values of `$1`, `$2`… Text is read as the type that its place calls for.
+    pub params: Vec<ScalarValue>,
+    pub layer: Layer,
+}
+
+pub struct Answer {
+    pub rows: SendableRecordBatchStream,
+    pub position: Position,
+    /// The materialized views that were read.
+    pub views: Vec<String>,
+}
+
+pub struct Engine {
+    storage: Storage,
+    /// For plans that read only views: those are small, and one thread answers sooner than several.
+    narrow: SessionState,
+    context: Arc<TaskContext>,
+}
+
+impl Engine {
+    /// Queries share `memory_bytes`. Past it, sorts and aggregates spill to temporary files, and joins fail.
+    pub fn new(storage: Storage, memory_bytes: usize) -> Result<Arc<Self>> {
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .build_arc()?;
+        let mut narrow = sql::session().clone();
+        *narrow.config_mut() = narrow.config().clone().with_target_partitions(1);
+        Ok(Arc::new(Self {
+            storage,
+            narrow,
+            context: Arc::new(TaskContext::from(sql::session()).with_runtime(runtime)),
+        }))
+    }
+
+    pub async fn query(&self, snapshot: &Arc<Snapshot>, request: Request) -> Result<Answer> {
+        let (query, explain) = match request.statement {
+            Statement::Query(query) => (query, None),
+            Statement::Explain { analyze, verbose, query } => (query, Some((analyze, verbose))),
+            _ => return Err(Error::invalid("only a query can be run here")),
+        };
+        let (plan, read) = {
+            let read = RefCell::new(BTreeMap::new());
+            let served = |view: &View| {
+                read.borrow_mut().insert(view.name.clone(), view.id);
+                Ok(snapshot.kept(view)?.compiled.finish.clone())
+            };
+            (Planner::serving(&snapshot.manifest.catalog, &served).query(*query)?, read.take())
+        };
+        let position = match request.layer {
+            Layer::Merged => snapshot.position.clone(),
+            Layer::Batch => batch_position(snapshot, read.values()),
+        };
+        let bound =
+            self.bind(snapshot, with_params(plan, request.params)?, request.layer, &position, None)?;
+        let (physical, views) = (self.physical(&bound).await?, read.into_keys().collect::<Vec<_>>());
+        let rows = match explain {
+            None => execute_stream(physical, self.context.clone())?,
+            Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
+        };
+        Ok(Answer { rows, position, views })
+    }
+
+    /// Runs a plan that reads only streams, over the events before `position`.
+    pub async fn recompute(
+        &self,
+        manifest: &Arc<Manifest>,
+        position: &Position,
+        plan: LogicalPlan,
+    ) -> Result<SendableRecordBatchStream> {
+        let stack = |_, _| Err(Error::internal("a recomputation must not read a view's state"));
+        let bound =
+            Binding { storage: &self.storage, manifest, position, stack: &stack, keys: None }.bind(plan)?;
+        Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
+    }
+
+    /// A view's rows as they are served, or those that come from the given keys of its state.
+    pub(crate) async fn served(
+        &self,
+        snapshot: &Snapshot,
+        view: &View,
+        keys: Option<Arc<[BinaryArray]>>,
+    ) -> Result<RecordBatch> {
+        let plan = snapshot.kept(view)?.compiled.finish.clone();
+        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys)?;
+        collect(execute_stream(self.physical(&bound).await?, self.context.clone())?).await
+    }
+
+    fn bind(
+        &self,
+        snapshot: &Snapshot,
+        plan: LogicalPlan,
+        layer: Layer,
+        position: &Position,
+        keys: Option<Arc<[BinaryArray]>>,
+    ) -> Result<Bound> {
+        let stack = |view: ViewId, part: usize| {
+            let kept = snapshot.views.get(&view).and_then(|state| state.kept.as_ref().ok());
+            let kept = kept.ok_or_else(|| Error::internal("a plan reads a view that has no state"))?;
+            let mut stack = kept.stacks[part].clone();
+            if layer == Layer::Batch {
+                stack.runs.truncate(kept.batch_runs[part]);
+            }
+            Ok(stack)
+        };
+        Binding { storage: &self.storage, manifest: &snapshot.manifest, position, stack: &stack, keys }
+            .bind(plan)
+    }
+
+    async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
+        let session = if bound.reads_events { sql::session() } else { &self.narrow };
+        Ok(session.query_planner().create_physical_plan(&bound.plan, session).await?)
+    }
+
+    async fn explain(
+        &self,
+        views: &[String],
+        logical: &LogicalPlan,
+        physical: Arc<dyn ExecutionPlan>,
+        analyze: bool,
+        verbose: bool,
+    ) -> Result<SendableRecordBatchStream> {
+        let shown = if analyze {
+            execute_stream(physical.clone(), self.context.clone())?
+                .try_for_each(|_| async { Ok(()) })
+                .await?;
+            DisplayableExecutionPlan::with_metrics(physical.as_ref())
+        } else {
+            DisplayableExecutionPlan::new(physical.as_ref())
+        };
+        let plans =
+            [views.join(", "), logical.display_indent().to_string(), shown.indent(verbose).to_string()];
+        let rows = RecordBatch::try_from_iter([
+            ("plan_type", Arc::new(StringArray::from(vec!["views", "logical_plan", "physical_plan"])) as _),
+            ("plan", Arc::new(StringArray::from_iter_values(plans)) as _),
+        ])?;
+        Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), futures::stream::iter([Ok(rows)]))))
+    }
+}
+
+pub(crate) async fn collect(rows: SendableRecordBatchStream) -> Result<RecordBatch> {
+    let schema = rows.schema();
+    Ok(concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
+}
+
+/// What the batch layer has: for each stream, the earliest cut of the `views` that read it, or else what is
+/// archived.
+fn batch_position<'a>(snapshot: &Snapshot, views: impl Iterator<Item = &'a ViewId>) -> Position {
+    let mut position = snapshot.manifest.archived().earliest(&snapshot.position);
+    for state in views.filter_map(|view| snapshot.views.get(view)) {
+        let others =
+            position.only(|stream| !state.kept.as_ref().is_ok_and(|kept| kept.compiled.reads(stream)));
+        position = position.earliest(&state.batch.cut).latest(&others);
+    }
+    position
+}
+
+fn with_params(plan: LogicalPlan, params: Vec<ScalarValue>) -> Result<LogicalPlan> {
+    if params.is_empty() {
+        return Ok(plan);
+    }
+    let types = plan.get_parameter_types()?;
+    let typed = params.into_iter().zip(1..).map(|(value, number)| {
+        let wanted = match (&value, types.get(&format!("${number}"))) {
+            // The column's own scale would round the parameter, and so change what it equals.
+            (ScalarValue::Utf8(Some(text)), Some(Some(DataType::Decimal128(..)))) => {
+                let digits = text.split_once('.').map_or(0, |(_, fraction)| fraction.len().min(38));
+                DataType::Decimal128(38, digits as i8)
+            }
+            (ScalarValue::Utf8(_), Some(Some(wanted))) => wanted.clone(),
+            _ => return Ok(value),
+        };
+        value.cast_to(&wanted).map_err(|error| Error::from(error).within(format_args!("parameter ${number}")))
+    });
+    Ok(plan.with_param_values(typed.collect::<Result<Vec<_>>>()?)?)
+}

@@ -1,0 +1,143 @@
+//! One part of a view's state, merged and finished, as a table.
+//!
+//! Filters on the key prune every run before the merge: bounds on its leading columns choose a range by
+//! binary search, and any other filter that reads only key columns drops entries from that range. Filters on
+//! aggregates must wait for merged values, so they are left to the plan.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use dovetail_shared_logic::Result;
+use dovetail_shared_logic::state::{Block, KeyRange, Stack, align};
+use dovetail_storage::manifest::Manifest;
+use itertools::Itertools;
+
+use crate::bind::{Rows, projected, scan_plan};
+use crate::bounds::Bounds;
+
+pub struct PartTable {
+    pub stack: Stack,
+    pub schema: SchemaRef,
+    /// If set, the table has only the rows of these keys.
+    pub keys: Option<Arc<[BinaryArray]>>,
+    /// Keeps the stack's files from clean-up.
+    pub lease: Arc<Manifest>,
+}
+
+impl std::fmt::Debug for PartTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} runs", self.stack.runs.len())
+    }
+}
+
+impl PartTable {
+    /// The keys whose leading columns equal constants, and whose next column lies within bounds.
+    fn range(&self, filters: &[Expr]) -> Result<KeyRange> {
+        let layout = self.stack.keeper.layout();
+        let (mut low, mut high) = (Vec::new(), Vec::new());
+        for field in &self.schema.fields()[..layout.key_columns] {
+            let bounds = Bounds::of(field, filters);
+            let is_fixed = bounds.low.is_some() && bounds.low == bounds.high;
+            low.extend(bounds.low);
+            high.extend(bounds.high);
+            if !is_fixed {
+                break;
+            }
+        }
+        let encode = |values: Vec<ScalarValue>| -> Result<Vec<u8>> {
+            let columns: Vec<_> = values.iter().map(ScalarValue::to_array).try_collect()?;
+            Ok(layout.encode(&columns, 1)?.value(0).to_vec())
+        };
+        Ok(KeyRange { low: encode(low)?, high: encode(high)? })
+    }
+}
+
+#[async_trait]
+impl TableProvider for PartTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
+        let key_columns = self.stack.keeper.layout().key_columns;
+        let support = |filter: &&Expr| {
+            let is_key = |name| self.schema.index_of(name).is_ok_and(|place| place < key_columns);
+            if filter.column_refs().iter().all(|column| is_key(column.name())) {
+                TableProviderFilterPushDown::Exact
+            } else {
+                TableProviderFilterPushDown::Unsupported
+            }
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> DfResult<Arc<dyn ExecutionPlan>> {
+        let (schema, columns) = projected(&self.schema, projection)?;
+        let finished = DFSchema::try_from(self.schema.clone())?;
+        let filter = conjunction(filters.iter().cloned())
+            .map(|filter| session.create_physical_expr(filter, &finished));
+        let read = Arc::new(Read {
+            stack: self.stack.clone().seeded(),
+            range: self.range(filters)?,
+            filter: filter.transpose()?,
+            keys: self.keys.clone(),
+            columns,
+            _lease: self.lease.clone(),
+        });
+        let rows: Rows = Box::new(move || read.clone().rows());
+        scan_plan(schema, vec![rows])
+    }
+}
+
+struct Read {
+    stack: Stack,
+    range: KeyRange,
+    /// Reads only key columns, which have the same places in an entry as in a finished row.
+    filter: Option<Arc<dyn PhysicalExpr>>,
+    keys: Option<Arc<[BinaryArray]>>,
+    columns: Vec<usize>,
+    _lease: Arc<Manifest>,
+}
+
+impl Read {
+    fn rows(self: Arc<Self>) -> dovetail_storage::log::Batches {
+        if let Some(keys) = &self.keys {
+            let keys = keys.iter().flatten().flatten().sorted().dedup().collect_vec();
+            return Box::new(std::iter::once(
+                self.stack.gather(&keys).and_then(|blocks| self.finish(blocks)),
+            ));
+        }
+        let slices = align(self.stack.scans(&self.range));
+        Box::new(slices.map(move |slice| self.finish(slice?.into_iter().flatten().collect())))
+    }
+
+    fn finish(&self, mut blocks: Vec<Block>) -> Result<RecordBatch> {
+        if let Some(filter) = &self.filter {
+            for block in &mut blocks {
+                *block =
+                    block.filter(filter.evaluate(&block.entries)?.into_array(block.len())?.as_boolean())?;
+            }
+            blocks.retain(|block| !block.is_empty());
+        }
+        self.stack.keeper.rows(&blocks, &self.columns)
+    }
+}
