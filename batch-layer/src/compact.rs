@@ -10,6 +10,7 @@ use dovetail_shared_logic::catalog::Stream;
 use dovetail_shared_logic::decode::Decoder;
 use dovetail_shared_logic::{Partition, Result};
 use dovetail_storage::Storage;
+use dovetail_storage::jobs::Task;
 use dovetail_storage::manifest::{Manifest, MasterFile};
 use dovetail_storage::master::{MasterReader, MasterWriter};
 use itertools::Itertools;
@@ -32,6 +33,10 @@ struct Merge {
 
 /// Makes one merge if any is due, and says whether one was.
 pub(crate) fn compact(storage: &Storage, stop: &CancellationToken) -> Result<bool> {
+    // An erasure has to start again if a file that it rewrites is merged.
+    if storage.jobs.newest(|job| matches!(job.task, Task::Erase(_)) && !job.is_finished()).is_some() {
+        return Ok(false);
+    }
     // The lease on the inputs.
     let manifest = storage.manifests.latest();
     let Some(merge) = choose(&manifest) else { return Ok(false) };

@@ -1,0 +1,96 @@
+//! Claiming jobs, and recording how they end.
+
+mod backfill;
+mod erase;
+mod load;
+mod run;
+mod work;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dovetail_shared_logic::statement::limits::STACK_BYTES;
+use dovetail_shared_logic::{Error, Result};
+use dovetail_storage::Storage;
+use dovetail_storage::jobs::{Job, JobState, Task};
+use dovetail_tables::Engine;
+use dovetail_tables::update::isolated;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+pub(crate) use work::Work;
+
+use crate::archive::Archiver;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Worker {
+    pub storage: Storage,
+    pub engine: Arc<Engine>,
+    pub archiver: Arc<Archiver>,
+    pub memory_bytes: usize,
+    pub stop: CancellationToken,
+}
+
+/// How a job that committed has ended.
+struct Landing {
+    manifest: u64,
+    /// Set if only a part of the job landed.
+    error: Option<Error>,
+}
+
+impl Worker {
+    /// Does the `wanted` jobs one at a time, until the layer stops.
+    pub async fn run(&self, wanted: impl Fn(&Job) -> bool + Copy + Send + 'static) {
+        let mut changes = self.storage.jobs.subscribe();
+        while !self.stop.is_cancelled() {
+            changes.mark_unchanged();
+            let (worker, runtime) = (self.clone(), Handle::current());
+            let turn = tokio::task::spawn_blocking(move || worker.take_one(wanted, runtime)).await;
+            match turn.unwrap_or_else(|panic| Err(Error::internal(panic.to_string()))) {
+                Ok(true) => {}
+                Ok(false) => _ = self.stop.run_until_cancelled(changes.changed()).await,
+                Err(error) => {
+                    tracing::error!("a job's record could not be stored: {error}");
+                    self.stop.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await;
+                }
+            }
+        }
+    }
+
+    /// Says whether there was a job.
+    fn take_one(&self, wanted: impl Fn(&Job) -> bool, runtime: Handle) -> Result<bool> {
+        let Some(job) = self.storage.jobs.claim(wanted)? else { return Ok(false) };
+        let work = Work::new(self, job.id.clone(), runtime);
+        // A pool of its own keeps a job from holding up the speed layer's updates.
+        let pool =
+            rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).thread_name(|_| "batch".into()).build();
+        let outcome = pool.map_err(|error| Error::unavailable(error.to_string())).and_then(|pool| {
+            pool.install(|| {
+                isolated(|| match &job.task {
+                    Task::Run(task) => run::run(&work, task),
+                    Task::Backfill(task) => backfill::run(&work, task),
+                    Task::Erase(task) => erase::run(&work, task),
+                    Task::Load(task) => load::run(&work, task),
+                })
+            })
+        });
+        let (manifest, error) = match outcome {
+            Ok(landing) => (Some(landing.manifest), landing.error),
+            Err(_) if self.stop.is_cancelled() => return Ok(true),
+            Err(error) => (None, Some(error)),
+        };
+        match &error {
+            Some(error) => tracing::warn!("job {} failed: {error}", job.id),
+            None => tracing::debug!("job {} landed", job.id),
+        }
+        self.storage.jobs.update(&job.id, |job| {
+            job.state = if error.is_some() { JobState::Failed } else { JobState::Landed };
+            if manifest.is_some() {
+                job.progress.done = job.progress.total;
+            }
+            (job.manifest, job.error) = (manifest, error);
+        })?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,55 @@
+//! A batch run: new batch views at a new cut.
+
+use std::sync::Arc;
+
+use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::Mode;
+use dovetail_storage::jobs::{Run, Task, ViewReport};
+use itertools::Itertools;
+
+use super::{Landing, Work};
+use crate::compute::{Target, compute};
+
+/// A view that fails keeps its earlier batch view, and the others land.
+pub(super) fn run(work: &Work, run: &Run) -> Result<Landing> {
+    let manifest = work.archive()?;
+    let writer = work.worker.storage.manifests.writer()?;
+    let targets = manifest.catalog.materialized().filter_map(|view| {
+        let named = run.only.as_ref().map(|names| names.contains(&view.name));
+        let extend = match (view.mode?, named) {
+            (_, Some(false)) => return None,
+            (Mode::Batch, None) if run.incremental => return None,
+            (Mode::Batch, _) => false,
+            (Mode::Kappa, None) => true,
+            _ => run.incremental,
+        };
+        Some(Target {
+            view: view.clone(),
+            base: manifest.batch_views.get(&view.id).filter(|_| extend).cloned(),
+        })
+    });
+    let computed = compute(work, &manifest, &manifest.catalog, &writer, targets.collect())?;
+
+    let reports = computed.iter().map(|computed| ViewReport {
+        name: computed.view.name.clone(),
+        id: computed.view.id,
+        rows: computed.rows,
+        drifted_rows: None,
+        drift_samples: Vec::new(),
+        error: computed.batch.as_ref().err().map(ToString::to_string),
+    });
+    let record = |task: &mut Task| {
+        if let Task::Run(run) = task {
+            run.views = reports.collect_vec();
+        }
+    };
+    let number = work.land(writer, record, |manifest| {
+        for computed in &computed {
+            if let Ok(batch) = &computed.batch {
+                manifest.batch_views.insert(computed.view.id, Arc::clone(batch));
+            }
+        }
+        Ok(())
+    })?;
+    Ok(Landing { manifest: number, error: computed.iter().find_map(|computed| computed.named_error()) })
+}
