@@ -1,0 +1,152 @@
+//! The speed layer: it follows the log, keeps each view's delta current, and publishes snapshots.
+//!
+//! One thread owns the snapshot. It adds new events to the deltas, and takes up each new manifest. Whatever
+//! takes long happens beside it while the old snapshot stays current: building deltas from new cuts, merging
+//! large tiers, and looking for drift. A restart, a new view and a batch landing are all that one handoff.
+
+mod budget;
+mod catch_up;
+mod compaction;
+mod drift;
+mod handoff;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use budget::Budget;
+use compaction::Compactions;
+use dovetail_storage::Storage;
+use dovetail_storage::deltas::Snapshot;
+use handoff::Handoff;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+pub struct Options {
+    /// When the deltas hold more than this, an incremental run is requested.
+    pub memory_bytes: usize,
+}
+
+pub struct SpeedLayer {
+    storage: Storage,
+    stop: CancellationToken,
+    runtime: Handle,
+    /// What is served. There is none until the first handoff.
+    current: Option<Arc<Snapshot>>,
+    /// The deltas being built for a newer manifest.
+    building: Option<JoinHandle<Handoff>>,
+    compactions: Compactions,
+    budget: Budget,
+    landings: mpsc::UnboundedSender<drift::Landing>,
+}
+
+impl SpeedLayer {
+    /// Runs until `stop`. The first snapshot is published once every view has caught up with the log.
+    pub fn start(storage: Storage, options: Options, stop: CancellationToken) -> JoinHandle<()> {
+        let (landings, landed) = mpsc::unbounded_channel();
+        tokio::spawn(drift::reconcile(storage.clone(), landed));
+        let layer = Self {
+            storage,
+            stop,
+            runtime: Handle::current(),
+            current: None,
+            building: None,
+            compactions: Compactions::default(),
+            budget: Budget::new(options.memory_bytes),
+            landings,
+        };
+        tokio::task::spawn_blocking(|| layer.run())
+    }
+
+    fn run(mut self) {
+        let (mut log_end, mut manifests) = (self.storage.log.end(), self.storage.manifests.subscribe());
+        let mut ready = None;
+        loop {
+            log_end.mark_unchanged();
+            manifests.mark_unchanged();
+            let was_building = ready.is_some();
+            self.step(ready.take());
+            // Manifests that came during the building have yet to be looked at.
+            if was_building {
+                manifests.mark_changed();
+            }
+            let building = async {
+                match &mut self.building {
+                    Some(building) => building.await,
+                    None => std::future::pending().await,
+                }
+            };
+            let mut merged = None;
+            self.runtime.block_on(async {
+                tokio::select! {
+                    _ = self.stop.cancelled() => {}
+                    _ = log_end.changed() => {}
+                    _ = manifests.changed() => {}
+                    () = self.budget.retry() => {}
+                    done = self.compactions.next() => merged = Some(done),
+                    built = building => ready = Some(built.expect("a view's failure is kept in its state")),
+                }
+            });
+            if self.stop.is_cancelled() {
+                return;
+            }
+            if ready.is_some() {
+                self.building = None;
+            }
+            if let Some((merged, current)) = merged.zip(self.current.as_mut()) {
+                merged.apply(Arc::make_mut(current));
+            }
+        }
+    }
+
+    /// Brings the snapshot to the end of the log, and to a newer manifest if its deltas are `ready` or need
+    /// no building.
+    fn step(&mut self, mut ready: Option<Handoff>) {
+        if ready.is_none() && self.building.is_none() {
+            ready = self.begin_handoff();
+        }
+        // Read after the manifest, so that it covers every cut.
+        let end = self.storage.log.end().borrow().clone();
+        let mut old = self.current.take();
+        if let Some(snapshot) = &mut old {
+            catch_up::advance(&self.storage, snapshot, &end, &self.stop);
+        }
+        let (current, is_switch) = match (ready, old.clone()) {
+            (Some(handoff), _) => {
+                (Arc::new(handoff.finish(&self.storage, old.as_deref(), &end, &self.stop)), true)
+            }
+            (None, Some(old)) => (old, false),
+            (None, None) => return,
+        };
+        // A catch-up that was cut short has not reached its position.
+        if self.stop.is_cancelled() {
+            return;
+        }
+        self.storage.deltas.publish(current.clone());
+        self.compactions.start(&current, &self.runtime);
+        self.current = Some(current.clone());
+        if is_switch {
+            // Nobody listens only when the runtime is shutting down.
+            let _ = self.landings.send(drift::Landing { old, new: current.clone() });
+        }
+        self.budget.check(&self.storage, &current);
+    }
+
+    /// Starts on the newest manifest, if it is new. Returns the handoff if there is nothing to build.
+    fn begin_handoff(&mut self) -> Option<Handoff> {
+        let manifest = self.storage.manifests.latest();
+        if self.current.as_ref().is_some_and(|current| current.manifest.number == manifest.number) {
+            return None;
+        }
+        let stale = handoff::stale_views(self.current.as_deref(), &manifest);
+        if stale.is_empty() {
+            return Some(Handoff::unchanged(manifest));
+        }
+        let (storage, stop) = (self.storage.clone(), self.stop.clone());
+        self.building =
+            Some(self.runtime.spawn_blocking(move || Handoff::build(&storage, manifest, &stale, &stop)));
+        None
+    }
+}

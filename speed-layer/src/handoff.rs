@@ -1,0 +1,145 @@
+//! The handoff: from the snapshot of one manifest to that of a newer one, at one position.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dovetail_shared_logic::catalog::{View, ViewId};
+use dovetail_shared_logic::view::CompiledView;
+use dovetail_shared_logic::{Error, ErrorKind, Partition, Position, Result};
+use dovetail_storage::Storage;
+use dovetail_storage::deltas::{Kept, Snapshot, ViewState};
+use dovetail_storage::jobs::{Run, Task, Trigger};
+use dovetail_storage::manifest::{BatchView, Manifest};
+use dovetail_tables::update::isolated;
+use itertools::Itertools;
+use tokio_util::sync::CancellationToken;
+
+use crate::catch_up::{Span, position_at};
+
+/// New deltas chase the log until they are this few events behind, or have tried this often. The rest is added
+/// while writes wait.
+const CLOSE_ENOUGH: u64 = 20_000;
+const MOST_ROUNDS: usize = 8;
+
+/// The views of `manifest` that cannot keep their delta from `current`: their batch view is new, or a load
+/// has landed on a stream that they read. A view that failed for want of storage gets another try as well.
+pub fn stale_views(current: Option<&Snapshot>, manifest: &Manifest) -> Vec<Arc<View>> {
+    let loads = manifest.archived();
+    let can_keep = |view: &View| {
+        let (current, batch) = current.zip(manifest.batch_views.get(&view.id))?;
+        let state = current.views.get(&view.id).filter(|state| state.batch == *batch)?;
+        let is_loaded = |&stream| {
+            loads.offset(stream, Partition::LOADS) != current.position.offset(stream, Partition::LOADS)
+        };
+        Some(match &state.kept {
+            Ok(kept) => !kept.compiled.is_live() || !kept.compiled.inputs.keys().any(is_loaded),
+            Err(error) => error.kind != ErrorKind::Unavailable,
+        })
+    };
+    manifest.catalog.materialized().filter(|view| can_keep(view) != Some(true)).cloned().collect()
+}
+
+/// The new states of a manifest's stale views, all at one position.
+pub struct Handoff {
+    manifest: Arc<Manifest>,
+    position: Position,
+    views: BTreeMap<ViewId, ViewState>,
+}
+
+impl Handoff {
+    pub fn unchanged(manifest: Arc<Manifest>) -> Self {
+        Self { position: manifest.archived(), manifest, views: BTreeMap::new() }
+    }
+
+    /// Opens the batch views, and builds their deltas from their cuts to near the end of the log.
+    pub fn build(
+        storage: &Storage,
+        manifest: Arc<Manifest>,
+        stale: &[Arc<View>],
+        stop: &CancellationToken,
+    ) -> Self {
+        let open = |view: &Arc<View>| {
+            let batch = manifest.batch_views.get(&view.id).cloned().unwrap_or_default();
+            (view.id, ViewState { kept: isolated(|| open(storage, &manifest, view, &batch)), batch })
+        };
+        let mut views: BTreeMap<_, _> = stale.iter().map(open).collect();
+        let position = position_at(&manifest, &storage.log.end().borrow());
+        // Views share a read if they have one cut on the same streams.
+        let start = |state: &ViewState| {
+            let streams =
+                state.kept.as_ref().ok().map(|kept| kept.compiled.inputs.keys().copied().collect_vec());
+            (state.batch.cut.to_string(), streams)
+        };
+        for group in views.iter_mut().into_group_map_by(|(_, state)| start(state)).into_values() {
+            let from = group[0].1.batch.cut.clone();
+            Span {
+                storage,
+                manifest: &manifest,
+                from: &from,
+                to: &position,
+                compact_bytes: usize::MAX,
+                stop,
+            }
+            .add_to(group.into_iter());
+        }
+        let mut handoff = Self { manifest, position, views };
+        for _ in 0..MOST_ROUNDS {
+            let end = position_at(&handoff.manifest, &storage.log.end().borrow());
+            if end.since(&handoff.position) < CLOSE_ENOUGH {
+                break;
+            }
+            handoff.reach(storage, end, stop);
+        }
+        handoff
+    }
+
+    fn reach(&mut self, storage: &Storage, to: Position, stop: &CancellationToken) {
+        Span {
+            storage,
+            manifest: &self.manifest,
+            from: &self.position,
+            to: &to,
+            compact_bytes: usize::MAX,
+            stop,
+        }
+        .add_to(self.views.iter_mut());
+        self.position = to;
+    }
+
+    /// The new snapshot when the log ends at `end`, where `old` stands too.
+    pub fn finish(
+        mut self,
+        storage: &Storage,
+        old: Option<&Snapshot>,
+        end: &Position,
+        stop: &CancellationToken,
+    ) -> Snapshot {
+        self.reach(storage, position_at(&self.manifest, end), stop);
+        for view in self.manifest.catalog.materialized() {
+            if let Some(state) = old.and_then(|old| old.views.get(&view.id)) {
+                self.views.entry(view.id).or_insert_with(|| state.clone());
+            }
+        }
+        Snapshot { manifest: self.manifest, position: self.position, views: self.views }
+    }
+}
+
+/// A batch view that is damaged, or of another layout, is derived data: a run is requested to rebuild it.
+fn open(storage: &Storage, manifest: &Manifest, view: &Arc<View>, batch: &BatchView) -> Result<Kept> {
+    let compiled = CompiledView::new(&manifest.catalog, view)?;
+    match storage.run_files.stacks(&compiled, batch) {
+        Ok(stacks) => Ok(Kept::new(Arc::new(compiled), stacks)),
+        Err(error) if error.kind == ErrorKind::Damaged => {
+            tracing::warn!("view {} will be rebuilt: {error}", view.name);
+            storage.jobs.submit(Task::Run(Run {
+                only: Some(vec![view.name.clone()]),
+                ..Run::new(Trigger::Repair, false)
+            }))?;
+            Err(Error::new(
+                ErrorKind::Busy,
+                "its batch view cannot be read, and is being rebuilt; try again shortly",
+            ))
+        }
+        Err(error) => Err(error),
+    }
+}
