@@ -94,8 +94,17 @@ fn copy(mut result: impl Read) -> Result<()> {
     }
 }
 
+/// Disguises a broken connection's `UnexpectedEof`, which Arrow would take for the end of a whole stream.
+struct Unbroken<R>(R);
+
+impl<R: Read> Read for Unbroken<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(io::Error::other)
+    }
+}
+
 fn print_tables(result: impl Read) -> Result<()> {
-    let mut batches = StreamReader::try_new(BufReader::new(result), None).context(CUT_SHORT)?;
+    let mut batches = StreamReader::try_new(BufReader::new(Unbroken(result)), None).context(CUT_SHORT)?;
     let mut page: Vec<RecordBatch> = Vec::new();
     for batch in &mut batches {
         if page.iter().map(RecordBatch::num_rows).sum::<usize>() >= TABLE_ROWS {
@@ -103,9 +112,28 @@ fn print_tables(result: impl Read) -> Result<()> {
         }
         page.push(batch.context(CUT_SHORT)?);
     }
-    // Arrow takes a stream that breaks off between two batches for a whole one.
-    if !batches.is_finished() || io::copy(batches.get_mut(), &mut io::sink()).is_err() {
-        bail!(CUT_SHORT);
-    }
     output::line(pretty_format_batches_with_schema(batches.schema(), &page)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::Schema;
+    use arrow::ipc::writer::StreamWriter;
+
+    use super::*;
+
+    struct Disconnected;
+
+    impl Read for Disconnected {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
+    }
+
+    #[test]
+    fn a_result_that_breaks_off_between_batches_is_an_error() {
+        let unfinished = StreamWriter::try_new(Vec::new(), &Schema::empty()).unwrap();
+        let error = print_tables(unfinished.get_ref().as_slice().chain(Disconnected)).unwrap_err();
+        assert_eq!(error.to_string(), CUT_SHORT);
+    }
 }
