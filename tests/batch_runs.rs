@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use chrono::{DateTime, Datelike, TimeDelta, Timelike, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -92,13 +92,21 @@ fn five_fields_are_a_crontab_line_in_the_given_zone() {
 #[test]
 fn a_run_missed_while_down_is_made_up() {
     let mut server = shop::open();
-    server.full_run();
     server.send("sales", json!([sale("nut", 5)]));
-    server.kill();
     // A schedule whose only time this year passes while the server is down.
-    let due = Utc::now() + TimeDelta::seconds(1);
-    let schedule =
-        format!("{} {} {} {} {} *", due.second(), due.minute(), due.hour(), due.day(), due.month());
+    let (schedule, due) = (2..)
+        .find_map(|lead| {
+            let due = Utc::now() + TimeDelta::seconds(lead);
+            let schedule = due.format("%-S %-M %-H %-d %-m *").to_string();
+            server.restart_with("--batch-schedule", &schedule);
+            let record = server.data().join("schedule.json");
+            eventually("the schedule is recorded", || {
+                std::fs::read_to_string(&record).is_ok_and(|record| record.contains(&schedule))
+            });
+            server.kill();
+            (Utc::now() < due - TimeDelta::seconds(1)).then_some((schedule, due))
+        })
+        .unwrap();
     eventually("the scheduled time has passed", || Utc::now() > due);
     server.restart_with("--batch-schedule", &schedule);
     eventually("the missed run lands", || server.batch_rows("SELECT units FROM by_item") == [[5]]);

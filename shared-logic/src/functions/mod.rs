@@ -9,6 +9,7 @@ mod date_trunc;
 mod sum;
 #[cfg(test)]
 mod tests;
+mod to_timestamp;
 mod windows;
 
 use std::sync::Arc;
@@ -32,6 +33,11 @@ pub fn register(state: &mut SessionState) -> Result<()> {
     state.register_udaf(Arc::new(sum::Exact::avg().into()))?;
     state.register_udaf(Arc::new(approx_distinct::ApproxDistinct::default().into()))?;
     state.register_udf(Arc::new(date_trunc::DateTrunc::default().into()))?;
+    let conversions =
+        state.scalar_functions().values().filter(|function| function.name().starts_with("to_timestamp"));
+    for function in conversions.cloned().collect::<Vec<_>>() {
+        state.register_udf(Arc::new(to_timestamp::Zoned(function).into()))?;
+    }
     state.register_udf(Arc::new(windows::Hop::default().into()))?;
     state.register_udf(Arc::new(windows::Session::default().into()))?;
     Ok(())

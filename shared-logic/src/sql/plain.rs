@@ -127,7 +127,7 @@ fn sessions(aggregate: &Aggregate, window: &SessionWindow) -> DfResult<LogicalPl
     let continues = (micros(window.time.clone()) - micros(ident(PREVIOUS))).lt_eq(lit(window.gap));
     let opening = when(continues.is_not_true(), window.time.clone()).end()?;
     let input = LogicalPlanBuilder::from(aggregate.input.clone())
-        .window([by_time(lag(window.time.clone(), None, None))?.alias(PREVIOUS)])?
+        .window([by_time(lag(window.time.clone(), Some(1), None))?.alias(PREVIOUS)])?
         .window([by_time(WindowFunction::new(max_udaf(), vec![opening]).into())?.alias(START)])?
         .build()?;
     keys.insert(window.place, ident(START).alias_qualified(relation, name));
