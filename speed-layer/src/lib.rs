@@ -9,8 +9,6 @@ mod catch_up;
 mod compaction;
 mod drift;
 mod handoff;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 

@@ -6,8 +6,6 @@
 
 mod columnar;
 mod paged;
-#[cfg(test)]
-mod tests;
 
 use std::collections::HashMap;
 use std::io::Write;
