@@ -157,8 +157,8 @@ impl FeedReader {
         };
         let (service, query) = (self.service.clone(), select_all(&self.view));
         let reading = async move {
-            let request =
-                Request { statement: statement::parse(&query)?, params: Vec::new(), layer: Layer::Merged };
+            let statement = statement::parse(&query)?;
+            let request = Request { statement, params: Vec::new(), layer: Layer::Merged, routing: true };
             let mut outcome = service.query(&snapshot, request).await?;
             outcome.position = position.clone();
             event("snapshot", position, results::document(outcome).await?)

@@ -23,6 +23,8 @@ pub struct SqlRequest {
     /// A position that the answer must include.
     pub after: Option<ReplyPosition>,
     pub layer: Layer,
+    /// Whether an aggregate on a stream may be answered from a view that the query does not name.
+    pub routing: bool,
     /// The most events a second that a backfill started by this statement may read.
     pub backfill_rate: Option<u64>,
 }
@@ -62,8 +64,8 @@ impl Service {
         let catalog = &snapshot.manifest.catalog;
         let batch = match statement {
             Statement::Query(_) | Statement::Explain { .. } => {
-                let request = Request { statement, params: request.params, layer: request.layer };
-                return self.query(&snapshot, request).await;
+                let SqlRequest { params, layer, routing, .. } = request;
+                return self.query(&snapshot, Request { statement, params, layer, routing }).await;
             }
             Statement::Define(definition) => {
                 drop(snapshot);

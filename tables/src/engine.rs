@@ -41,6 +41,8 @@ pub struct Request {
     /// The values of `$1`, `$2`… Text is read as the type that its place calls for.
     pub params: Vec<ScalarValue>,
     pub layer: Layer,
+    /// Whether an aggregate on a stream may be answered from a view that the query does not name.
+    pub routing: bool,
 }
 
 pub struct Answer {

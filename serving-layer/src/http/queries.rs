@@ -40,9 +40,7 @@ pub(super) struct SqlFields {
     after: Option<String>,
     layer: Option<String>,
     backfill_rate: Option<u64>,
-    /// No query is routed to a view that it does not name, so both values mean the same.
-    #[serde(rename = "routing")]
-    _routing: Option<bool>,
+    routing: Option<bool>,
 }
 
 pub(super) async fn sql(
@@ -56,6 +54,7 @@ pub(super) async fn sql(
         params: fields.params.into_iter().flatten().map(parameter).collect::<Result<_>>()?,
         after: fields.after.as_deref().map(str::parse).transpose()?,
         layer: fields.layer.as_deref().map_or(Ok(Layer::Merged), layer)?,
+        routing: fields.routing.unwrap_or(true),
         backfill_rate: fields.backfill_rate,
     };
     answer(service, request, role, &headers).await
@@ -196,6 +195,7 @@ fn view_request(view: &str, pairs: Vec<(String, String)>) -> Result<SqlRequest> 
         params: Vec::new(),
         after: None,
         layer: Layer::Merged,
+        routing: true,
         backfill_rate: None,
     };
     let mut limit = None;
