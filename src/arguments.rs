@@ -7,6 +7,8 @@ use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::scaling::Scaling;
+
 /// Live, exact SQL views over event streams: a Lambda architecture in one binary
 #[derive(Parser)]
 #[command(name = "dovetail", version)]
@@ -55,6 +57,8 @@ pub struct Serve {
     pub batch_schedule: String,
     #[command(flatten)]
     pub settings: Settings,
+    #[command(flatten)]
+    pub scaling: Scaling,
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod arguments;
 mod client;
 mod configuration;
 mod demo;
+mod scaling;
 mod server;
 
 use std::io::{self, Write};

@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Serve, Settings};
+use crate::scaling::Scaling;
 
 /// Planning recurses as deeply as a query nests.
 const STACK_BYTES: usize = 16 << 20;
@@ -64,11 +65,21 @@ pub fn serve(arguments: &Serve) -> Result<()> {
     let read =
         |path: &Path| fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
     let schema = Schema(arguments.schema.as_deref().map(read).transpose()?);
-    run(&arguments.data, &arguments.batch_schedule, &arguments.settings, schema)
+    run_scaled(&arguments.data, &arguments.batch_schedule, &arguments.settings, &arguments.scaling, schema)
 }
 
-/// Serves until a signal comes or something fails.
+/// Serves from the embedded backends until a signal comes or something fails.
 pub fn run(data: &Path, schedule: &str, settings: &Settings, program: impl Program) -> Result<()> {
+    run_scaled(data, schedule, settings, &Scaling::default(), program)
+}
+
+fn run_scaled(
+    data: &Path,
+    schedule: &str,
+    settings: &Settings,
+    scaling: &Scaling,
+    program: impl Program,
+) -> Result<()> {
     let filter = EnvFilter::try_new(&settings.log).context("--log is not a filter")?;
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
     logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
@@ -76,7 +87,7 @@ pub fn run(data: &Path, schedule: &str, settings: &Settings, program: impl Progr
     workers.thread_name(|index| format!("worker-{index}")).build_global()?;
 
     let (main, queries) = (runtime("main")?, runtime("query")?);
-    let served = main.block_on(supervise(data, schedule, settings, queries.handle(), program));
+    let served = main.block_on(supervise(data, schedule, settings, scaling, queries.handle(), program));
     queries.shutdown_background();
     main.shutdown_timeout(THREAD_STOP_TIME);
     served
@@ -90,6 +101,7 @@ async fn supervise(
     data: &Path,
     schedule_text: &str,
     settings: &Settings,
+    scaling: &Scaling,
     queries: &Handle,
     mut program: impl Program,
 ) -> Result<()> {
@@ -104,7 +116,8 @@ async fn supervise(
     let address = listener.local_addr()?;
 
     let eighth = usize::try_from(settings.memory_limit.as_u64() / 8)?;
-    let storage = Storage::open(data, eighth as u64)?;
+    let backends = scaling.backends(data, eighth as u64);
+    let storage = tokio::task::block_in_place(|| Storage::connect(&backends))?;
     let engine = Engine::new(storage.clone(), 3 * eighth)?;
     let stop = CancellationToken::new();
     let batch = dovetail_batch_layer::Options {

@@ -4,6 +4,7 @@
 //! Calls are synchronous and belong on blocking threads; `watch` channels announce changes. Stored data
 //! carries a format version and checksums. Damage is reported with the file's name, and never skipped.
 
+mod backends;
 mod chunks;
 pub mod clock;
 pub mod deltas;
@@ -18,6 +19,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use backends::{Backends, KafkaSettings, Roles, S3Settings};
 use clock::Clock;
 use deltas::{DeltaStore, MemoryDeltas};
 use dovetail_shared_logic::{Error, Position, Result};
@@ -38,27 +40,44 @@ pub struct Storage {
     pub jobs: Arc<Jobs>,
     pub deltas: Arc<dyn DeltaStore>,
     pub run_files: Arc<RunFiles>,
+    /// Names this process to others. It is kept in the locked data folder, so a lease under the same
+    /// identity is that of a dead predecessor, and may be taken over at once.
+    pub identity: Arc<str>,
 }
 
 impl Storage {
     /// Opens the embedded backends in `folder`, recovering from any crash. The folder stays locked until
     /// everything that came from this storage is dropped.
     pub fn open(folder: &Path, cache_bytes: u64) -> Result<Self> {
-        let files = LocalStore::open(folder)?;
+        Self::connect(&Backends::embedded(folder, cache_bytes))
+    }
+
+    /// As [`Storage::open`], on any backends.
+    pub fn connect(backends: &Backends) -> Result<Self> {
+        let files = LocalStore::open(&backends.folder)?;
+        let identity = identity(&files)?;
         let store: Arc<dyn Store> = Arc::new(files.clone());
         let clock = Arc::new(Clock::default());
         let manifests = Manifests::open(store.clone(), clock.clone())?;
-        let log = Arc::new(EmbeddedLog::open(files, clock)?);
-        check_whole(&*store, &manifests.latest(), &log.end().borrow())?;
-        Ok(Self {
-            log,
-            jobs: Arc::new(Jobs::open(store.clone(), &manifests.latest())?),
-            deltas: Arc::new(MemoryDeltas::default()),
-            run_files: Arc::new(RunFiles::new(store.clone(), cache_bytes)),
-            manifests,
-            store,
-        })
+        let run_files = Arc::new(RunFiles::new(store.clone(), backends.cache_bytes));
+        let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(files, clock)?);
+        if backends.kafka.is_none() {
+            check_whole(&*store, &manifests.latest(), &log.end().borrow())?;
+        }
+        let jobs = Arc::new(Jobs::open(store.clone(), &manifests.latest())?);
+        let deltas: Arc<dyn DeltaStore> = Arc::new(MemoryDeltas::default());
+        Ok(Self { log, store, manifests, jobs, deltas, run_files, identity })
     }
+}
+
+fn identity(files: &LocalStore) -> Result<Arc<str>> {
+    const PATH: &str = "process.json";
+    if let Some(identity) = store::document::read::<String>(files, PATH)? {
+        return Ok(identity.into());
+    }
+    let identity = uuid::Uuid::new_v4().simple().to_string();
+    store::document::write(files, PATH, &identity)?;
+    Ok(identity.into())
 }
 
 /// Refuses a folder that has lost its manifests, since clean-up would take all its data for garbage, or the

@@ -1,0 +1,83 @@
+//! The flags that spread a deployment over processes and services.
+
+use std::path::Path;
+
+use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, ValueEnum};
+use dovetail_storage::{Backends, KafkaSettings, Roles, S3Settings};
+
+/// The default is one process with every role, on the embedded backends.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Scaling out")]
+pub struct Scaling {
+    /// The layers that this process runs, if not all
+    #[arg(long, value_enum, value_name = "ROLES", value_delimiter = ',')]
+    roles: Vec<Role>,
+    /// Prefixes topics, keys and paths, so that deployments can share services
+    #[arg(long, value_name = "NAME", default_value = "dovetail", value_parser = namespace)]
+    namespace: String,
+    /// Keep the master dataset, batch views, manifests and jobs in S3: s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
+    store: Option<String>,
+    /// The disk space under --data for copies of files from S3
+    #[arg(long, value_name = "SIZE", default_value = "10GiB")]
+    store_cache: ByteSize,
+    /// Without keys in the AWS_* variables, ask the cloud's metadata service for credentials
+    #[arg(long)]
+    store_instance_credentials: bool,
+    /// Keep the log in Kafka: HOST:PORT, joined by commas
+    #[arg(long, value_name = "BROKERS", value_parser = NonEmptyStringValueParser::new())]
+    kafka: Option<String>,
+    /// A librdkafka setting, as for TLS or SASL; repeat the flag, or give one setting a line
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = '\n', value_parser = key_and_value)]
+    kafka_option: Vec<(String, String)>,
+    /// Pass deltas from the speed layer to serving through Redis: redis://HOST:PORT
+    #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
+    redis: Option<String>,
+    /// Compute batch views on a Ballista cluster: the URL of its scheduler
+    #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
+    pub ballista: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Role {
+    Batch,
+    Speed,
+    Serving,
+}
+
+impl Scaling {
+    pub fn backends(&self, folder: &Path, cache_bytes: u64) -> Backends {
+        let has = |role| self.roles.is_empty() || self.roles.contains(&role);
+        Backends {
+            folder: folder.to_owned(),
+            namespace: self.namespace.clone(),
+            roles: Roles { batch: has(Role::Batch), speed: has(Role::Speed), serving: has(Role::Serving) },
+            store: self.store.clone().map(|url| S3Settings {
+                url,
+                instance_credentials: self.store_instance_credentials,
+                cache_bytes: self.store_cache.as_u64(),
+            }),
+            kafka: (self.kafka.clone())
+                .map(|brokers| KafkaSettings { brokers, options: self.kafka_option.clone() }),
+            redis: self.redis.clone(),
+            cache_bytes,
+        }
+    }
+}
+
+/// A namespace must be valid in a topic's name, a Redis key and a path alike.
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    if (1..=64).contains(&text.len()) && text.bytes().all(allowed) {
+        Ok(text.to_owned())
+    } else {
+        Err("give 1 to 64 letters, digits, hyphens and underscores")
+    }
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("give KEY=VALUE, such as security.protocol=ssl")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}

@@ -1,0 +1,64 @@
+//! Which backend stands behind each seam, and which layers this process runs.
+
+use std::path::{Path, PathBuf};
+
+/// `None` stands for the embedded backend. There is no `Debug`, as addresses and options may hold secrets.
+#[derive(Clone)]
+pub struct Backends {
+    /// Holds whatever is embedded, the process's identity and its cache.
+    pub folder: PathBuf,
+    /// Prefixes topics, keys and paths on shared services. Embedded backends ignore it.
+    pub namespace: String,
+    pub roles: Roles,
+    pub store: Option<S3Settings>,
+    pub kafka: Option<KafkaSettings>,
+    /// A Redis URL.
+    pub redis: Option<String>,
+    /// The memory for pages of batch views.
+    pub cache_bytes: u64,
+}
+
+impl Backends {
+    /// All roles in one process, on the embedded backends.
+    pub fn embedded(folder: &Path, cache_bytes: u64) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            namespace: "dovetail".into(),
+            roles: Roles::ALL,
+            store: None,
+            kafka: None,
+            redis: None,
+            cache_bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Roles {
+    pub batch: bool,
+    pub speed: bool,
+    pub serving: bool,
+}
+
+impl Roles {
+    pub const ALL: Self = Self { batch: true, speed: true, serving: true };
+}
+
+/// The endpoint, the region and the keys come from the `AWS_*` variables.
+#[derive(Clone)]
+pub struct S3Settings {
+    /// `s3://bucket/prefix`.
+    pub url: String,
+    /// Whether to ask the machine for credentials when the variables give none.
+    pub instance_credentials: bool,
+    /// The disk space for local copies of stored files.
+    pub cache_bytes: u64,
+}
+
+#[derive(Clone)]
+pub struct KafkaSettings {
+    /// `HOST:PORT`, joined by commas.
+    pub brokers: String,
+    /// Settings of librdkafka, for every client.
+    pub options: Vec<(String, String)>,
+}
