@@ -7,22 +7,35 @@ use dovetail_shared_logic::ErrorKind;
 use super::Store;
 
 macro_rules! suite {
-    ($open:expr) => {
-        $crate::store::conformance::suite!($open;
+    (#[$attribute:meta] $open:expr) => {
+        $crate::store::conformance::suite!(@all [#[$attribute]] $open);
+    };
+    (@all $attributes:tt $open:expr) => {
+        $crate::store::conformance::suite!(@cases $attributes $open;
             put_replaces_and_put_new_does_not,
             one_of_many_racing_creators_wins,
+            only_the_current_version_is_replaced,
+            one_of_many_racing_replacers_wins,
             an_upload_appears_only_when_finished,
+            empty_and_large_files_read_back,
             listing_is_sorted_deep_and_by_whole_folder_names,
             an_open_file_outlives_its_deletion
         );
     };
-    ($open:expr; $($case:ident),*) => {$(
+    (@cases $attributes:tt $open:expr; $($case:ident),*) => {
+        $($crate::store::conformance::suite!(@case $attributes $open; $case);)*
+    };
+    (@case [$($attribute:tt)*] $open:expr; $case:ident) => {
         #[test]
+        $($attribute)*
         fn $case() {
             let folder = tempfile::tempdir().unwrap();
             $crate::store::conformance::$case(&($open)(folder.path()));
         }
-    )*};
+    };
+    ($open:expr) => {
+        $crate::store::conformance::suite!(@all [] $open);
+    };
 }
 pub(crate) use suite;
 
@@ -42,6 +55,41 @@ pub fn one_of_many_racing_creators_wins(store: &dyn Store) {
         racers.into_iter().filter_map(|racer| racer.join().unwrap()).collect()
     });
     assert_eq!(store.get("a/b").unwrap().unwrap(), winners);
+}
+
+pub fn only_the_current_version_is_replaced(store: &dyn Store) {
+    store.put("a/b", b"first").unwrap();
+    let (_, first) = store.get_versioned("a/b").unwrap().unwrap();
+    let second = store.replace("a/b", b"second", &first).unwrap().unwrap();
+    assert_eq!(store.replace("a/b", b"third", &first).unwrap(), None);
+    assert_eq!(store.get_versioned("a/b").unwrap().unwrap(), (b"second".to_vec(), second.clone()));
+    assert_eq!(store.list_versioned("a").unwrap(), [("a/b".to_owned(), second)]);
+}
+
+pub fn one_of_many_racing_replacers_wins(store: &dyn Store) {
+    store.put("a/b", b"first").unwrap();
+    let (_, first) = &store.get_versioned("a/b").unwrap().unwrap();
+    let winners: Vec<u8> = std::thread::scope(|scope| {
+        let race = |n| scope.spawn(move || store.replace("a/b", &[n], first).unwrap().map(|_| n));
+        let racers: Vec<_> = (0..8).map(race).collect();
+        racers.into_iter().filter_map(|racer| racer.join().unwrap()).collect()
+    });
+    assert_eq!(store.get("a/b").unwrap().unwrap(), winners);
+}
+
+pub fn empty_and_large_files_read_back(store: &dyn Store) {
+    // The length of the pattern is prime, so that parts in the wrong order would show.
+    let pattern = Vec::from_iter(0..251);
+    for (path, written) in [("a/date=empty", Vec::new()), ("a/date=large", pattern.repeat(150_000))] {
+        let mut upload = store.create(path).unwrap();
+        upload.write_all(&written).unwrap();
+        assert_eq!(upload.finish().unwrap(), written.len() as u64);
+        let mut read = Vec::new();
+        store.open(path).unwrap().read_to_end(&mut read).unwrap();
+        assert!(read == written, "{path}");
+        assert_eq!(store.list("a").unwrap(), [path]);
+        store.delete(path).unwrap();
+    }
 }
 
 pub fn an_upload_appears_only_when_finished(store: &dyn Store) {

@@ -4,16 +4,17 @@
 //! so whatever `tmp/` holds at that moment was left by a crash and is removed.
 
 use std::fs::{self, File, TryLockError};
+use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use dovetail_shared_logic::{Error, Result};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tempfile::NamedTempFile;
 
-use super::{Store, Upload};
+use super::{Store, Upload, Version};
 
 const SCRATCH: &str = "tmp";
 
@@ -24,6 +25,8 @@ struct Folder {
     root: PathBuf,
     /// Keeps an empty folder from being removed just as a file moves into it.
     shape: RwLock<()>,
+    /// Makes comparing a version and replacing the file one step.
+    replacing: Mutex<()>,
     _lock: File,
 }
 
@@ -53,7 +56,7 @@ impl LocalStore {
                 fs::remove_file(path).map_err(unusable)?;
             }
         }
-        Ok(Self(Arc::new(Folder { root, shape: RwLock::new(()), _lock: lock })))
+        Ok(Self(Arc::new(Folder { root, shape: RwLock::new(()), replacing: Mutex::new(()), _lock: lock })))
     }
 
     /// Where `path` lies on disk.
@@ -113,6 +116,26 @@ impl Store for LocalStore {
     fn get(&self, path: &str) -> Result<Option<Vec<u8>>> {
         let target = self.locate(path)?;
         if_present(fs::read(&target)).map_err(|error| failure("read", &target, error))
+    }
+
+    fn replace(&self, path: &str, bytes: &[u8], expected: &Version) -> Result<Option<Version>> {
+        let _turn = self.0.replacing.lock();
+        if self.get_versioned(path)?.is_none_or(|(_, found)| found != *expected) {
+            return Ok(None);
+        }
+        self.put(path, bytes).map(|()| Some(version(bytes)))
+    }
+
+    fn get_versioned(&self, path: &str) -> Result<Option<(Vec<u8>, Version)>> {
+        Ok(self.get(path)?.map(|bytes| {
+            let version = version(&bytes);
+            (bytes, version)
+        }))
+    }
+
+    fn list_versioned(&self, prefix: &str) -> Result<Vec<(String, Version)>> {
+        let versioned = |path: String| Ok(self.get(&path)?.map(|bytes| (path, version(&bytes))));
+        self.list(prefix)?.into_iter().map(versioned).filter_map(Result::transpose).collect()
     }
 
     fn list(&self, prefix: &str) -> Result<Vec<String>> {
@@ -199,6 +222,12 @@ impl Upload for LocalUpload {
         let target = self.target.clone();
         self.publish(false).map_err(|error| failure("write", &target, error))
     }
+}
+
+fn version(bytes: &[u8]) -> Version {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    Version(format!("{:x}", hasher.finish()))
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {

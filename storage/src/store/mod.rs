@@ -3,16 +3,24 @@
 //! A path is relative and joined by `/`. A file appears whole or not at all, and is durable once the call
 //! that made it returns. Every backend passes the suite in `conformance.rs`.
 
+mod bucket;
+mod cache;
 #[cfg(test)]
 mod conformance;
 pub mod document;
 mod local;
+mod s3;
 
 use std::fs::File;
 use std::io::Write;
 
 use dovetail_shared_logic::Result;
 pub use local::LocalStore;
+pub use s3::S3Store;
+
+/// Tells one content of a small file from any other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version(String);
 
 pub trait Store: Send + Sync {
     /// Starts a file at a fresh path.
@@ -24,13 +32,25 @@ pub trait Store: Send + Sync {
     /// Writes a small file, replacing any earlier one in one step.
     fn put(&self, path: &str, bytes: &[u8]) -> Result<()>;
 
-    /// Writes a small file unless the path is taken, and says whether it did.
+    /// Writes a small file unless the path is taken, and says whether it did. On a network, "taken" may
+    /// be the echo of this very write: read it back.
     fn put_new(&self, path: &str, bytes: &[u8]) -> Result<bool>;
 
-    fn get(&self, path: &str) -> Result<Option<Vec<u8>>>;
+    /// Replaces a small file if it is still at `expected`, and then returns its new version. Finding these very
+    /// bytes in its place may count as success. So may finding the file deleted, as MinIO creates it again.
+    fn replace(&self, path: &str, bytes: &[u8], expected: &Version) -> Result<Option<Version>>;
+
+    fn get(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.get_versioned(path)?.map(|(bytes, _)| bytes))
+    }
+
+    fn get_versioned(&self, path: &str) -> Result<Option<(Vec<u8>, Version)>>;
 
     /// The sorted paths of all files in the folder `prefix`, at any depth.
     fn list(&self, prefix: &str) -> Result<Vec<String>>;
+
+    /// As [`Store::list`], for a folder of small files.
+    fn list_versioned(&self, prefix: &str) -> Result<Vec<(String, Version)>>;
 
     /// Removes a file if it exists.
     fn delete(&self, path: &str) -> Result<()>;

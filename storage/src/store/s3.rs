@@ -1,0 +1,282 @@
+//! The store in an S3 bucket, which must support conditional writes.
+//!
+//! Files that are read with [`Store::open`] never change, so they are read from whole local copies. A new
+//! file is written as such a copy, and sent when it is finished. Small files are never cached.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use dovetail_shared_logic::{Error, Result};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
+use object_store::aws::AmazonS3Builder;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use tempfile::NamedTempFile;
+
+use super::bucket::Bucket;
+use super::cache::FileCache;
+use super::{Store, Upload, Version};
+use crate::S3Settings;
+
+/// Larger files travel in parts of this size, a few at a time.
+const PART_BYTES: u64 = 8 << 20;
+const PARALLEL_PARTS: usize = 4;
+/// The limit of S3.
+const MOST_PARTS: u64 = 10_000;
+
+type IsObsolete = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub struct S3Store {
+    bucket: Arc<Bucket>,
+    cache: Arc<FileCache>,
+    is_obsolete: Arc<OnceLock<IsObsolete>>,
+}
+
+impl S3Store {
+    /// Takes the endpoint and the credentials from the `AWS_*` variables. `cache` is a folder of its own.
+    pub fn connect(settings: &S3Settings, namespace: &str, cache: &Path) -> Result<Self> {
+        let store = Self {
+            bucket: Arc::new(Bucket::new(AmazonS3Builder::from_env(), settings, namespace)?),
+            cache: Arc::new(FileCache::new(cache, settings.cache_bytes)?),
+            is_obsolete: Arc::default(),
+        };
+        // Reading a file would not tell a missing bucket from an empty one.
+        store.list("leases").map_err(|error| {
+            error.within("check that the bucket of --store exists, and that the AWS_* variables are right")
+        })?;
+        Ok(store)
+    }
+
+    /// Lets a file that clean-up has rightly deleted be told from one that is lost.
+    pub(crate) fn explain_missing(&self, is_obsolete: impl Fn(&str) -> bool + Send + Sync + 'static) {
+        self.is_obsolete.get_or_init(|| Box::new(is_obsolete));
+    }
+
+    /// Drops the local copies of all other files.
+    pub(crate) fn keep_copies(&self, wanted: impl Fn(&str) -> bool) {
+        self.cache.retain(wanted);
+    }
+
+    /// `None` if the condition of `mode` does not hold.
+    fn write(&self, path: &str, bytes: Bytes, mode: PutMode) -> Result<Option<Version>> {
+        use object_store::Error::{AlreadyExists, Precondition};
+        self.bucket.call("write", path, |client, location| async move {
+            match client.put_opts(&location, bytes.into(), mode.into()).await {
+                Ok(written) => Ok(Some(version(written.e_tag))),
+                Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    fn download(&self, path: &str, file: &mut File) -> Result<()> {
+        let found = self.bucket.call("read", path, |client, location| async move {
+            let Some(found) = if_present(client.get(&location).await)? else { return Ok(None) };
+            let size = found.meta.size;
+            Ok(Some((size, if size <= PART_BYTES { Some(found.bytes().await?) } else { None })))
+        })?;
+        let (size, whole) = found.ok_or_else(|| self.missing(path))?;
+        if let Some(bytes) = whole {
+            return Ok(file.write_all(&bytes)?);
+        }
+        for ranges in parts(size).chunks(PARALLEL_PARTS).map(<[_]>::to_vec) {
+            let fetched = self.bucket.call("read", path, |client, location| async move {
+                future::try_join_all(ranges.into_iter().map(|range| client.get_range(&location, range))).await
+            })?;
+            fetched.iter().try_for_each(|bytes| file.write_all(bytes))?;
+        }
+        Ok(())
+    }
+
+    fn upload(&self, path: &str, file: &File, size: u64) -> Result<()> {
+        if size <= PART_BYTES {
+            return self.write(path, read(file, 0..size)?, PutMode::Overwrite).map(drop);
+        }
+        let file = file.try_clone()?;
+        self.bucket.call("write", path, |client, location| async move {
+            let mut upload = client.put_multipart(&location).await?;
+            let send = |range| match read(&file, range) {
+                Ok(bytes) => upload.put_part(bytes.into()),
+                Err(error) => Box::pin(future::err(object_store::Error::Generic {
+                    store: "cache",
+                    source: error.into(),
+                })),
+            };
+            let sent =
+                stream::iter(parts(size)).map(send).buffer_unordered(PARALLEL_PARTS).try_collect().await;
+            let completed = match sent {
+                Ok(()) => upload.complete().map_ok(drop).await,
+                Err(error) => Err(error),
+            };
+            if completed.is_err()
+                && let Err(error) = upload.abort().await
+            {
+                tracing::warn!("the parts of {location} are left in the bucket: {error}");
+            }
+            completed
+        })
+    }
+
+    fn missing(&self, path: &str) -> Error {
+        let url = self.bucket.url(path);
+        if self.is_obsolete.get().is_some_and(|is_obsolete| is_obsolete(path)) {
+            return Error::unavailable(format!(
+                "{url} was cleaned up while this process was stalled; try again"
+            ));
+        }
+        Error::damaged(format!("{url} is missing; restore it from a backup"))
+    }
+}
+
+impl Store for S3Store {
+    fn create(&self, path: &str) -> Result<Box<dyn Upload>> {
+        let file = BufWriter::with_capacity(64 << 10, self.cache.scratch()?);
+        Ok(Box::new(S3Upload { store: self.clone(), path: path.to_owned(), file }))
+    }
+
+    fn open(&self, path: &str) -> Result<File> {
+        self.cache.open(path, |file| self.download(path, file))
+    }
+
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
+        self.cache.remove(path);
+        self.write(path, Bytes::copy_from_slice(bytes), PutMode::Overwrite).map(drop)
+    }
+
+    fn put_new(&self, path: &str, bytes: &[u8]) -> Result<bool> {
+        Ok(self.write(path, Bytes::copy_from_slice(bytes), PutMode::Create)?.is_some())
+    }
+
+    fn replace(&self, path: &str, bytes: &[u8], expected: &Version) -> Result<Option<Version>> {
+        let mode =
+            PutMode::Update(UpdateVersion { e_tag: Some(format!("\"{}\"", expected.0)), version: None });
+        match self.write(path, Bytes::copy_from_slice(bytes), mode)? {
+            Some(version) => Ok(Some(version)),
+            // The client may have repeated a request that had succeeded.
+            None => {
+                Ok(self.get_versioned(path)?.filter(|(found, _)| found == bytes).map(|(_, version)| version))
+            }
+        }
+    }
+
+    fn get_versioned(&self, path: &str) -> Result<Option<(Vec<u8>, Version)>> {
+        self.bucket.call("read", path, |client, location| async move {
+            let Some(found) = if_present(client.get(&location).await)? else { return Ok(None) };
+            let version = version(found.meta.e_tag.clone());
+            Ok(Some((found.bytes().await?.into(), version)))
+        })
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        Ok(self.list_versioned(prefix)?.into_iter().map(|(path, _)| path).collect())
+    }
+
+    fn list_versioned(&self, prefix: &str) -> Result<Vec<(String, Version)>> {
+        let objects: Vec<_> = self
+            .bucket
+            .call("list", prefix, |client, location| client.list(Some(&location)).try_collect())?;
+        let mut files: Vec<_> = (objects.into_iter())
+            .filter_map(|object| Some((self.bucket.relative(&object.location)?, version(object.e_tag))))
+            .collect();
+        files.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        Ok(files)
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        self.cache.remove(path);
+        self.bucket.call("delete", path, |client, location| async move {
+            if_present(client.delete(&location).await).map(drop)
+        })
+    }
+
+    fn name(&self) -> &'static str {
+        "s3"
+    }
+}
+
+struct S3Upload {
+    store: S3Store,
+    path: String,
+    file: BufWriter<NamedTempFile>,
+}
+
+impl Write for S3Upload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+impl Upload for S3Upload {
+    fn finish(self: Box<Self>) -> Result<u64> {
+        let Self { store, path, file } = *self;
+        let file = file.into_inner().map_err(io::Error::from)?;
+        let size = file.as_file().metadata()?.len();
+        store.upload(&path, file.as_file(), size)?;
+        store.cache.insert(&path, file)?;
+        Ok(size)
+    }
+}
+
+/// Some servers quote an entity tag in a header and not in a listing.
+fn version(e_tag: Option<String>) -> Version {
+    Version(e_tag.unwrap_or_default().trim_matches('"').to_owned())
+}
+
+fn parts(size: u64) -> Vec<Range<u64>> {
+    let length = PART_BYTES.max(size.div_ceil(MOST_PARTS));
+    (0..size.div_ceil(length)).map(|n| n * length..size.min((n + 1) * length)).collect()
+}
+
+fn read(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_exact_at(&mut bytes, range.start)?;
+    Ok(bytes.into())
+}
+
+fn if_present<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match result {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dovetail_shared_logic::ErrorKind;
+
+    use super::*;
+
+    /// With no room for copies, every read comes from the bucket.
+    fn connect(cache: &Path) -> S3Store {
+        let variable = |name| std::env::var(name).expect("run `eval \"$(deploy/services.sh start)\"` first");
+        // Without an endpoint, the client would turn to Amazon.
+        variable("AWS_ENDPOINT_URL");
+        let settings =
+            S3Settings { url: variable("DOVETAIL_STORE"), instance_credentials: false, cache_bytes: 0 };
+        S3Store::connect(&settings, &format!("test-{}", uuid::Uuid::new_v4()), cache).unwrap()
+    }
+
+    crate::store::conformance::suite!(
+        #[ignore = "needs MinIO"]
+        connect
+    );
+
+    #[tokio::test]
+    #[ignore = "needs MinIO"]
+    async fn a_cleaned_up_file_is_no_damage_and_any_thread_may_ask() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = connect(folder.path());
+        store.explain_missing(|path| path == "old");
+        let kinds = ["old", "lost"].map(|path| store.open(path).unwrap_err().kind);
+        assert_eq!(kinds, [ErrorKind::Unavailable, ErrorKind::Damaged]);
+    }
+}
