@@ -1,4 +1,4 @@
-//! Clean-up: deletes what no held manifest, registered writer or unfinished job needs.
+//! Clean-up: deletes what no held manifest, registered writer or unfinished job needs, in any process.
 //!
 //! It always looks at what exists first, and at what is needed second. A file or an event is needed from
 //! before it exists, so whatever the second look does not claim is garbage for good.
@@ -39,7 +39,7 @@ impl Cleaner {
         Self { storage, grace, released: 0, erasures: Vec::new(), job_changes, last_full_pass: None }
     }
 
-    /// Touches the disk only if something has changed since the last pass.
+    /// Touches a local disk only if something has changed since the last pass.
     pub(crate) fn pass(&mut self) -> Result<()> {
         // Taken, so that the pass after a failed one is full.
         let last_full_pass = self.last_full_pass.take().filter(|time| time.elapsed() < FULL_PASS);
@@ -48,7 +48,7 @@ impl Cleaner {
         // Revoking takes a commit, and so disk space, which the sweep may first have to free.
         let revoked = manifests.revoke_abandoned_writers();
 
-        let released = released(&manifests.held());
+        let released = released(&manifests.held_anywhere()?);
         if last_full_pass.is_none() || released != self.released {
             self.sweep(&[master::FOLDER, runs::FOLDER, UPLOADS])?;
             self.storage.manifests.delete_released()?;
@@ -68,7 +68,8 @@ impl Cleaner {
         let Storage { store, manifests, jobs, .. } = &self.storage;
         let paths: Vec<String> =
             folders.iter().map(|folder| store.list(folder)).flatten_ok().try_collect()?;
-        let held = manifests.held();
+        let held = manifests.held_anywhere()?;
+        jobs.refresh()?;
         let named: HashSet<&str> = held.iter().flat_map(|manifest| manifest.paths()).collect();
         let is_being_written = |path: &str| held.last().is_none_or(|latest| latest.is_being_written(path));
         // An upload passes from its writer to its job, so jobs are looked at last.
@@ -88,7 +89,7 @@ impl Cleaner {
     fn trim_log(&mut self) -> Result<()> {
         let Storage { log, manifests, .. } = &self.storage;
         let end = log.end().borrow().clone();
-        let held = manifests.held();
+        let held = manifests.held_anywhere()?;
         let unneeded = unneeded(&end, &held);
         log.trim(&unneeded)?;
 
@@ -152,7 +153,7 @@ mod tests {
     }
 
     fn log_holds(fixture: &Fixture, offset: u64) -> bool {
-        fixture.storage.log.read(STREAM, Partition::FIRST, offset..offset + 1).is_ok()
+        fixture.storage.log.read(&Manifest::default(), STREAM, Partition::FIRST, offset..offset + 1).is_ok()
     }
 
     fn drop_stream(manifest: &mut Manifest) {

@@ -1,7 +1,7 @@
 //! Drives the batch layer's standing chores: archiving, compaction, clean-up and the schedule.
 //!
 //! Each has a loop of its own, so that a slow or failing one holds up no other. A step with nothing to do
-//! looks only at memory.
+//! looks only at memory, but for clean-up on a shared store.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,8 @@ use crate::compact::compact;
 use crate::schedule::{Schedule, Scheduler};
 
 const PAUSE: Duration = Duration::from_secs(1);
+/// On a shared store, each pass of clean-up asks what the other processes hold.
+const SHARED_CLEANUP_PAUSE: Duration = Duration::from_secs(3);
 const COMPACTION_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
@@ -30,6 +32,7 @@ pub(crate) async fn run(
     stop: CancellationToken,
 ) {
     let mut cleaner = Cleaner::new(storage.clone(), grace);
+    let cleanup_pause = if storage.peers.is_some() { SHARED_CLEANUP_PAUSE } else { PAUSE };
     let mut scheduler = Scheduler::new(storage.clone(), schedule);
     let stop_compacting = stop.clone();
     let unless_busy = |pause| move |busy| if busy { Duration::ZERO } else { pause };
@@ -37,7 +40,7 @@ pub(crate) async fn run(
         repeat("archiving", &stop, move || archiver.tick().map(unless_busy(PAUSE))),
         repeat("compaction", &stop, move || compact(&storage, &stop_compacting)
             .map(unless_busy(COMPACTION_PAUSE))),
-        repeat("clean-up", &stop, move || cleaner.pass().map(|()| PAUSE)),
+        repeat("clean-up", &stop, move || cleaner.pass().map(|()| cleanup_pause)),
         // Never a long sleep: the wall clock may jump, and a run may fail.
         repeat("scheduling", &stop, move || Ok(scheduler
             .tick(Utc::now())?

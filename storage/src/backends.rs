@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use dovetail_shared_logic::{Error, Result};
+
 /// `None` stands for the embedded backend. There is no `Debug`, as addresses and options may hold secrets.
 #[derive(Clone)]
 pub struct Backends {
@@ -30,6 +32,25 @@ impl Backends {
             redis: None,
             cache_bytes,
         }
+    }
+
+    /// Refuses roles that would need another process to reach into this one's embedded backends.
+    pub(crate) fn check_roles(&self) -> Result<()> {
+        let is_split = self.roles != Roles::ALL;
+        let needs = [
+            (is_split && self.kafka.is_none(), "--kafka for the log"),
+            (is_split && self.store.is_none(), "--store for the master dataset and the manifests"),
+            (self.roles.speed != self.roles.serving && self.redis.is_none(), "--redis for the deltas"),
+        ];
+        let missing: Vec<_> = needs.into_iter().filter_map(|(lacks, flag)| lacks.then_some(flag)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "these --roles leave layers to other processes, which cannot share embedded backends: add {}; \
+             or leave out --roles",
+            missing.join(", and ")
+        )))
     }
 }
 

@@ -9,9 +9,12 @@ mod chunks;
 pub mod clock;
 pub mod deltas;
 pub mod jobs;
+mod leases;
 pub mod log;
 pub mod manifest;
 pub mod master;
+mod peers;
+mod placement;
 pub mod runs;
 pub mod store;
 
@@ -21,13 +24,14 @@ use std::sync::Arc;
 
 pub use backends::{Backends, KafkaSettings, Roles, S3Settings};
 use clock::Clock;
-use deltas::{DeltaStore, MemoryDeltas};
+use deltas::{DeltaStore, MemoryDeltas, RedisDeltas};
 use dovetail_shared_logic::{Error, Position, Result};
 use jobs::Jobs;
-use log::{EmbeddedLog, Log};
+use log::{EmbeddedLog, KafkaLog, Log};
 use manifest::{Manifest, Manifests};
+pub use peers::Peers;
 use runs::RunFiles;
-use store::{LocalStore, Store};
+use store::{LocalStore, S3Store, Store};
 
 /// The version of the formats of the log, master files, manifests and job records.
 const FORMAT: u32 = 1;
@@ -43,6 +47,8 @@ pub struct Storage {
     /// Names this process to others. It is kept in the locked data folder, so a lease under the same
     /// identity is that of a dead predecessor, and may be taken over at once.
     pub identity: Arc<str>,
+    /// Set if the store is one that processes can share.
+    pub peers: Option<Arc<Peers>>,
 }
 
 impl Storage {
@@ -52,38 +58,69 @@ impl Storage {
         Self::connect(&Backends::embedded(folder, cache_bytes))
     }
 
+    /// For a process that only reads and writes the files that it is told of. The store is that of
+    /// `backends`. All else is empty, and private to its folder.
+    pub fn files_only(backends: &Backends) -> Result<Self> {
+        let settings = backends.store.as_ref().ok_or_else(|| Error::invalid("an executor needs --store"))?;
+        let copies = backends.folder.join("copies");
+        let store = Arc::new(S3Store::connect(settings, &backends.namespace, &copies)?);
+        let run_files = Arc::new(RunFiles::new(store.clone(), backends.cache_bytes));
+        Ok(Self { store, run_files, ..Self::open(&backends.folder.join("private"), 0)? })
+    }
+
     /// As [`Storage::open`], on any backends.
     pub fn connect(backends: &Backends) -> Result<Self> {
+        backends.check_roles()?;
         let files = LocalStore::open(&backends.folder)?;
-        let identity = identity(&files)?;
-        let store: Arc<dyn Store> = Arc::new(files.clone());
+        placement::check_folder(&files, backends)?;
+        let identity: Arc<str> = placement::identity(&files)?.into();
         let clock = Arc::new(Clock::default());
-        let manifests = Manifests::open(store.clone(), clock.clone())?;
+        let (store, manifests, peers): (Arc<dyn Store>, _, _) = match &backends.store {
+            Some(settings) => {
+                let store = S3Store::connect(settings, &backends.namespace, &backends.folder.join("copies"))?;
+                placement::enter_namespace(&store, backends, &identity)?;
+                let peers = Peers::join(store.clone(), files.clone(), &identity, clock.clone(), backends)?;
+                (Arc::new(store), peers.manifests.clone(), Some(peers))
+            }
+            None => (Arc::new(files.clone()), Manifests::open(Arc::new(files.clone()), clock.clone())?, None),
+        };
+        check_manifests(&*store, &manifests)?;
         let run_files = Arc::new(RunFiles::new(store.clone(), backends.cache_bytes));
-        let log: Arc<dyn Log> = Arc::new(EmbeddedLog::open(files, clock)?);
+        let log: Arc<dyn Log> = match &backends.kafka {
+            Some(kafka) => Arc::new(KafkaLog::open(kafka, backends, &identity, manifests.clone(), clock)?),
+            None => Arc::new(EmbeddedLog::open(files.clone(), clock)?),
+        };
         if backends.kafka.is_none() {
-            check_whole(&*store, &manifests.latest(), &log.end().borrow())?;
+            check_log(&manifests.latest(), &log.end().borrow())?;
         }
-        let jobs = Arc::new(Jobs::open(store.clone(), &manifests.latest())?);
-        let deltas: Arc<dyn DeltaStore> = Arc::new(MemoryDeltas::default());
-        Ok(Self { log, store, manifests, jobs, deltas, run_files, identity })
+        let jobs = match &peers {
+            Some(peers) => peers.jobs.clone(),
+            None => Arc::new(Jobs::open(store.clone(), &manifests.latest())?),
+        };
+        let deltas: Arc<dyn DeltaStore> = match &backends.redis {
+            Some(url) => Arc::new(RedisDeltas::connect(url, backends, &identity, &manifests, &run_files)?),
+            None => Arc::new(MemoryDeltas::default()),
+        };
+        placement::record_in_folder(&files, backends)?;
+        Ok(Self { log, store, manifests, jobs, deltas, run_files, identity, peers })
     }
 }
 
-fn identity(files: &LocalStore) -> Result<Arc<str>> {
-    const PATH: &str = "process.json";
-    if let Some(identity) = store::document::read::<String>(files, PATH)? {
-        return Ok(identity.into());
+/// Refuses a store that has lost its manifests, since clean-up would take all its data for garbage.
+fn check_manifests(store: &dyn Store, manifests: &Manifests) -> Result<()> {
+    if manifests.latest().number == 0
+        && !store.list(master::FOLDER)?.is_empty()
+        && manifests.refresh()?.number == 0
+    {
+        return Err(damage("manifests/", "it is empty, though the master dataset holds events"));
     }
-    let identity = uuid::Uuid::new_v4().simple().to_string();
-    store::document::write(files, PATH, &identity)?;
-    Ok(identity.into())
+    Ok(())
 }
 
-/// Refuses a folder that has lost its manifests, since clean-up would take all its data for garbage, or the
-/// end of its log, since new events would take offsets that count as archived.
-fn check_whole(store: &dyn Store, manifest: &Manifest, end: &Position) -> Result<()> {
-    if manifest.number == 0 && (*end != Position::default() || !store.list(master::FOLDER)?.is_empty()) {
+/// Refuses an embedded log that has lost its manifests, or its end: new events would take offsets that count
+/// as archived.
+fn check_log(manifest: &Manifest, end: &Position) -> Result<()> {
+    if manifest.number == 0 && *end != Position::default() {
         return Err(damage("manifests/", "it is empty, though the data folder holds events"));
     }
     if manifest.archived().since(end) > 0 {

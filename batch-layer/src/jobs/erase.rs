@@ -18,7 +18,7 @@ use dovetail_tables::events::{EventReader, Piece};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::work::{outdated, until_current};
+use super::work::{check_no_landing, outdated, until_current};
 use super::{Landing, Work};
 use crate::compute::{Target, compute};
 
@@ -43,6 +43,8 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
     let current = work.archive()?;
     let stream =
         current.catalog.stream(erase.stream).ok_or_else(|| Error::conflict("the stream was dropped"))?;
+    // Events beyond a gap are not archived, and would outlive the erasure.
+    work.worker.storage.log.check(&current, stream.id)?;
     let condition =
         Condition::new(erase.predicate.as_deref().unwrap_or("true"), &stream.schema_with(&HIDDEN))?;
     let writer = work.worker.storage.manifests.writer()?;
@@ -82,6 +84,7 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
         }
     };
     let number = work.land(writer, record, |manifest| {
+        check_no_landing(&current, manifest)?;
         if affected(manifest).iter().any(|target| !batches.contains_key(&target.view.id)) {
             return Err(outdated());
         }

@@ -15,6 +15,7 @@ use dovetail_storage::jobs::{Load, Task};
 use dovetail_storage::manifest::{Manifest, MasterFile, Writer};
 use dovetail_storage::master::MasterWriter;
 
+use super::work::{check_no_landing, until_current};
 use super::{Landing, Work};
 use crate::compute::{Target, compute};
 
@@ -22,6 +23,10 @@ use crate::compute::{Target, compute};
 const LISTED_REJECTS: usize = 100;
 
 pub(super) fn run(work: &Work, load: &Load) -> Result<Landing> {
+    until_current(|| attempt(work, load))
+}
+
+fn attempt(work: &Work, load: &Load) -> Result<Landing> {
     let storage = &work.worker.storage;
     let dropped = || Error::conflict(format!("the stream {} was dropped", load.stream_name));
     let stream = storage.manifests.latest().catalog.stream(load.stream).ok_or_else(dropped)?.clone();
@@ -43,7 +48,7 @@ pub(super) fn run(work: &Work, load: &Load) -> Result<Landing> {
     let (accepted, rejected) = (events.rows, skipped.rows);
     let files = [(stream.id, events.master.finish()?), (StreamId::REJECTS, skipped.master.finish()?)];
 
-    // Only this worker adds loads, so the entries that the files take here are those they take at the commit.
+    // The batch views hold the entries that the files take here, so the commit checks that they are still free.
     let current = work.archive()?;
     let mut staged = Manifest::clone(&current);
     add_files(&mut staged, &files);
@@ -62,11 +67,12 @@ pub(super) fn run(work: &Work, load: &Load) -> Result<Landing> {
 
     let record = |task: &mut Task| {
         if let Task::Load(load) = task {
-            (load.accepted, load.rejected, load.rejects) = (accepted, rejected, listed);
+            (load.accepted, load.rejected, load.rejects) = (accepted, rejected, listed.clone());
         }
     };
     let number = work.land(writer, record, |manifest| {
         manifest.catalog.stream(stream.id).ok_or_else(dropped)?;
+        check_no_landing(&current, manifest)?;
         add_files(manifest, &files);
         if let Some(key) = &load.key
             && manifest.archive_mut(stream.id).load_keys.insert(key.clone(), work.id.clone()).is_some()

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dovetail_shared_logic::statement::limits::STACK_BYTES;
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::jobs::{Job, JobState, Task};
 use dovetail_tables::Engine;
@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use work::Work;
 
 use crate::archive::Archiver;
+use crate::cluster::Cluster;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -29,6 +30,7 @@ pub(crate) struct Worker {
     pub engine: Arc<Engine>,
     pub archiver: Arc<Archiver>,
     pub memory_bytes: usize,
+    pub cluster: Option<Cluster>,
     pub stop: CancellationToken,
 }
 
@@ -61,6 +63,15 @@ impl Worker {
     /// Says whether there was a job.
     fn take_one(&self, wanted: impl Fn(&Job) -> bool, runtime: Handle) -> Result<bool> {
         let Some(job) = self.storage.jobs.claim(wanted)? else { return Ok(false) };
+        let recorded = self.carry_out(&job, runtime);
+        self.storage.jobs.release(&job.id);
+        recorded.map(|()| true)
+    }
+
+    /// A job that is left running here is settled later, by whether the manifest has its commit.
+    fn carry_out(&self, job: &Job, runtime: Handle) -> Result<()> {
+        // Another process may have sent the job along with definitions that have yet to arrive here.
+        self.storage.manifests.refresh()?;
         let work = Work::new(self, job.id.clone(), runtime);
         // A pool of its own keeps a job from holding up the speed layer's updates.
         let pool =
@@ -77,20 +88,28 @@ impl Worker {
         });
         let (manifest, error) = match outcome {
             Ok(landing) => (Some(landing.manifest), landing.error),
-            Err(_) if self.stop.is_cancelled() => return Ok(true),
+            Err(_) if self.stop.is_cancelled() => return Ok(()),
+            Err(error) if self.may_have_landed(job, &error) => return Err(error),
             Err(error) => (None, Some(error)),
         };
         match &error {
             Some(error) => tracing::warn!("job {} failed: {error}", job.id),
             None => tracing::debug!("job {} landed", job.id),
         }
-        self.storage.jobs.update(&job.id, |job| {
+        self.storage.jobs.update_claimed(&job.id, |job| {
             job.state = if error.is_some() { JobState::Failed } else { JobState::Landed };
             if manifest.is_some() {
                 job.progress.done = job.progress.total;
             }
-            (job.manifest, job.error) = (manifest, error);
+            (job.manifest, job.error) = (manifest, error.clone());
         })?;
-        Ok(true)
+        Ok(())
+    }
+
+    /// On a network, a commit that seems to have failed may have been stored.
+    fn may_have_landed(&self, job: &Job, error: &Error) -> bool {
+        self.storage.peers.is_some()
+            && error.kind == ErrorKind::Unavailable
+            && self.storage.jobs.get(&job.id).is_some_and(|job| job.commit.is_some())
     }
 }

@@ -7,11 +7,16 @@ use dovetail_shared_logic::catalog::Mode;
 use dovetail_storage::jobs::{Run, Task, ViewReport};
 use itertools::Itertools;
 
+use super::work::{check_no_landing, until_current};
 use super::{Landing, Work};
 use crate::compute::{Target, compute};
 
 /// A view that fails keeps its earlier batch view, and the others land.
 pub(super) fn run(work: &Work, run: &Run) -> Result<Landing> {
+    until_current(|| attempt(work, run))
+}
+
+fn attempt(work: &Work, run: &Run) -> Result<Landing> {
     let manifest = work.archive()?;
     let writer = work.worker.storage.manifests.writer()?;
     let targets = manifest.catalog.materialized().filter_map(|view| {
@@ -40,13 +45,14 @@ pub(super) fn run(work: &Work, run: &Run) -> Result<Landing> {
     });
     let record = |task: &mut Task| {
         if let Task::Run(run) = task {
-            run.views = reports.collect_vec();
+            run.views = reports.clone().collect_vec();
         }
     };
-    let number = work.land(writer, record, |manifest| {
+    let number = work.land(writer, record, |latest| {
+        check_no_landing(&manifest, latest)?;
         for computed in &computed {
             if let Ok(batch) = &computed.batch {
-                manifest.batch_views.insert(computed.view.id, Arc::clone(batch));
+                latest.batch_views.insert(computed.view.id, Arc::clone(batch));
             }
         }
         Ok(())

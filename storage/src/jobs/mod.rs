@@ -1,9 +1,13 @@
 //! Job records: how one layer asks the batch layer for work, and learns the outcome.
 //!
 //! Each job is one document, `jobs/<id>.json`, and goes from queued through running to landed or failed.
-//! The manifest, not the record, decides whether work has landed: opening settles each job that a crash
-//! interrupted by looking for its commit there.
+//! The manifest, not the record, decides whether work has landed: a job that a crash interrupted is settled
+//! by looking for its commit there.
+//!
+//! Reads come from memory. On a shared store, a change applies to the stored record and replaces only the
+//! version that it read, so the changes of different processes never undo each other.
 
+mod claims;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -12,42 +16,110 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use chrono::Utc;
+use claims::{Claim, settle};
 use dovetail_shared_logic::{Error, Result};
+use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 pub use record::{Backfill, Erase, Job, JobId, JobState, Load, Progress, Run, Task, Trigger, ViewReport};
 use tokio::sync::watch;
 
 use crate::manifest::Manifest;
-use crate::store::{Store, document};
+use crate::peers::Bell;
+use crate::store::{Store, Version, document};
 
 const FOLDER: &str = "jobs";
+const ATTEMPTS: usize = 100;
+const PARALLEL_READS: usize = 16;
+
+/// On a shared store, the versions of the records in memory.
+type Versions = HashMap<JobId, Version>;
 
 pub struct Jobs {
     store: Arc<dyn Store>,
+    /// Set if other processes use the store too.
+    bell: Option<Bell>,
     jobs: RwLock<BTreeMap<JobId, Job>>,
     /// Durable changes take turns under a lock of their own, so that readers never wait for the disk.
-    turn: Mutex<()>,
+    turn: Mutex<Versions>,
+    /// The jobs that workers of this process are doing. It is locked before `jobs`.
+    claims: Mutex<HashMap<JobId, Claim>>,
     changes: watch::Sender<()>,
 }
 
 impl Jobs {
+    /// For the only process on `store`, to which any running job is one that a crash interrupted.
     pub fn open(store: Arc<dyn Store>, manifest: &Manifest) -> Result<Self> {
-        let mut jobs = BTreeMap::new();
-        for path in store.list(FOLDER)?.iter().filter(|path| path.ends_with(".json")) {
-            let Some(mut job) = document::read::<Job>(&*store, path)? else { continue };
-            // Stored at once, because the manifest lists a commit only for a while.
-            if settle(&mut job, manifest) {
-                document::write(&*store, path, &job)?;
+        let jobs = Self::new(store, None);
+        for path in jobs.store.list(FOLDER)?.iter().filter(|path| path.ends_with(".json")) {
+            let Some(mut job) = document::read::<Job>(&*jobs.store, path)? else { continue };
+            let mut changed = settle(&mut job, manifest);
+            // The deltas that a landing would be compared with were lost with the process.
+            if job.is_finished()
+                && let Task::Run(run) = &mut job.task
+            {
+                changed |= !std::mem::replace(&mut run.reconciled, true);
             }
-            jobs.insert(job.id.clone(), job);
+            // Stored at once, because the manifest lists a commit only for a while.
+            if changed {
+                document::write(&*jobs.store, path, &job)?;
+            }
+            jobs.remember(job);
         }
-        Ok(Self { store, jobs: RwLock::new(jobs), turn: Mutex::new(()), changes: watch::Sender::new(()) })
+        Ok(jobs)
+    }
+
+    pub(crate) fn open_shared(store: Arc<dyn Store>, bell: Bell) -> Result<Self> {
+        let jobs = Self::new(store, Some(bell));
+        jobs.refresh()?;
+        Ok(jobs)
+    }
+
+    fn new(store: Arc<dyn Store>, bell: Option<Bell>) -> Self {
+        let changes = watch::Sender::new(());
+        Self {
+            store,
+            bell,
+            jobs: RwLock::default(),
+            turn: Mutex::default(),
+            claims: Mutex::default(),
+            changes,
+        }
+    }
+
+    /// Takes up every change that other processes have made. They arrive by themselves, but a moment later.
+    pub fn refresh(&self) -> Result<()> {
+        if self.bell.is_none() {
+            return Ok(());
+        }
+        let mut versions = self.turn.lock();
+        let listed = self.store.list_versioned(FOLDER)?;
+        let stored: Versions =
+            listed.into_iter().filter_map(|(path, version)| Some((id_in(&path)?, version))).collect();
+        self.jobs.write().retain(|id, _| stored.contains_key(id));
+        versions.retain(|id, _| stored.contains_key(id));
+        // Oldest first, so that no worker takes a job out of turn.
+        let changed = stored.keys().filter(|&id| versions.get(id) != stored.get(id)).sorted().collect_vec();
+        for ids in changed.chunks(PARALLEL_READS) {
+            let read = std::thread::scope(|scope| {
+                let readers = ids.iter().map(|id| scope.spawn(|| self.read(id))).collect_vec();
+                readers.into_iter().map(|reader| reader.join()).collect_vec()
+            });
+            for read in read {
+                if let Some((job, version)) =
+                    read.map_err(|_| Error::internal("reading a job panicked"))??
+                {
+                    versions.insert(job.id.clone(), version);
+                    self.remember(job);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Queues `task` durably.
     pub fn submit(&self, task: Task) -> Result<Job> {
         let _turn = self.turn.lock();
-        self.save(Job {
+        let job = Job {
             id: JobId::fresh(),
             state: JobState::Queued,
             task,
@@ -57,9 +129,12 @@ impl Jobs {
             error: None,
             progress: Progress::default(),
             cancelled: false,
+            claim: None,
             commit: None,
             manifest: None,
-        })
+        };
+        self.save(&job)?;
+        Ok(job)
     }
 
     pub fn get(&self, id: &JobId) -> Option<Job> {
@@ -76,33 +151,16 @@ impl Jobs {
         self.jobs.read().values().rfind(|job| wanted(job)).cloned()
     }
 
-    /// Marks the oldest queued job that `wanted` accepts as running.
-    pub fn claim(&self, wanted: impl Fn(&Job) -> bool) -> Result<Option<Job>> {
-        let _turn = self.turn.lock();
-        let job = self.jobs.read().values().find(|job| job.state == JobState::Queued && wanted(job)).cloned();
-        job.map(|job| self.save(Job { state: JobState::Running, started_at: Some(Utc::now()), ..job }))
-            .transpose()
+    /// Changes a record durably, and sets `finished_at` if the change finishes the job. `change` runs again
+    /// if another process changes the record first.
+    pub fn update(&self, id: &JobId, mut change: impl FnMut(&mut Job)) -> Result<Job> {
+        self.change(&mut self.turn.lock(), id, |job| {
+            change(job);
+            Ok(true)
+        })
     }
 
-    /// Changes a record durably, and sets `finished_at` if the change finishes the job.
-    pub fn update(&self, id: &JobId, change: impl FnOnce(&mut Job)) -> Result<Job> {
-        let _turn = self.turn.lock();
-        let mut job = self.get(id).ok_or_else(|| unknown(id))?;
-        change(&mut job);
-        if job.is_finished() {
-            job.finished_at.get_or_insert_with(Utc::now);
-        }
-        self.save(job)
-    }
-
-    /// Notes progress, in memory only.
-    pub fn report(&self, id: &JobId, progress: Progress) {
-        if let Some(job) = self.jobs.write().get_mut(id) {
-            job.progress = progress;
-        }
-    }
-
-    /// Signals every change but progress.
+    /// Signals every change but the progress of this process's own workers.
     pub fn subscribe(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
@@ -139,40 +197,78 @@ impl Jobs {
         Ok(())
     }
 
-    fn save(&self, job: Job) -> Result<Job> {
-        let stored = document::write(&*self.store, &path(&job.id), &job);
+    /// `edit` says whether there is anything to store.
+    fn change(
+        &self,
+        versions: &mut Versions,
+        id: &JobId,
+        mut edit: impl FnMut(&mut Job) -> Result<bool>,
+    ) -> Result<Job> {
+        let mut edit = |job: &mut Job| {
+            let edited = edit(job)?;
+            if job.is_finished() {
+                job.finished_at.get_or_insert_with(Utc::now);
+            }
+            Ok::<_, Error>(edited)
+        };
+        let Some(bell) = &self.bell else {
+            let mut job = self.get(id).ok_or_else(|| unknown(id))?;
+            if edit(&mut job)? {
+                self.save(&job)?;
+            }
+            return Ok(job);
+        };
+        for _ in 0..ATTEMPTS {
+            let (mut job, mut version) = self.read(id)?.ok_or_else(|| unknown(id))?;
+            if edit(&mut job)? {
+                let Some(new) = self.store.replace(&path(id), &document::encode(&job)?, &version)? else {
+                    continue;
+                };
+                version = new;
+                bell.ring();
+            }
+            versions.insert(id.clone(), version);
+            self.remember(job.clone());
+            return Ok(job);
+        }
+        Err(Error::unavailable(format!("other processes keep changing job {id}; try again")))
+    }
+
+    /// Writes a record that no other process can be changing.
+    fn save(&self, job: &Job) -> Result<()> {
+        let stored = document::write(&*self.store, &path(&job.id), job);
         // A job that has ended must not look busy because the disk is full. A restart settles its record.
         if stored.is_ok() || job.is_finished() {
-            self.jobs.write().insert(job.id.clone(), job.clone());
-            self.changes.send_replace(());
+            self.remember(job.clone());
         }
-        stored.map(|()| job)
+        if let Some(bell) = &self.bell {
+            bell.ring();
+        }
+        stored
     }
-}
 
-/// Brings a record from before a restart up to date, and says whether that changed it.
-fn settle(job: &mut Job, manifest: &Manifest) -> bool {
-    let mut changed = job.state == JobState::Running;
-    if changed {
-        if job.commit.as_ref().is_some_and(|commit| manifest.commits.contains(commit)) {
-            (job.state, job.finished_at) = (JobState::Landed, Some(Utc::now()));
-            (job.manifest, job.progress.done) = (Some(manifest.number), job.progress.total);
-        } else {
-            (job.state, job.started_at) = (JobState::Queued, None);
-            (job.commit, job.progress) = (None, Progress::default());
+    fn read(&self, id: &JobId) -> Result<Option<(Job, Version)>> {
+        let path = path(id);
+        let Some((bytes, version)) = self.store.get_versioned(&path)? else { return Ok(None) };
+        Ok(Some((document::decode(&path, &bytes)?, version)))
+    }
+
+    fn remember(&self, mut job: Job) {
+        let claims = self.claims.lock();
+        if let Some(claim) = claims.get(&job.id).filter(|claim| claim.holds(&job)) {
+            job.progress = claim.progress;
         }
+        self.jobs.write().insert(job.id.clone(), job);
+        self.changes.send_replace(());
     }
-    // The deltas that a landing would be compared with were lost with the process.
-    if job.is_finished()
-        && let Task::Run(run) = &mut job.task
-    {
-        changed |= !std::mem::replace(&mut run.reconciled, true);
-    }
-    changed
 }
 
 fn path(id: &JobId) -> String {
     format!("{FOLDER}/{id}.json")
+}
+
+fn id_in(path: &str) -> Option<JobId> {
+    Some(JobId(path.strip_prefix(FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?.to_owned()))
 }
 
 fn unknown(id: &JobId) -> Error {

@@ -54,6 +54,9 @@ pub struct Job {
     pub progress: Progress,
     /// Asks the worker to stop.
     pub cancelled: bool,
+    /// Names the current attempt. A worker with another claim has lost the job, and may not land it.
+    #[serde(default)]
+    pub claim: Option<String>,
     /// The id of the writer that is to land the job. It is stored before the commit, so that a restart can
     /// tell from the manifest whether the job landed.
     pub commit: Option<String>,

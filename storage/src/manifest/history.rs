@@ -1,6 +1,6 @@
 //! The sequence of manifests: committing the next one, and knowing which earlier ones are still in use.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use uuid::Uuid;
 
+use super::sharing::Sharing;
 use super::{Manifest, Writer};
 use crate::clock::Clock;
 use crate::damage;
+use crate::leases::Leases;
+use crate::peers::Bell;
 use crate::store::{Store, document, list_numbers, numbered_path};
 
 const FOLDER: &str = "manifests";
@@ -22,34 +25,52 @@ const ATTEMPTS: usize = 100;
 /// Holding an `Arc<Manifest>` from here is a lease: clean-up spares the files that it names, and the log
 /// after its archived position.
 pub struct Manifests {
-    store: Arc<dyn Store>,
+    pub(super) store: Arc<dyn Store>,
     clock: Arc<Clock>,
     latest: watch::Sender<Arc<Manifest>>,
     /// Commits of this process take turns, so that only other processes can make one start again.
     turn: Mutex<()>,
-    leases: Mutex<Leases>,
+    uses: Mutex<Uses>,
     /// The ids of the [`Writer`]s that exist in this process.
-    pub(super) live_writers: Mutex<HashSet<String>>,
+    pub(super) live_writers: Mutex<BTreeSet<String>>,
+    /// Set if other processes use the store too.
+    pub(super) sharing: Option<Sharing>,
 }
 
-struct Leases {
-    /// Every manifest that may still be held, oldest first.
-    issued: Vec<Weak<Manifest>>,
+struct Uses {
+    /// Every manifest that may still be held, by number.
+    issued: BTreeMap<u64, Weak<Manifest>>,
     /// Superseded manifests in their grace period, with its start.
     retained: VecDeque<(Instant, Arc<Manifest>)>,
 }
 
 impl Manifests {
+    /// For the only process on `store`.
     pub fn open(store: Arc<dyn Store>, clock: Arc<Clock>) -> Result<Arc<Self>> {
+        Self::new(store, clock, None)
+    }
+
+    pub(crate) fn open_shared(
+        store: Arc<dyn Store>,
+        clock: Arc<Clock>,
+        leases: Arc<Leases>,
+        bell: Bell,
+    ) -> Result<Arc<Self>> {
+        Self::new(store, clock, Some(Sharing { leases, bell, theirs: Mutex::default() }))
+    }
+
+    fn new(store: Arc<dyn Store>, clock: Arc<Clock>, sharing: Option<Sharing>) -> Result<Arc<Self>> {
         let latest = Arc::new(read_newest(&*store, 0)?.unwrap_or_default());
         clock.raise(latest.committed_at);
+        let issued = BTreeMap::from([(latest.number, Arc::downgrade(&latest))]);
         Ok(Arc::new(Self {
             store,
             clock,
             turn: Mutex::new(()),
-            leases: Mutex::new(Leases { issued: vec![Arc::downgrade(&latest)], retained: VecDeque::new() }),
+            uses: Mutex::new(Uses { issued, retained: VecDeque::new() }),
             latest: watch::Sender::new(latest),
             live_writers: Mutex::default(),
+            sharing,
         }))
     }
 
@@ -79,12 +100,16 @@ impl Manifests {
         for _ in 0..ATTEMPTS {
             let current = self.latest();
             let mut next = Manifest::clone(&current);
-            edit(&mut next)?;
+            let edited = edit(&mut next);
             let catalog = &next.catalog;
             next.archives.retain(|&id, _| catalog.stream(id).is_some());
             next.batch_views.retain(|&id, _| catalog.materialized().any(|view| view.id == id));
-            if next == *current {
-                return Ok(current);
+            if edited.is_err() || next == *current {
+                // No write will show whether `current` was out of date.
+                if self.refresh()?.number > current.number {
+                    continue;
+                }
+                return edited.map(|()| current);
             }
             next.number = current.number + 1;
             next.committed_at = self.clock.now();
@@ -101,19 +126,33 @@ impl Manifests {
                 None => continue,
             };
             if newest.commits.iter().any(|commit| commit == id) {
+                if let Some(sharing) = &self.sharing {
+                    sharing.bell.ring();
+                }
                 return Ok(newest);
             }
         }
         Err(Error::unavailable("other writers keep changing the manifest; try again"))
     }
 
-    fn install(&self, manifest: Manifest) -> Arc<Manifest> {
-        self.clock.raise(manifest.committed_at);
-        let manifest = Arc::new(manifest);
-        let mut leases = self.leases.lock();
-        leases.issued.push(Arc::downgrade(&manifest));
-        let superseded = self.latest.send_replace(manifest.clone());
-        leases.retained.push_back((Instant::now(), superseded));
+    /// Makes `manifest` the latest, unless another thread has been quicker. Returns the latest.
+    pub(super) fn install(&self, manifest: Manifest) -> Arc<Manifest> {
+        let mut uses = self.uses.lock();
+        if manifest.number > self.latest().number {
+            self.clock.raise(manifest.committed_at);
+            let manifest = Arc::new(manifest);
+            uses.issued.insert(manifest.number, Arc::downgrade(&manifest));
+            uses.retained.push_back((Instant::now(), self.latest.send_replace(manifest)));
+        }
+        self.latest()
+    }
+
+    /// Leases a manifest that is older than the latest.
+    pub(super) fn issue(&self, manifest: Manifest) -> Arc<Manifest> {
+        let mut uses = self.uses.lock();
+        let issued = uses.issued.entry(manifest.number).or_default();
+        let manifest = issued.upgrade().unwrap_or_else(|| Arc::new(manifest));
+        *issued = Arc::downgrade(&manifest);
         manifest
     }
 
@@ -122,34 +161,22 @@ impl Manifests {
         Writer::register(self.clone(), fresh_id())
     }
 
-    /// Every manifest that is leased or in its grace period, oldest first. The last is the latest.
+    /// Every manifest that this process leases or has in its grace period, oldest first. The last is the latest.
     pub fn held(&self) -> Vec<Arc<Manifest>> {
-        let mut leases = self.leases.lock();
-        leases.issued.retain(|lease| lease.strong_count() > 0);
-        leases.issued.iter().filter_map(Weak::upgrade).collect()
+        let mut uses = self.uses.lock();
+        uses.issued.retain(|_, lease| lease.strong_count() > 0);
+        uses.issued.values().filter_map(Weak::upgrade).collect()
     }
 
     /// Ends the grace period of the manifests that were superseded at least `grace` ago.
     pub fn release(&self, grace: Duration) {
-        self.leases.lock().retained.retain(|(since, _)| since.elapsed() < grace);
-    }
-
-    /// Takes the right to commit from writers that were dropped, or that belonged to an earlier process.
-    pub fn revoke_abandoned_writers(&self) -> Result<()> {
-        let is_live = |id: &String| self.live_writers.lock().contains(id);
-        if !self.latest().writers.iter().all(is_live) {
-            self.commit(|manifest| {
-                manifest.writers.retain(is_live);
-                Ok(())
-            })?;
-        }
-        Ok(())
+        self.uses.lock().retained.retain(|(since, _)| since.elapsed() < grace);
     }
 
     /// Deletes the stored manifests that are superseded and no longer held.
     pub fn delete_released(&self) -> Result<()> {
-        let held: Vec<u64> = self.held().iter().map(|manifest| manifest.number).collect();
-        for number in list_numbers(&*self.store, FOLDER, "json")? {
+        let held: Vec<u64> = self.held_anywhere()?.iter().map(|manifest| manifest.number).collect();
+        for number in numbers(&*self.store)? {
             if Some(&number) < held.last() && held.binary_search(&number).is_err() {
                 self.store.delete(&path(number))?;
             }
@@ -168,14 +195,27 @@ fn fresh_id() -> String {
 
 /// The newest stored manifest, if its number is above `known`. A damaged one is an error: falling back to
 /// the one before would undo an acknowledged commit.
-fn read_newest(store: &dyn Store, known: u64) -> Result<Option<Manifest>> {
-    let Some(number) = list_numbers(store, FOLDER, "json")?.pop().filter(|&number| number > known) else {
-        return Ok(None);
-    };
+pub(super) fn read_newest(store: &dyn Store, known: u64) -> Result<Option<Manifest>> {
+    for _ in 0..ATTEMPTS {
+        let Some(number) = numbers(store)?.pop().filter(|&number| number > known) else { return Ok(None) };
+        // If it is gone, it has been superseded since the listing.
+        if let Some(manifest) = read(store, number)? {
+            return Ok(Some(manifest));
+        }
+    }
+    Err(Error::unavailable("manifests keep being deleted while they are read; try again"))
+}
+
+pub(super) fn read(store: &dyn Store, number: u64) -> Result<Option<Manifest>> {
     let path = path(number);
     match document::read::<Manifest>(store, &path)? {
-        Some(manifest) if manifest.number == number => Ok(Some(manifest)),
-        Some(manifest) => Err(damage(path, format_args!("it holds manifest {}", manifest.number))),
-        None => Err(Error::unavailable(format!("{path} was deleted while it was being read; try again"))),
+        Some(manifest) if manifest.number != number => {
+            Err(damage(path, format_args!("it holds manifest {}", manifest.number)))
+        }
+        found => Ok(found),
     }
+}
+
+pub(super) fn numbers(store: &dyn Store) -> Result<Vec<u64>> {
+    list_numbers(store, FOLDER, "json")
 }

@@ -4,9 +4,12 @@
 //! files that no manifest names are garbage. See [`Manifests`] for commits and leases, and [`Writer`] for
 //! how files are kept safe until their commit.
 
+mod delegate;
 mod history;
+pub(crate) mod sharing;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod topic;
 mod writer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,10 +17,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chrono::NaiveDate;
+pub use delegate::{Delegate, FreshPaths};
 use dovetail_shared_logic::catalog::{Catalog, StreamId, ViewId};
 use dovetail_shared_logic::{Partition, Position};
 pub use history::Manifests;
 use serde::{Deserialize, Serialize};
+pub use topic::Topic;
 pub use writer::Writer;
 
 use crate::jobs::JobId;
@@ -36,6 +41,10 @@ pub struct Manifest {
     pub writers: BTreeSet<String>,
     /// The ids of recent commits, oldest first.
     pub commits: Vec<String>,
+    /// The ids of the recent commits that landed jobs. While no batch process is up to settle a job's record,
+    /// other processes may push its commit out of `commits`.
+    #[serde(default)]
+    pub landings: Vec<String>,
 }
 
 impl Manifest {
@@ -52,11 +61,27 @@ impl Manifest {
         Arc::make_mut(self.archives.entry(stream).or_default())
     }
 
+    pub fn topic(&self, stream: StreamId) -> Option<&Arc<Topic>> {
+        self.archives.get(&stream)?.topic.as_ref()
+    }
+
+    /// Whether `stream` has events here that following the log from `earlier` would not give, or lacks some that it
+    /// would: its topic is read by other rules, or the archiver has added rejects.
+    pub fn restates(&self, earlier: &Self, stream: StreamId) -> bool {
+        let skipped = |manifest: &Self| manifest.archives.get(&stream)?.offsets.get(&Partition::SKIPPED).copied();
+        self.topic(stream) != earlier.topic(stream) || skipped(self) != skipped(earlier)
+    }
+
     /// The paths of all master files and batch view files.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         let master = self.archives.values().flat_map(|archive| &archive.files);
         let runs = self.batch_views.values().flat_map(|view| view.parts.iter().flatten());
         master.map(|file| file.path.as_str()).chain(runs.map(|file| file.path.as_str()))
+    }
+
+    /// Whether the writer of this id has committed, if that was recent or landed a job.
+    pub fn has_commit(&self, id: &str) -> bool {
+        self.commits.iter().chain(&self.landings).any(|commit| commit == id)
     }
 
     /// Whether `path` belongs to a writer that may still commit it.
@@ -75,6 +100,9 @@ pub struct Archive {
     pub erasures: u64,
     /// The load that each idempotency key brought.
     pub load_keys: BTreeMap<String, JobId>,
+    /// Set if the log is Kafka.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<Arc<Topic>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::store::{LocalStore, Store};
 
-fn store() -> (TempDir, Arc<dyn Store>) {
+pub fn store() -> (TempDir, Arc<dyn Store>) {
     let folder = tempfile::tempdir().unwrap();
     let store = Arc::new(LocalStore::open(folder.path()).unwrap());
     (folder, store)
@@ -17,7 +17,7 @@ fn open(store: &Arc<dyn Store>) -> Arc<Manifests> {
     Manifests::open(store.clone(), Arc::default()).unwrap()
 }
 
-fn count(manifest: &mut Manifest) -> Result<()> {
+pub fn count(manifest: &mut Manifest) -> Result<()> {
     Arc::make_mut(&mut manifest.catalog).last_id += 1;
     Ok(())
 }

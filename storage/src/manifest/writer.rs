@@ -11,6 +11,8 @@ use dovetail_shared_logic::{Error, Result};
 
 use super::{Manifest, Manifests};
 
+const RECENT_LANDINGS: usize = 64;
+
 /// Dropping a writer without committing makes its files garbage.
 pub struct Writer {
     manifests: Arc<Manifests>,
@@ -22,6 +24,8 @@ impl Writer {
     pub(super) fn register(manifests: Arc<Manifests>, id: String) -> Result<Self> {
         manifests.live_writers.lock().insert(id.clone());
         let writer = Self { manifests, id, files: AtomicU64::new(0) };
+        // Other processes must find it live from the moment that they find it registered.
+        writer.manifests.renew_lease()?;
         writer.manifests.commit(|manifest| {
             manifest.writers.insert(writer.id());
             Ok(())
@@ -51,6 +55,16 @@ impl Writer {
             if !manifest.writers.remove(&self.id) {
                 return Err(Error::unavailable("clean-up revoked this work before its commit; try again"));
             }
+            edit(manifest)
+        })
+    }
+
+    /// As [`Writer::commit`], for the commit that lands a job.
+    pub fn land(self, mut edit: impl FnMut(&mut Manifest) -> Result<()>) -> Result<Arc<Manifest>> {
+        let id = self.id();
+        self.commit(|manifest| {
+            manifest.landings.push(id.clone());
+            manifest.landings.drain(..manifest.landings.len().saturating_sub(RECENT_LANDINGS));
             edit(manifest)
         })
     }
