@@ -1,10 +1,12 @@
 //! The flags that spread a deployment over processes and services.
 
 use std::path::Path;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
+use dovetail_batch_layer::cluster::{Cluster, SchedulerUrl};
 use dovetail_storage::{Backends, KafkaSettings, Roles, S3Settings};
 
 /// The default is one process with every role, on the embedded backends.
@@ -36,8 +38,14 @@ pub struct Scaling {
     #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
     redis: Option<String>,
     /// Compute batch views on a Ballista cluster: the URL of its scheduler
-    #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
-    pub ballista: Option<String>,
+    #[arg(long, value_name = "URL")]
+    pub ballista: Option<SchedulerUrl>,
+    /// The most tasks into which a scan is split: a few for each slot of the cluster
+    #[arg(long, value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
+    ballista_tasks: u16,
+    /// How long a job waits for a cluster that runs none of its tasks
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = crate::cluster::timeout)]
+    ballista_timeout: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -48,12 +56,31 @@ enum Role {
 }
 
 impl Scaling {
-    pub fn backends(&self, folder: &Path, cache_bytes: u64) -> Backends {
+    pub fn check_cluster(&self) -> anyhow::Result<()> {
+        let is_shared = self.ballista.is_none() || self.store.is_some();
+        anyhow::ensure!(is_shared, "--ballista needs --store, since executors cannot read the data folder");
+        Ok(())
+    }
+
+    pub fn cluster(&self) -> Option<Cluster> {
+        self.ballista.clone().map(|scheduler| Cluster {
+            scheduler,
+            namespace: self.namespace.clone(),
+            scan_tasks: self.ballista_tasks.into(),
+            timeout: self.ballista_timeout,
+        })
+    }
+
+    pub fn roles(&self) -> Roles {
         let has = |role| self.roles.is_empty() || self.roles.contains(&role);
+        Roles { batch: has(Role::Batch), speed: has(Role::Speed), serving: has(Role::Serving) }
+    }
+
+    pub fn backends(&self, folder: &Path, cache_bytes: u64) -> Backends {
         Backends {
             folder: folder.to_owned(),
             namespace: self.namespace.clone(),
-            roles: Roles { batch: has(Role::Batch), speed: has(Role::Speed), serving: has(Role::Serving) },
+            roles: self.roles(),
             store: self.store.clone().map(|url| S3Settings {
                 url,
                 instance_credentials: self.store_instance_credentials,

@@ -1,4 +1,4 @@
-//! The server: opens storage, starts the three layers, and stops them on a signal or when one dies.
+//! The server: opens storage, starts the layers of its roles, and stops them on a signal or when one dies.
 //!
 //! Nothing depends on a clean stop, since every acknowledged step is durable. So stopping only gives
 //! work in flight a moment to end.
@@ -10,14 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, future};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use chrono::Utc;
 use dovetail_batch_layer::{BatchLayer, Schedule};
-use dovetail_serving_layer::{SchemaRequest, Service, Tokens};
+use dovetail_serving_layer::{PostgresTls, SchemaRequest, Service, Tokens, serve_postgres};
 use dovetail_speed_layer::SpeedLayer;
 use dovetail_storage::Storage;
 use dovetail_tables::Engine;
-use futures::future::{FusedFuture, OptionFuture, join};
+use futures::future::{FusedFuture, OptionFuture, join3};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::net::TcpListener;
@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Serve, Settings};
+use crate::probes;
 use crate::scaling::Scaling;
 
 /// Planning recurses as deeply as a query nests.
@@ -62,6 +63,10 @@ impl Program for Schema {
 }
 
 pub fn serve(arguments: &Serve) -> Result<()> {
+    arguments.scaling.check_cluster()?;
+    if arguments.schema.is_some() && !arguments.scaling.roles().serving {
+        bail!("--schema is applied by the serving layer: pass it to a process with that role");
+    }
     let read =
         |path: &Path| fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()));
     let schema = Schema(arguments.schema.as_deref().map(read).transpose()?);
@@ -80,7 +85,9 @@ fn run_scaled(
     scaling: &Scaling,
     program: impl Program,
 ) -> Result<()> {
-    let filter = EnvFilter::try_new(&settings.log).context("--log is not a filter")?;
+    // Ballista logs several lines for each task.
+    let filter =
+        EnvFilter::try_new(format!("ballista=warn,{}", settings.log)).context("--log is not a filter")?;
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
     logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
     let workers = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES);
@@ -112,11 +119,12 @@ async fn supervise(
         write: settings.write_token.clone(),
         read: settings.read_token.clone(),
     };
-    let listener = listen(&settings.listen, &tokens).await?;
+    let listener = listen(&settings.listen, "--listen", &tokens).await?;
     let address = listener.local_addr()?;
 
     let eighth = usize::try_from(settings.memory_limit.as_u64() / 8)?;
     let backends = scaling.backends(data, eighth as u64);
+    let postgres = if backends.roles.serving { listen_for_postgres(settings, &tokens).await? } else { None };
     let storage = tokio::task::block_in_place(|| Storage::connect(&backends))?;
     let engine = Engine::new(storage.clone(), 3 * eighth)?;
     let stop = CancellationToken::new();
@@ -124,27 +132,46 @@ async fn supervise(
         schedule: schedule.clone(),
         memory_bytes: 2 * eighth,
         cleanup_grace: settings.cleanup_grace,
+        cluster: scaling.cluster(),
     };
-    let batch = BatchLayer::start(storage.clone(), engine.clone(), batch, stop.clone());
+    let mut layers = FuturesUnordered::new();
+    if backends.roles.batch {
+        layers.push(death("batch", BatchLayer::start(storage.clone(), engine.clone(), batch, stop.clone())));
+    }
     let speed = dovetail_speed_layer::Options { memory_bytes: 2 * eighth };
-    let speed = SpeedLayer::start(storage.clone(), speed, stop.clone());
+    if backends.roles.speed {
+        layers.push(death("speed", SpeedLayer::start(storage.clone(), speed, stop.clone())));
+        if backends.kafka.is_some() {
+            queries.spawn(dovetail_serving_layer::publish_changelogs(storage.clone(), engine.clone(), stop.clone()));
+        }
+    }
     let serving = dovetail_serving_layer::Options {
-        tokens,
+        tokens: tokens.clone(),
         query_timeout: settings.query_timeout,
         schedule: schedule_text.to_owned(),
         next_run: Arc::new(move || schedule.next_after(Utc::now())),
         queries: queries.clone(),
+        batch_engine: if scaling.ballista.is_some() { "ballista" } else { "embedded" },
     };
-    let service = Service::new(storage, engine, serving, stop.clone());
 
-    let mut layers = FuturesUnordered::from_iter([death("batch", batch), death("speed", speed)]);
-    let mut http = None;
+    let (mut http, mut wire) = (None, None);
     let life = async {
+        if !backends.roles.serving {
+            announce(address);
+            return Ok(probes::serve(listener, storage.clone(), tokens, stop.clone()).await?);
+        }
+        if !backends.roles.speed {
+            tracing::info!("serving begins with the first snapshot from a process with the speed role");
+        }
+        let service = Service::new(storage.clone(), engine, serving, stop.clone());
         service.ready().await?;
         program.prepare(&service).await?;
         let http = http.insert(tokio::spawn(dovetail_serving_layer::serve(listener, service.clone())).fuse());
-        // Nobody need be reading: a server with a closed output still serves.
-        let _ = writeln!(io::stdout(), "listening on http://{address}");
+        announce(address);
+        if let Some((listener, tls)) = postgres {
+            let _ = writeln!(io::stdout(), "listening on postgres://{}", listener.local_addr()?);
+            wire = Some(tokio::spawn(serve_postgres(listener, tls, service.clone())));
+        }
         tokio::select! {
             ended = program.accompany(&service, address) => ended,
             ended = http => ended?.context("the serving layer died"),
@@ -161,18 +188,39 @@ async fn supervise(
     tracing::info!("stopping");
     stop.cancel();
     let http = OptionFuture::from(http.filter(|http| !http.is_terminated()));
-    if tokio::time::timeout(STOP_TIME, join(layers.count(), http)).await.is_err() {
+    if tokio::time::timeout(STOP_TIME, join3(layers.count(), http, OptionFuture::from(wire))).await.is_err() {
         tracing::warn!("leaving unfinished work to the next start");
+    }
+    if let Some(peers) = storage.peers.clone() {
+        let leaving = tokio::task::spawn_blocking(move || peers.leave());
+        if !matches!(tokio::time::timeout(STOP_TIME, leaving).await, Ok(Ok(Ok(())))) {
+            tracing::warn!("the store did not answer, so this process's leases are left to lapse");
+        }
     }
     ended
 }
 
+fn announce(address: SocketAddr) {
+    // Nobody need be reading: a server with a closed output still serves.
+    let _ = writeln!(io::stdout(), "listening on http://{address}");
+}
+
 /// Checks each address before it binds, so that a port is never open to others by mistake.
-async fn listen(address: &str, tokens: &Tokens) -> Result<TcpListener> {
-    let failed = || format!("cannot listen on {address}; choose another HOST:PORT with --listen");
+async fn listen(address: &str, flag: &str, tokens: &Tokens) -> Result<TcpListener> {
+    let failed = || format!("cannot listen on {address}; choose another HOST:PORT with {flag}");
     let addresses: Vec<_> = tokio::net::lookup_host(address).await.with_context(failed)?.collect();
     addresses.iter().try_for_each(|address| tokens.check_address(address.ip()))?;
     TcpListener::bind(&addresses[..]).await.with_context(failed)
+}
+
+async fn listen_for_postgres(settings: &Settings, tokens: &Tokens) -> Result<Option<(TcpListener, Option<PostgresTls>)>> {
+    let tls = match (&settings.pg_tls_cert, &settings.pg_tls_key) {
+        (Some(certificate), Some(key)) => Some(PostgresTls::load(certificate, key)?),
+        (None, None) => None,
+        _ => return Err(anyhow!("--pg-tls-cert and --pg-tls-key go together; give both")),
+    };
+    let Some(address) = &settings.pg_listen else { return Ok(None) };
+    Ok(Some((listen(address, "--pg-listen", tokens).await?, tls)))
 }
 
 /// A layer runs until it is stopped, so its end at any other time is an error.

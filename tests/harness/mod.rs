@@ -3,15 +3,19 @@
 //! Nothing here uses Dovetail's own crates, so a fault in them cannot hide itself.
 
 mod client;
+mod cluster;
 mod feed;
 mod files;
 mod rows;
 mod server;
+mod services;
 mod waiting;
 
 pub use client::{Client, NDJSON, Reply};
+pub use cluster::Cluster;
 pub use feed::Feed;
 pub use files::{arrow_stream, files_holding, gzip, ndjson, parquet_file, read_parquet};
 pub use rows::{assert_rows, at, difference, rows_of};
 pub use server::{Launch, Running, Server, stderr, stdout};
+pub use services::Deployment;
 pub use waiting::{eventually, repeating};

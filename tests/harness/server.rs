@@ -95,7 +95,7 @@ impl Launch {
         let log = File::options().create(true).append(true).open(folder.join("stderr")).unwrap();
         let mut command = command();
         command
-            .arg(self.subcommand)
+            .args(self.subcommand.split(' '))
             .args(self.flags.iter().flat_map(|(name, value)| [name, value]))
             .envs(self.environment.iter().cloned())
             .env("TMPDIR", folder)
@@ -190,6 +190,19 @@ impl Server {
         self.launch.folder.path()
     }
 
+    /// The port of `--pg-listen`.
+    #[track_caller]
+    pub fn postgres_port(&self) -> String {
+        let mut port = None;
+        eventually("the server listens for Postgres clients", || {
+            let output = self.process.output("stdout");
+            let line = output.split_once("postgres://127.0.0.1:").and_then(|(_, rest)| rest.split_once('\n'));
+            port = line.map(|(port, _)| port.to_owned());
+            port.is_some()
+        });
+        port.unwrap()
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder().join("data")
     }
@@ -203,10 +216,17 @@ impl Server {
         self.process.child.kill();
     }
 
+    /// Sends the signal of this name, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        let id = self.process.child.0.id().to_string();
+        assert!(
+            Command::new("sh").args(["-c", "kill -s \"$0\" \"$1\"", name, &id]).status().unwrap().success()
+        );
+    }
+
     /// Sends SIGTERM, and waits for the exit.
     pub fn terminate(&mut self) -> ExitStatus {
-        let id = self.process.child.0.id().to_string();
-        assert!(Command::new("sh").args(["-c", "kill -TERM \"$0\"", &id]).status().unwrap().success());
+        self.signal("TERM");
         self.process.exit()
     }
 

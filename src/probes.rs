@@ -1,0 +1,81 @@
+//! The HTTP routes of a process without the serving layer: probes and metrics.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use dovetail_serving_layer::{Role, Tokens};
+use dovetail_shared_logic::Result;
+use dovetail_storage::Storage;
+use prometheus_client::encoding::text;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+struct Process {
+    storage: Storage,
+    tokens: Tokens,
+}
+
+/// A process that stands by is ready too, or a rolling update would wait for ever.
+pub async fn serve(
+    listener: TcpListener,
+    storage: Storage,
+    tokens: Tokens,
+    stop: CancellationToken,
+) -> Result<()> {
+    let elsewhere = "this process does not have the serving role; send requests to one that has";
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(async || "ready\n"))
+        .route("/metrics", get(metrics))
+        .fallback(async move || failure(StatusCode::NOT_FOUND, "not_found", elsewhere))
+        .with_state(Arc::new(Process { storage, tokens }));
+    Ok(axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await?)
+}
+
+async fn metrics(State(process): State<Arc<Process>>, headers: HeaderMap) -> Response {
+    let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token =
+        credentials.and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()));
+    match process.tokens.role(token) {
+        Ok(Role::Admin | Role::Read) => {}
+        Ok(Role::Write) => {
+            return failure(StatusCode::FORBIDDEN, "forbidden", "use the read or the admin token");
+        }
+        Err(error) => return failure(StatusCode::UNAUTHORIZED, "unauthenticated", &error.message),
+    }
+    let mut out = String::new();
+    match text::encode(&mut out, &registry(&process.storage)) {
+        Ok(()) => ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], out)
+            .into_response(),
+        Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, "internal", &error.to_string()),
+    }
+}
+
+fn registry(storage: &Storage) -> Registry {
+    let manifest = storage.manifests.latest();
+    let end = storage.log.end().borrow().only(|stream| manifest.catalog.stream(stream).is_some());
+    let runs_batch = storage.peers.as_ref().is_some_and(|peers| *peers.runs_batch().borrow());
+    let unfinished = storage.jobs.list().iter().filter(|job| !job.is_finished()).count();
+    let mut registry = Registry::with_prefix("dovetail");
+    for (name, help, value) in [
+        ("batch_active", "Whether this process runs the batch layer", u64::from(runs_batch)),
+        ("manifest", "The number of the newest manifest that this process knows", manifest.number),
+        ("unarchived_events", "Events that are only in the log", end.since(&manifest.archived())),
+        ("unfinished_jobs", "Jobs that are queued or running", unfinished as u64),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    registry
+}
+
+fn failure(status: StatusCode, code: &str, message: &str) -> Response {
+    (status, axum::Json(json!({ "error": { "code": code, "message": message } }))).into_response()
+}
