@@ -24,14 +24,14 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 });
 
 /// The JSON of one column's cells.
-pub(super) struct Cells<'a> {
+pub(crate) struct Cells<'a> {
     encoder: NullableEncoder<'a>,
     /// Logical nulls, since a dictionary may hold them among its values.
     nulls: Option<NullBuffer>,
 }
 
 impl<'a> Cells<'a> {
-    pub(super) fn new(field: &'a FieldRef, array: &'a dyn Array) -> Result<Self> {
+    pub(crate) fn new(field: &'a FieldRef, array: &'a dyn Array) -> Result<Self> {
         Ok(Self { encoder: make_encoder(field, array, &OPTIONS)?, nulls: array.logical_nulls() })
     }
 
@@ -39,7 +39,7 @@ impl<'a> Cells<'a> {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    pub(super) fn write(&mut self, row: usize, out: &mut Vec<u8>) {
+    pub(crate) fn write(&mut self, row: usize, out: &mut Vec<u8>) {
         if self.is_null(row) {
             out.extend_from_slice(b"null");
         } else {

@@ -1,0 +1,84 @@
+//! The Postgres wire: read-only SQL for dashboards and drivers.
+//!
+//! A query on streams and views goes through [`Service::execute`], as over HTTP. A query on `pg_catalog`
+//! or `information_schema` is answered by [`catalog`], and `SET` or `BEGIN` by the connection's [`session`].
+//!
+//! pgwire frames the messages and negotiates TLS. The conversation is ours, because pgwire's own collects
+//! a portal's whole result before it sends a row, and cannot cancel a query whose rows have begun.
+
+mod catalog;
+mod command;
+mod connection;
+mod error;
+mod numeric;
+mod parameters;
+mod query;
+mod rows;
+mod session;
+mod settings;
+mod startup;
+mod wire;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion_postgres::pgwire::tokio::TlsAcceptor;
+use datafusion_postgres::pgwire::tokio::tokio_rustls::rustls::ServerConfig;
+use datafusion_postgres::pgwire::tokio::tokio_rustls::rustls::crypto::ring;
+use datafusion_postgres::pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
+use datafusion_postgres::pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use dovetail_shared_logic::{Error, Result};
+use tokio::net::TcpListener;
+use tokio_util::task::TaskTracker;
+
+use self::startup::Door;
+use crate::Service;
+
+/// Accepting fails when file descriptors run out, and would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+
+/// A certificate and its key, known to fit each other.
+pub struct PostgresTls(TlsAcceptor);
+
+impl PostgresTls {
+    /// Reads two PEM files: a chain of certificates, and the private key of the first.
+    pub fn load(certificate: &Path, key: &Path) -> Result<Self> {
+        let (chain_file, key_file) = (certificate.display(), key.display());
+        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+        let chain = chain.map_err(|error| {
+            Error::invalid(format!("cannot read a PEM certificate from {chain_file}: {error}"))
+        })?;
+        // The cause is left out, since it can quote a line of the key.
+        let key = PrivateKeyDer::from_pem_file(key)
+            .map_err(|_| Error::invalid(format!("cannot read an unencrypted PEM key from {key_file}")))?;
+        #[expect(deprecated, reason = "it is the only provider that datafusion-postgres builds")]
+        let provider = Arc::new(ring::default_provider());
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(|error| {
+                Error::invalid(format!("{chain_file} is not a certificate for the key {key_file}: {error}"))
+            })?;
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        Ok(Self(Arc::new(config).into()))
+    }
+}
+
+/// Serves Postgres clients until the service stops. With `tls`, plain connections are refused.
+pub async fn serve_postgres(listener: TcpListener, tls: Option<PostgresTls>, service: Arc<Service>) {
+    let door = Arc::new(Door::new(service.clone(), tls.map(|tls| tls.0)));
+    let connections = TaskTracker::new();
+    while let Some(accepted) = service.stop.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((socket, _)) => drop(connections.spawn(door.clone().serve(socket))),
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a Postgres connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}

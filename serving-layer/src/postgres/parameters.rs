@@ -1,0 +1,249 @@
+//! The values of parameters, from Postgres's text and binary forms. A value is read exactly or refused.
+
+use arrow::array::types::IntervalMonthDayNano;
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use bytes::{Buf, Bytes};
+use datafusion::common::ScalarValue;
+use datafusion_postgres::pgwire::api::Type;
+use datafusion_postgres::pgwire::api::results::FieldFormat;
+use datafusion_postgres::pgwire::types::FromSqlText;
+use datafusion_postgres::pgwire::types::format::FormatOptions;
+
+use super::error::{Cause, Reply};
+use super::numeric;
+use super::rows::{EPOCH_DAYS, EPOCH_MICROSECONDS, Formats, arrow_type};
+
+/// The type that a `Parse` message names. `None` leaves it to the server.
+pub(super) fn declared(oid: u32) -> Reply<Option<Type>> {
+    match Type::from_oid(oid) {
+        None if oid == 0 => Ok(None),
+        Some(Type::UNKNOWN) => Ok(None),
+        Some(wire) if is_known(&wire) => Ok(Some(wire)),
+        other => {
+            let name = other.map_or_else(|| oid.to_string(), |wire| wire.name().to_owned());
+            Err(Cause::Unsupported.with(format!("parameters of type {name} are not supported; send text")))
+        }
+    }
+}
+
+pub(super) fn is_known(wire: &Type) -> bool {
+    held_as(wire).is_some()
+}
+
+pub(super) fn null(wire: &Type) -> Reply<ScalarValue> {
+    Ok(ScalarValue::try_new_null(&held_as(wire).unwrap_or(DataType::Null))?)
+}
+
+pub(super) fn decode_all(
+    types: &[Type],
+    formats: &Formats,
+    values: &[Option<Bytes>],
+) -> Reply<Vec<ScalarValue>> {
+    if types.len() != values.len() {
+        let message = format!("the statement takes {} parameters, but {} came", types.len(), values.len());
+        return Err(Cause::Protocol.with(message));
+    }
+    let values = values.iter().zip(types).zip(formats.of(types.len())?).zip(1..);
+    let values = values.map(|(((bytes, wire), format), number)| {
+        let Some(bytes) = bytes else { return null(wire) };
+        let value = match format {
+            FieldFormat::Text => str::from_utf8(bytes).ok().and_then(|text| from_text(wire, text)),
+            FieldFormat::Binary => from_binary(wire, bytes),
+        };
+        value.ok_or_else(|| {
+            Cause::BadValue
+                .with(format!("parameter ${number} is not a {} that Dovetail can hold", wire.name()))
+        })
+    });
+    values.collect()
+}
+
+fn held_as(wire: &Type) -> Option<DataType> {
+    match *wire {
+        Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::CHAR | Type::UUID | Type::JSON | Type::JSONB => {
+            Some(DataType::Utf8)
+        }
+        Type::OID => Some(DataType::Int64),
+        Type::TIMESTAMP => arrow_type(&Type::TIMESTAMPTZ),
+        Type::NUMERIC => Some(DataType::Decimal128(1, 0)),
+        Type::VARCHAR_ARRAY => arrow_type(&Type::TEXT_ARRAY),
+        _ => arrow_type(wire),
+    }
+}
+
+fn item_type(wire: &Type) -> Option<Type> {
+    Some(match *wire {
+        Type::BOOL_ARRAY => Type::BOOL,
+        Type::INT2_ARRAY => Type::INT2,
+        Type::INT4_ARRAY => Type::INT4,
+        Type::INT8_ARRAY => Type::INT8,
+        Type::FLOAT8_ARRAY => Type::FLOAT8,
+        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => Type::TEXT,
+        _ => return None,
+    })
+}
+
+fn from_text(wire: &Type, text: &str) -> Option<ScalarValue> {
+    let cast = |text: &str| ScalarValue::from(text).cast_to(&held_as(wire)?).ok();
+    match *wire {
+        Type::NUMERIC => decimal(text.trim()),
+        Type::BYTEA => {
+            let bytes = Vec::<u8>::from_sql_text(wire, text.as_bytes(), &FormatOptions::default());
+            Some(ScalarValue::Binary(Some(bytes.ok()?)))
+        }
+        // The JDBC driver adds a zone, and Postgres also drops whatever follows the date.
+        Type::DATE => cast(text.split_whitespace().next()?),
+        Type::INTERVAL => cast(&text.split_whitespace().map(clock_in_units).collect::<Vec<_>>().join(" ")),
+        _ => match item_type(wire) {
+            Some(item) => {
+                let items = array_items(text)?.into_iter();
+                list(&item, items.map(|text| text.map_or(null(&item).ok(), |text| from_text(&item, &text))))
+            }
+            None => cast(text),
+        },
+    }
+}
+
+/// Arrow reads no `02:30:00` in an interval.
+fn clock_in_units(word: &str) -> String {
+    let (sign, clock) = word.strip_prefix('-').map_or(("", word), |clock| ("-", clock));
+    match clock.split(':').collect::<Vec<_>>()[..] {
+        [hours, minutes, seconds] => {
+            format!("{sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds")
+        }
+        _ => word.into(),
+    }
+}
+
+/// The items of `{a,"b c",NULL}`. pgwire's reader takes the text `"NULL"` for a NULL.
+fn array_items(text: &str) -> Option<Vec<Option<String>>> {
+    let inner = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
+    let (mut items, mut characters) = (Vec::new(), inner.chars().peekable());
+    while characters.peek().is_some() {
+        while characters.next_if(|c| c.is_whitespace()).is_some() {}
+        let mut item = String::new();
+        if characters.next_if_eq(&'"').is_some() {
+            while let Some(character) = characters.next_if(|c| *c != '"') {
+                item.push(if character == '\\' { characters.next()? } else { character });
+            }
+            characters.next()?;
+            items.push(Some(item));
+        } else {
+            item.extend(std::iter::from_fn(|| characters.next_if(|c| !"{}\\\",".contains(*c))));
+            items.push(Some(item.trim_end().to_owned()).filter(|item| !item.eq_ignore_ascii_case("null")));
+        }
+        if characters.find(|c| !c.is_whitespace()).is_some_and(|next| next != ',') {
+            return None;
+        }
+    }
+    Some(items)
+}
+
+fn from_binary(wire: &Type, mut bytes: &[u8]) -> Option<ScalarValue> {
+    let text = |bytes| str::from_utf8(bytes).ok().map(ScalarValue::from);
+    let (int4, int8) =
+        (bytes.try_into().map(i32::from_be_bytes).ok(), bytes.try_into().map(i64::from_be_bytes).ok());
+    Some(match *wire {
+        Type::BOOL => (u8::from_be_bytes(bytes.try_into().ok()?) != 0).into(),
+        Type::INT2 => i16::from_be_bytes(bytes.try_into().ok()?).into(),
+        Type::INT4 => int4?.into(),
+        Type::INT8 => int8?.into(),
+        Type::OID => i64::from(int4?.cast_unsigned()).into(),
+        Type::FLOAT4 => f32::from_bits(int4?.cast_unsigned()).into(),
+        Type::FLOAT8 => f64::from_bits(int8?.cast_unsigned()).into(),
+        Type::NUMERIC => decimal(&numeric::decode(bytes)?)?,
+        Type::BYTEA => ScalarValue::Binary(Some(bytes.to_vec())),
+        Type::UUID => uuid::Uuid::from_slice(bytes).ok()?.to_string().into(),
+        Type::JSONB => text(bytes.strip_prefix(&[1])?)?,
+        Type::DATE => ScalarValue::Date32(Some(int4?.checked_add(EPOCH_DAYS)?)),
+        Type::TIME => ScalarValue::Time64Microsecond(Some(int8?)),
+        Type::TIMESTAMP | Type::TIMESTAMPTZ => ScalarValue::TimestampMicrosecond(
+            Some(int8?.checked_add(EPOCH_MICROSECONDS)?),
+            Some("UTC".into()),
+        ),
+        Type::INTERVAL => {
+            let nanoseconds = bytes.try_get_i64().ok()?.checked_mul(1000)?;
+            let (days, months) = (bytes.try_get_i32().ok()?, bytes.try_get_i32().ok()?);
+            ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(months, days, nanoseconds)))
+        }
+        _ => match item_type(wire) {
+            Some(item) => binary_array(&item, bytes)?,
+            None => text(bytes)?,
+        },
+    })
+}
+
+/// The count of dimensions, flags and the items' type; the length and lower bound; then each item.
+fn binary_array(item: &Type, mut bytes: &[u8]) -> Option<ScalarValue> {
+    let count = match (bytes.try_get_i32().ok()?, bytes.try_get_u64().ok()?) {
+        (0, _) => 0,
+        (1, _) => (bytes.try_get_u32().ok()?, bytes.try_get_i32().ok()?).0,
+        _ => return None,
+    };
+    let items = (0..count).map(|_| match usize::try_from(bytes.try_get_i32().ok()?) {
+        Ok(length) => from_binary(item, bytes.split_off(..length)?),
+        Err(_) => null(item).ok(),
+    });
+    list(item, items)
+}
+
+fn list(item: &Type, items: impl Iterator<Item = Option<ScalarValue>>) -> Option<ScalarValue> {
+    let items = items.collect::<Option<Vec<_>>>()?;
+    Some(ScalarValue::List(ScalarValue::new_list_nullable(&items, &held_as(item)?)))
+}
+
+/// A decimal with the scale that the text has, so that nothing is rounded.
+fn decimal(text: &str) -> Option<ScalarValue> {
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let scale = i64::try_from(fraction.len()).ok()? - i64::from(exponent.parse::<i16>().ok()?);
+    let factor = 10_i128.checked_pow(u32::try_from(-scale).unwrap_or(0))?;
+    let value = format!("{whole}{fraction}").parse::<i128>().ok()?.checked_mul(factor)?;
+    let scale = u8::try_from(scale.max(0)).ok()?;
+    let precision = scale.max(value.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1);
+    (precision <= DECIMAL128_MAX_PRECISION).then_some(ScalarValue::Decimal128(
+        Some(value),
+        precision,
+        scale as i8,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decimal_keeps_every_digit_or_is_refused() {
+        assert_eq!(decimal("-0012.50"), Some(ScalarValue::Decimal128(Some(-1250), 4, 2)));
+        assert_eq!(decimal("1.5E+3"), Some(ScalarValue::Decimal128(Some(1500), 4, 0)));
+        assert_eq!(decimal("1e-5"), Some(ScalarValue::Decimal128(Some(1), 5, 5)));
+        for text in ["", "NaN", "1e38", "1e-39", "1.2.3", "1e99999"] {
+            assert_eq!(decimal(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn quotes_tell_text_from_null_in_an_array() {
+        let items = [Some("a b"), Some("NULL"), None, Some("\",\\"), Some("")];
+        let expected = items.map(|item| item.map(str::to_owned)).to_vec();
+        assert_eq!(array_items(r#"{a b, "NULL",NULL,"\",\\",""}"#), Some(expected));
+        assert_eq!(array_items("{}"), Some(Vec::new()));
+        for text in ["a", "{{a}}", "{\"a}", "{\"a\"b}"] {
+            assert_eq!(array_items(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn binary_values_that_are_cut_short_are_refused() {
+        let words: [i32; 7] = [1, 0, 23, 1, 1, 4, 7];
+        let array: Vec<u8> = words.iter().flat_map(|word| word.to_be_bytes()).collect();
+        assert_eq!(from_binary(&Type::INT4_ARRAY, &array), list(&Type::INT4, [Some(7.into())].into_iter()));
+        for (wire, bytes) in
+            [(Type::INT4_ARRAY, &array[..]), (Type::INTERVAL, &[0; 16]), (Type::INT8, &[0; 8])]
+        {
+            for length in 0..bytes.len() {
+                assert_eq!(from_binary(&wire, &bytes[..length]), None, "{length} bytes of {wire}");
+            }
+        }
+    }
+}

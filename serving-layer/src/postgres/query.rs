@@ -1,0 +1,219 @@
+//! Statements that give rows: where each is answered, its types, and its run on the query runtime.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::ScalarValue;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::sql::sqlparser::ast::{self, Expr, Value, visit_expressions};
+use datafusion_postgres::pgwire::api::Type;
+use datafusion_postgres::pgwire::messages::data::DataRow;
+use dovetail_shared_logic::statement::{self, Statement};
+use dovetail_shared_logic::{Error, Result};
+use dovetail_tables::{Description, Layer};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::error::Reply;
+use super::rows::{self, Columns, Formats};
+use super::settings::Settings;
+use super::{catalog, parameters};
+use crate::service::stopping;
+use crate::{Role, Service, SqlRequest};
+
+pub(super) struct Query {
+    source: Source,
+    /// The highest number of a parameter.
+    parameters: usize,
+    /// The parameters that stand in `ANY` or `ALL`, and so are arrays.
+    arrays: BTreeSet<usize>,
+}
+
+enum Source {
+    /// Dovetail's SQL, as text and as parsed.
+    Data(String, Statement),
+    Catalog(Box<ast::Query>),
+    /// One setting, or all.
+    Settings(Option<String>),
+}
+
+/// A query at work. Dropping it cancels the query.
+pub(super) struct Running {
+    pub columns: Arc<Columns>,
+    /// The rest of the batch that was taken last.
+    pub unsent: std::vec::IntoIter<DataRow>,
+    /// Ends with an error unless the result is whole.
+    pub batches: BoxStream<'static, Result<Vec<DataRow>>>,
+}
+
+impl Query {
+    pub(super) fn show(setting: Option<String>) -> Self {
+        Self { source: Source::Settings(setting), parameters: 0, arrays: BTreeSet::new() }
+    }
+
+    pub(super) async fn parse(service: &Service, text: String) -> Result<Self> {
+        let catalog = service.catalog()?;
+        let parsing = async move {
+            let statement = statement::parse(&text)?;
+            let (mut parameters, mut arrays) = (0, BTreeSet::new());
+            if let Statement::Query(query) | Statement::Explain { query, .. } = &statement {
+                let _ = visit_expressions(query, |expr| {
+                    parameters = parameters.max(parameter_number(expr).unwrap_or(0));
+                    if let Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } = expr {
+                        arrays.extend(parameter_number(right));
+                    }
+                    ControlFlow::<()>::Continue(())
+                });
+            }
+            let source = match statement {
+                Statement::Query(query) if catalog::answers(&query, &catalog)? => Source::Catalog(query),
+                statement => Source::Data(text, statement),
+            };
+            Ok(Self { source, parameters, arrays })
+        };
+        service.on_query_runtime(parsing).await
+    }
+
+    /// The type of each parameter: as the client declared it, or as its place calls for, or else text.
+    pub(super) async fn parameter_types(
+        self: &Arc<Self>,
+        service: &Arc<Service>,
+        mut declared: Vec<Option<Type>>,
+    ) -> Result<Vec<Type>> {
+        declared.resize(declared.len().max(self.parameters), None);
+        if declared.iter().all(Option::is_some) {
+            return Ok(declared.into_iter().flatten().collect());
+        }
+        let (query, runner) = (self.clone(), service.clone());
+        let inferring = async move {
+            let inferred = query.description(&runner)?.map(|query| query.parameters()).transpose()?;
+            let types = declared.into_iter().zip(1..).map(|(declared, number)| {
+                let inferred = inferred.as_ref().and_then(|types| types.get(&number)).map(rows::wire_type);
+                let fallback = if query.arrays.contains(&number) { Type::TEXT_ARRAY } else { Type::TEXT };
+                declared.or(inferred.filter(parameters::is_known)).unwrap_or(fallback)
+            });
+            Ok(types.collect())
+        };
+        service.on_query_runtime(inferring).await
+    }
+
+    /// The columns of the result, for parameters of the types of `values`. No event is read.
+    pub(super) async fn schema(
+        self: &Arc<Self>,
+        service: &Arc<Service>,
+        settings: &Settings,
+        values: Vec<ScalarValue>,
+    ) -> Reply<SchemaRef> {
+        self.check_setting(settings)?;
+        let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
+        let describing = async move {
+            match query.description(&runner)? {
+                Some(description) => description.columns(values),
+                None => Ok(query.rows(&runner, &settings, values).await?.schema()),
+            }
+        };
+        Ok(service.on_query_runtime(describing).await?)
+    }
+
+    /// Starts the query on the newest snapshot, and returns once its columns are known.
+    pub(super) async fn start(
+        self: &Arc<Self>,
+        service: &Arc<Service>,
+        settings: &Settings,
+        values: Vec<ScalarValue>,
+        formats: Formats,
+    ) -> Reply<Running> {
+        self.check_setting(settings)?;
+        let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
+        let (begin, begun) = oneshot::channel();
+        let (sender, mut batches) = mpsc::channel(1);
+        let working = service.on_query_runtime(async move {
+            let mut rows = query.rows(&runner, &settings, values).await?;
+            let columns = Arc::new(Columns::new(&rows.schema(), &formats)?);
+            begin.send(columns.clone()).map_err(|_| stopping())?;
+            while let Some(batch) = rows.try_next().await? {
+                // A client that stops reading must not hold the query's files and memory for ever.
+                let limit = runner.options.query_timeout;
+                sender.send_timeout(columns.encode(&batch)?, limit).await.map_err(|_| {
+                    Error::unavailable(format!("no rows were fetched for {limit:?}, so the query was ended"))
+                })?;
+            }
+            Ok(Vec::new())
+        });
+        let Ok(columns) = begun.await else {
+            return Err(working.await.err().unwrap_or_else(stopping).into());
+        };
+        let batches = stream::poll_fn(move |context| batches.poll_recv(context)).map(Ok);
+        let batches = batches.chain(stream::once(working)).boxed();
+        Ok(Running { columns, unsent: Vec::new().into_iter(), batches })
+    }
+
+    /// Gives an unknown setting its own error code, which the query runtime could not carry.
+    fn check_setting(&self, settings: &Settings) -> Reply {
+        match &self.source {
+            Source::Settings(Some(name)) => settings.get(name).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    fn description(&self, service: &Service) -> Result<Option<Description>> {
+        match &self.source {
+            Source::Data(_, statement) => Description::of(&*service.snapshot()?, statement),
+            _ => Ok(None),
+        }
+    }
+
+    async fn rows(
+        &self,
+        service: &Arc<Service>,
+        settings: &Settings,
+        params: Vec<ScalarValue>,
+    ) -> Result<SendableRecordBatchStream> {
+        match &self.source {
+            Source::Data(sql, _) => {
+                let request = SqlRequest {
+                    sql: sql.clone(),
+                    params,
+                    after: None,
+                    layer: Layer::Merged,
+                    routing: true,
+                    backfill_rate: None,
+                };
+                // Whatever the token, this wire only reads.
+                Ok(service.execute(request, Role::Read).await?.rows)
+            }
+            Source::Catalog(query) => {
+                let started = Instant::now();
+                let answering = catalog::answer(query.clone(), service.catalog()?, settings, &params);
+                Ok(service.rows_within_timeout(service.within_timeout(answering).await?, started))
+            }
+            Source::Settings(name) => {
+                let batch = show(settings, name.as_deref())?;
+                Ok(Box::pin(RecordBatchStreamAdapter::new(batch.schema(), stream::iter([Ok(batch)]))))
+            }
+        }
+    }
+}
+
+/// The protocol counts parameters in 16 bits. A higher number is left to fail in the planner.
+pub(super) fn parameter_number(expr: &Expr) -> Option<usize> {
+    let Expr::Value(value) = expr else { return None };
+    let Value::Placeholder(name) = &value.value else { return None };
+    name.strip_prefix('$')?.parse::<u16>().ok().map(usize::from)
+}
+
+fn show(settings: &Settings, name: Option<&str>) -> Result<RecordBatch> {
+    let column = |texts: Vec<&str>| Arc::new(StringArray::from(texts)) as ArrayRef;
+    let shown = settings.all().filter(|(known, _)| name.is_none_or(|name| known.eq_ignore_ascii_case(name)));
+    let (names, values): (Vec<_>, Vec<_>) = shown.unzip();
+    Ok(match names[..] {
+        [name] => RecordBatch::try_from_iter([(name, column(values))])?,
+        _ => RecordBatch::try_from_iter([("name", column(names)), ("setting", column(values))])?,
+    })
+}
