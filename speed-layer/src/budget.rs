@@ -35,7 +35,9 @@ impl Budget {
                 );
             }
         }
-        let is_over = memory > self.memory_bytes || replayed > MOST_REPLAYED_EVENTS;
+        // A standby asks only if the leader has not, as when that has died while Redis is away.
+        let slack = if storage.deltas.is_standby() { 2 } else { 1 };
+        let is_over = memory / slack > self.memory_bytes || replayed / slack as u64 > MOST_REPLAYED_EVENTS;
         self.recheck = is_over.then(|| Instant::now() + RECHECK_PAUSE);
         let is_pending = |id| {
             storage.jobs.get(id).is_some_and(|job| {

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use dovetail_shared_logic::Position;
 use dovetail_shared_logic::catalog::ViewId;
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::{Snapshot, ViewState};
+use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Snapshot, ViewState};
 use dovetail_storage::manifest::Manifest;
 use dovetail_tables::update::{self, Scan};
 use itertools::Itertools;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
-
-/// Merging a tier of this size adds about a millisecond to a write. Larger ones are merged beside the updates.
-const INLINE_COMPACTION_BYTES: usize = 512 << 10;
 
 /// The position that a snapshot of `manifest` has when the log ends at `end`. Loads come with the manifest.
 pub fn position_at(manifest: &Manifest, end: &Position) -> Position {
@@ -25,6 +22,7 @@ pub fn advance(storage: &Storage, snapshot: &mut Arc<Snapshot>, end: &Position, 
     let to = position_at(&snapshot.manifest, end);
     if to != snapshot.position {
         let Snapshot { manifest, position, views } = Arc::make_mut(snapshot);
+        views.values_mut().filter_map(|state| state.kept.as_mut().ok()).for_each(|kept| kept.trail.record());
         let span =
             Span { storage, manifest, from: position, to: &to, compact_bytes: INLINE_COMPACTION_BYTES, stop };
         span.add_to(views.iter_mut());
@@ -55,6 +53,12 @@ impl Span<'_> {
             })
         };
         let mut states = views.map(|(_, state)| state).filter(is_affected).collect_vec();
+        // The views share one read, which a stream with a gap must not spoil for the others.
+        states.retain_mut(|state| {
+            let mut streams = state.kept.iter().flat_map(|kept| kept.compiled.inputs.keys());
+            let gap = streams.find_map(|&stream| self.storage.log.check(self.manifest, stream).err());
+            gap.map(|gap| state.kept = Err(gap)).is_none()
+        });
         let compiled =
             states.iter().filter_map(|state| Some(state.kept.as_ref().ok()?.compiled.clone())).collect_vec();
         let read =

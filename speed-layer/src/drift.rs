@@ -1,14 +1,18 @@
 //! Reconciliation: after each handoff, what was being served is compared with what the run computed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use dovetail_shared_logic::{Partition, Result};
+use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::jobs::{Job, Task, ViewReport};
+use dovetail_storage::manifest::Manifest;
 use dovetail_tables::compare::{Comparison, drift};
 use dovetail_tables::update::isolated;
 use tokio::sync::mpsc;
+
+const RECHECK_PAUSE: Duration = Duration::from_secs(1);
 
 /// The snapshots before and after a handoff, at one end of the log.
 pub struct Landing {
@@ -16,43 +20,60 @@ pub struct Landing {
     pub new: Arc<Snapshot>,
 }
 
+/// A standby records nothing. If it takes over, it closes the records that the leader left open.
 pub async fn reconcile(storage: Storage, mut landings: mpsc::UnboundedReceiver<Landing>) {
-    while let Some(landing) = landings.recv().await {
+    let mut served = None;
+    loop {
+        let landing = match tokio::time::timeout(RECHECK_PAUSE, landings.recv()).await {
+            Ok(Some(landing)) => Some(landing),
+            Ok(None) => return,
+            Err(_) => None,
+        };
+        served = landing.as_ref().map(|landing| landing.new.manifest.clone()).or(served);
+        let Some(manifest) = served.clone().filter(|_| !storage.deltas.is_standby()) else { continue };
         let storage = storage.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || landing.record(&storage)).await {
+        let recording = tokio::task::spawn_blocking(move || record(&storage, &manifest, landing.as_ref()));
+        if let Ok(Err(error)) = recording.await {
             tracing::error!("a run's drift could not be recorded: {error}");
         }
     }
 }
 
-impl Landing {
-    /// Completes the records of the runs that the new snapshot has taken up.
-    fn record(&self, storage: &Storage) -> Result<()> {
-        let manifest = &self.new.manifest;
-        let is_due = |job: &Job| {
-            matches!(&job.task, Task::Run(run) if !run.reconciled)
-                && (job.commit.as_ref().is_some_and(|commit| manifest.commits.contains(commit))
-                    || job.manifest.is_some_and(|number| number <= manifest.number))
-        };
-        while let Some(Job { id, task: Task::Run(mut run), .. }) = storage.jobs.newest(is_due) {
-            for report in run.views.iter_mut().filter(|report| report.error.is_none()) {
-                if let Some(found) = self.compare(report) {
-                    if found.differing > 0 {
-                        tracing::warn!(
-                            "{} rows of view {} had drifted, and are repaired",
-                            found.differing,
-                            report.name
-                        );
-                    }
-                    (report.drifted_rows, report.drift_samples) = (Some(found.differing), found.samples);
-                }
-            }
-            run.reconciled = true;
-            storage.jobs.update(&id, |job| job.task = Task::Run(run))?;
-        }
-        Ok(())
+/// Completes the records of the runs that `manifest` has taken up.
+fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>) -> Result<()> {
+    // A run's record names its commit before the commit is made, but another process may have written it.
+    let has_landed = |landing: &Landing| {
+        landing.old.as_ref().is_some_and(|old| old.manifest.batch_views != manifest.batch_views)
+    };
+    let is_running = |job: &Job| matches!(job.task, Task::Run(_)) && !job.is_finished();
+    if landing.is_some_and(|landing| has_landed(landing) || storage.jobs.newest(is_running).is_some()) {
+        storage.jobs.refresh()?;
     }
+    let is_due = |job: &Job| {
+        matches!(&job.task, Task::Run(run) if !run.reconciled)
+            && (job.commit.as_ref().is_some_and(|commit| manifest.commits.contains(commit))
+                || job.manifest.is_some_and(|number| number <= manifest.number))
+    };
+    while let Some(Job { id, task: Task::Run(mut run), .. }) = storage.jobs.newest(is_due) {
+        for report in run.views.iter_mut().filter(|report| report.error.is_none()) {
+            if let Some(found) = landing.and_then(|landing| landing.compare(report)) {
+                if found.differing > 0 {
+                    tracing::warn!(
+                        "{} rows of view {} had drifted, and are repaired",
+                        found.differing,
+                        report.name
+                    );
+                }
+                (report.drifted_rows, report.drift_samples) = (Some(found.differing), found.samples);
+            }
+        }
+        run.reconciled = true;
+        storage.jobs.update(&id, |job| job.task = Task::Run(run.clone()))?;
+    }
+    Ok(())
+}
 
+impl Landing {
     /// `None` if the two states are not of the same events, or one of them has failed.
     fn compare(&self, report: &ViewReport) -> Option<Comparison> {
         let old = self.old.as_ref()?;
@@ -61,7 +82,7 @@ impl Landing {
         let is_same_history = |&stream| {
             let history = |snapshot: &Snapshot| {
                 let erasures = snapshot.manifest.archives.get(&stream).map_or(0, |archive| archive.erasures);
-                (erasures, snapshot.position.offset(stream, Partition::LOADS))
+                (erasures, snapshot.position.only(|other| other == stream))
             };
             history(old) == history(&self.new)
         };

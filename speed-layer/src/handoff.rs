@@ -30,6 +30,7 @@ pub fn stale_views(current: Option<&Snapshot>, manifest: &Manifest) -> Vec<Arc<V
         let state = current.views.get(&view.id).filter(|state| state.batch == *batch)?;
         let is_loaded = |&stream| {
             loads.offset(stream, Partition::LOADS) != current.position.offset(stream, Partition::LOADS)
+                || manifest.restates(&current.manifest, stream)
         };
         Some(match &state.kept {
             Ok(kept) => !kept.compiled.is_live() || !kept.compiled.inputs.keys().any(is_loaded),
@@ -94,16 +95,19 @@ impl Handoff {
     }
 
     fn reach(&mut self, storage: &Storage, to: Position, stop: &CancellationToken) {
-        Span {
-            storage,
-            manifest: &self.manifest,
-            from: &self.position,
-            to: &to,
-            compact_bytes: usize::MAX,
-            stop,
-        }
-        .add_to(self.views.iter_mut());
-        self.position = to;
+        let (to, mut views) = (to.latest(&self.position), std::mem::take(&mut self.views));
+        self.span(storage, &self.position, &to, stop).add_to(views.iter_mut());
+        (self.position, self.views) = (to, views);
+    }
+
+    fn span<'a>(
+        &'a self,
+        storage: &'a Storage,
+        from: &'a Position,
+        to: &'a Position,
+        stop: &'a CancellationToken,
+    ) -> Span<'a> {
+        Span { storage, manifest: &self.manifest, from, to, compact_bytes: usize::MAX, stop }
     }
 
     /// The new snapshot when the log ends at `end`, where `old` stands too.
@@ -115,10 +119,14 @@ impl Handoff {
         stop: &CancellationToken,
     ) -> Snapshot {
         self.reach(storage, position_at(&self.manifest, end), stop);
-        for view in self.manifest.catalog.materialized() {
-            if let Some(state) = old.and_then(|old| old.views.get(&view.id)) {
-                self.views.entry(view.id).or_insert_with(|| state.clone());
-            }
+        if let Some(old) = old {
+            let unbuilt =
+                self.manifest.catalog.materialized().filter(|view| !self.views.contains_key(&view.id));
+            let mut kept: BTreeMap<_, _> =
+                unbuilt.filter_map(|view| Some((view.id, old.views.get(&view.id)?.clone()))).collect();
+            // Another process may have archived past the end of the log as this one knows it.
+            self.span(storage, &old.position, &self.position, stop).add_to(kept.iter_mut());
+            self.views.append(&mut kept);
         }
         Snapshot { manifest: self.manifest, position: self.position, views: self.views }
     }

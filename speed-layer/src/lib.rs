@@ -3,6 +3,8 @@
 //! One thread owns the snapshot. It adds new events to the deltas, and takes up each new manifest. Whatever
 //! takes long happens beside it while the old snapshot stays current: building deltas from new cuts, merging
 //! large tiers, and looking for drift. A restart, a new view and a batch landing are all that one handoff.
+//!
+//! Several processes may run it at once, each on its own. The delta store picks the one that replicas follow.
 
 mod budget;
 mod catch_up;
@@ -11,16 +13,22 @@ mod drift;
 mod handoff;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use budget::Budget;
 use compaction::Compactions;
+use dovetail_shared_logic::ErrorKind;
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::Snapshot;
 use handoff::Handoff;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+/// How long a view that failed for want of storage waits for its next try.
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     /// When the deltas hold more than this, an incremental run is requested.
@@ -35,6 +43,8 @@ pub struct SpeedLayer {
     current: Option<Arc<Snapshot>>,
     /// The deltas being built for a newer manifest.
     building: Option<JoinHandle<Handoff>>,
+    /// When to hand off again though no manifest has come.
+    retry: Option<Instant>,
     compactions: Compactions,
     budget: Budget,
     landings: mpsc::UnboundedSender<drift::Landing>,
@@ -51,6 +61,7 @@ impl SpeedLayer {
             runtime: Handle::current(),
             current: None,
             building: None,
+            retry: None,
             compactions: Compactions::default(),
             budget: Budget::new(options.memory_bytes),
             landings,
@@ -70,6 +81,7 @@ impl SpeedLayer {
             if was_building {
                 manifests.mark_changed();
             }
+            let retry = self.retry.filter(|_| self.building.is_none());
             let building = async {
                 match &mut self.building {
                     Some(building) => building.await,
@@ -83,12 +95,13 @@ impl SpeedLayer {
                     _ = log_end.changed() => {}
                     _ = manifests.changed() => {}
                     () = self.budget.retry() => {}
+                    () = tokio::time::sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {}
                     done = self.compactions.next() => merged = Some(done),
                     built = building => ready = Some(built.expect("a view's failure is kept in its state")),
                 }
             });
             if self.stop.is_cancelled() {
-                return;
+                return self.storage.deltas.resign();
             }
             if ready.is_some() {
                 self.building = None;
@@ -106,9 +119,11 @@ impl SpeedLayer {
             ready = self.begin_handoff();
         }
         // Read after the manifest, so that it covers every cut.
-        let end = self.storage.log.end().borrow().clone();
+        let mut end = self.storage.log.end().borrow().clone();
         let mut old = self.current.take();
         if let Some(snapshot) = &mut old {
+            // Whatever the log says, moving back would count events twice.
+            end = end.latest(&snapshot.position);
             catch_up::advance(&self.storage, snapshot, &end, &self.stop);
         }
         let (current, is_switch) = match (ready, old.clone()) {
@@ -125,6 +140,10 @@ impl SpeedLayer {
         self.storage.deltas.publish(current.clone());
         self.compactions.start(&current, &self.runtime);
         self.current = Some(current.clone());
+        let mut errors = current.views.values().filter_map(|state| state.error());
+        let lacks_storage = errors.any(|error| error.kind == ErrorKind::Unavailable);
+        let pending = self.retry.filter(|_| !is_switch);
+        self.retry = lacks_storage.then(|| pending.unwrap_or_else(|| Instant::now() + RETRY_PAUSE));
         if is_switch {
             // Nobody listens only when the runtime is shutting down.
             let _ = self.landings.send(drift::Landing { old, new: current.clone() });
@@ -132,10 +151,13 @@ impl SpeedLayer {
         self.budget.check(&self.storage, &current);
     }
 
-    /// Starts on the newest manifest, if it is new. Returns the handoff if there is nothing to build.
+    /// Starts on the newest manifest, if it is new or a retry is due. Returns the handoff if there is nothing
+    /// to build.
     fn begin_handoff(&mut self) -> Option<Handoff> {
         let manifest = self.storage.manifests.latest();
-        if self.current.as_ref().is_some_and(|current| current.manifest.number == manifest.number) {
+        let is_served =
+            self.current.as_ref().is_some_and(|current| current.manifest.number == manifest.number);
+        if is_served && self.retry.is_none_or(|time| time > Instant::now()) {
             return None;
         }
         let stale = handoff::stale_views(self.current.as_deref(), &manifest);

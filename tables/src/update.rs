@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use dovetail_shared_logic::catalog::StreamId;
-use dovetail_shared_logic::state::delta_tier;
 use dovetail_shared_logic::view::{CompiledView, Events};
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
@@ -80,21 +79,7 @@ pub fn apply(kept: &mut Kept, events: &Events, compact_bytes: usize) -> Result<(
     }
     isolated(|| {
         let entries = kept.compiled.update(&kept.stacks, events)?;
-        for (part, stack, &first, block) in
-            itertools::izip!(&kept.compiled.parts, &mut kept.stacks, &kept.batch_runs, entries)
-        {
-            if part.result.is_some() && !block.is_empty() {
-                kept.trail.push(block.keys.clone());
-            }
-            stack.push(block);
-            while let Some(tier) = delta_tier(&stack.runs, first)
-                && stack.runs[tier.clone()].iter().map(|run| run.memory()).sum::<usize>() <= compact_bytes
-            {
-                let merged = stack.compacted(tier.clone())?;
-                stack.runs.splice(tier, [merged]);
-            }
-        }
-        Ok(())
+        entries.into_iter().enumerate().try_for_each(|(part, block)| kept.add(part, block, compact_bytes))
     })
 }
 

@@ -1,15 +1,15 @@
-//! Snapshots, and the delta store through which the speed layer hands them to serving.
+//! Snapshots: the state of every view at one position.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::BinaryArray;
 use dovetail_shared_logic::catalog::{View, ViewId};
-use dovetail_shared_logic::state::Stack;
+use dovetail_shared_logic::state::{Block, Stack, delta_tier};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Error, Position, Result};
-use tokio::sync::watch;
 
+use super::Trail;
+use crate::log::Log;
 use crate::manifest::{BatchView, Manifest};
 
 /// The batch views and deltas of all views at one position. It never changes, and holding it keeps its
@@ -22,6 +22,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Fails if the view reads a stream that has stopped at a gap.
+    pub fn check_streams(&self, log: &dyn Log, view: &View) -> Result<()> {
+        let kept = self.views.get(&view.id).and_then(|state| state.kept.as_ref().ok());
+        kept.iter()
+            .flat_map(|kept| kept.compiled.inputs.keys())
+            .try_for_each(|&id| log.check(&self.manifest, id))
+    }
+
     /// The state of a materialized view, or the reason why it has none.
     pub fn kept(&self, view: &View) -> Result<&Kept> {
         let state = self
@@ -70,7 +78,7 @@ fn result_entries(view: &CompiledView, stacks: &[Stack]) -> u64 {
 #[derive(Clone)]
 pub struct Kept {
     pub compiled: Arc<CompiledView>,
-    /// For each part, the runs of the batch view and then those of the delta.
+    /// For each part, the runs of the batch view and then those of the delta. A replica has none for indexes.
     pub stacks: Vec<Stack>,
     /// For each part, how many runs are the batch view's.
     pub batch_runs: Vec<usize>,
@@ -88,6 +96,22 @@ impl Kept {
         }
     }
 
+    /// Adds entries to the delta of a part, then compacts the tiers that hold at most `compact_bytes`.
+    pub fn add(&mut self, part: usize, entries: Block, compact_bytes: usize) -> Result<()> {
+        if self.compiled.parts[part].result.is_some() && !entries.is_empty() {
+            self.trail.push(part, &entries);
+        }
+        let stack = &mut self.stacks[part];
+        stack.push(entries);
+        while let Some(tier) = delta_tier(&stack.runs, self.batch_runs[part])
+            && stack.runs[tier.clone()].iter().map(|run| run.memory()).sum::<usize>() <= compact_bytes
+        {
+            let merged = stack.compacted(tier.clone())?;
+            stack.runs.splice(tier, [merged]);
+        }
+        Ok(())
+    }
+
     pub fn batch_stacks(&self) -> Vec<Stack> {
         let mut stacks = self.stacks.clone();
         stacks.iter_mut().zip(&self.batch_runs).for_each(|(stack, &runs)| stack.runs.truncate(runs));
@@ -96,65 +120,5 @@ impl Kept {
 
     pub fn memory(&self) -> usize {
         self.stacks.iter().map(Stack::memory).sum()
-    }
-}
-
-/// The result keys that the latest updates of one delta touched, for the change feed.
-#[derive(Clone, Default)]
-pub struct Trail {
-    /// Tells this delta from any other, whose updates are counted apart.
-    delta: Arc<()>,
-    updates: u64,
-    keys: VecDeque<BinaryArray>,
-}
-
-impl Trail {
-    const MAX_UPDATES: usize = 128;
-    const MAX_BYTES: usize = 4 << 20;
-
-    pub fn push(&mut self, keys: BinaryArray) {
-        self.updates += 1;
-        self.keys.push_back(keys);
-        while self.keys.len() > Self::MAX_UPDATES
-            || self.keys.iter().skip(1).map(|keys| keys.value_data().len()).sum::<usize>() > Self::MAX_BYTES
-        {
-            self.keys.pop_front();
-        }
-    }
-
-    /// The keys touched since `earlier`, if it is of the same delta and recent enough.
-    pub fn since(&self, earlier: &Self) -> Option<Vec<BinaryArray>> {
-        let updates =
-            self.updates.checked_sub(earlier.updates).filter(|_| Arc::ptr_eq(&self.delta, &earlier.delta))?;
-        let first = self.keys.len().checked_sub(updates as usize)?;
-        Some(self.keys.range(first..).cloned().collect())
-    }
-}
-
-pub trait DeltaStore: Send + Sync {
-    fn publish(&self, snapshot: Arc<Snapshot>);
-
-    /// The newest snapshot. There is none until the speed layer has recovered.
-    fn subscribe(&self) -> watch::Receiver<Option<Arc<Snapshot>>>;
-
-    /// The backend's name, for status reports.
-    fn name(&self) -> &'static str;
-}
-
-/// Deltas in the memory of the one process that runs both layers.
-#[derive(Default)]
-pub struct MemoryDeltas(watch::Sender<Option<Arc<Snapshot>>>);
-
-impl DeltaStore for MemoryDeltas {
-    fn publish(&self, snapshot: Arc<Snapshot>) {
-        self.0.send_replace(Some(snapshot));
-    }
-
-    fn subscribe(&self) -> watch::Receiver<Option<Arc<Snapshot>>> {
-        self.0.subscribe()
-    }
-
-    fn name(&self) -> &'static str {
-        "embedded"
     }
 }

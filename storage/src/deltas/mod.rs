@@ -1,0 +1,57 @@
+//! Snapshots, and the delta store through which the speed layer hands them to serving.
+//!
+//! A subscriber sees only snapshots that were published, though not every one, and never moves back in
+//! position or in manifest number. Every backend passes the suite in `conformance.rs`.
+
+mod compaction;
+#[cfg(test)]
+mod conformance;
+mod redis;
+mod snapshot;
+mod trail;
+
+use std::sync::Arc;
+
+pub use compaction::{Compaction, INLINE_COMPACTION_BYTES};
+pub use snapshot::{Kept, Snapshot, ViewState};
+use tokio::sync::watch;
+pub use trail::Trail;
+
+pub use self::redis::RedisDeltas;
+
+pub trait DeltaStore: Send + Sync {
+    /// Shows `snapshot` to this process at once, and to others as soon as it can. It never waits.
+    fn publish(&self, snapshot: Arc<Snapshot>);
+
+    /// The newest snapshot. There is none until a speed layer has recovered.
+    fn subscribe(&self) -> watch::Receiver<Option<Arc<Snapshot>>>;
+
+    /// Whether the work that one speed layer does for all is another's. Two may briefly both do it.
+    fn is_standby(&self) -> bool {
+        false
+    }
+
+    /// Lets a standby take over without waiting for the lease to lapse.
+    fn resign(&self) {}
+
+    /// The backend's name, for status reports.
+    fn name(&self) -> &'static str;
+}
+
+/// Deltas in the memory of the one process that runs both layers.
+#[derive(Default)]
+pub struct MemoryDeltas(watch::Sender<Option<Arc<Snapshot>>>);
+
+impl DeltaStore for MemoryDeltas {
+    fn publish(&self, snapshot: Arc<Snapshot>) {
+        self.0.send_replace(Some(snapshot));
+    }
+
+    fn subscribe(&self) -> watch::Receiver<Option<Arc<Snapshot>>> {
+        self.0.subscribe()
+    }
+
+    fn name(&self) -> &'static str {
+        "embedded"
+    }
+}
