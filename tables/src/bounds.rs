@@ -1,5 +1,7 @@
 //! The values of one column that filters let through.
 
+use std::ops::RangeInclusive;
+
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
@@ -62,6 +64,65 @@ impl Bounds {
             high: self.high.zip(other.high).map(|(a, b)| greater(a, b)),
         }
     }
+}
+
+/// The stretches of a timestamp column that filters let through, in microseconds. They may be wider too.
+pub struct Times(Vec<RangeInclusive<i64>>);
+
+impl Times {
+    /// More stretches than this are taken as one, since `AND` multiplies their number.
+    const MAX_STRETCHES: usize = 32;
+
+    pub fn all() -> Self {
+        Self(vec![i64::MIN..=i64::MAX])
+    }
+
+    pub fn of(column: &arrow::datatypes::Field, filters: &[Expr]) -> Self {
+        filters.iter().map(|filter| Self::of_one(column, filter)).fold(Self::all(), Self::and)
+    }
+
+    fn of_one(column: &arrow::datatypes::Field, filter: &Expr) -> Self {
+        match filter {
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+                Self::of_one(column, left).and(Self::of_one(column, right))
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+                Self([Self::of_one(column, left).0, Self::of_one(column, right).0].concat()).limited()
+            }
+            _ => {
+                let micros = |bound, open| match bound {
+                    Some(ScalarValue::TimestampMicrosecond(Some(micros), _)) => micros,
+                    _ => open,
+                };
+                let bounds = Bounds::of_one(column, filter);
+                Self(vec![micros(bounds.low, i64::MIN)..=micros(bounds.high, i64::MAX)])
+            }
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        let shared = itertools::iproduct!(&self.0, &other.0).map(|(a, b)| shared(a, b));
+        Self(shared.filter(|stretch| !stretch.is_empty()).collect()).limited()
+    }
+
+    fn limited(self) -> Self {
+        if self.0.len() > Self::MAX_STRETCHES { Self(vec![self.span()]) } else { self }
+    }
+
+    /// From the first time to the last.
+    pub fn span(&self) -> RangeInclusive<i64> {
+        let first = self.0.iter().map(|stretch| *stretch.start()).min();
+        let last = self.0.iter().map(|stretch| *stretch.end()).max();
+        first.unwrap_or(i64::MAX)..=last.unwrap_or(i64::MIN)
+    }
+
+    pub fn meet(&self, held: &RangeInclusive<i64>) -> bool {
+        self.0.iter().any(|stretch| !shared(stretch, held).is_empty())
+    }
+}
+
+fn shared(a: &RangeInclusive<i64>, b: &RangeInclusive<i64>) -> RangeInclusive<i64> {
+    *a.start().max(b.start())..=*a.end().min(b.end())
 }
 
 fn lesser(a: ScalarValue, b: ScalarValue) -> ScalarValue {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -16,8 +15,8 @@ use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
 
 use crate::bind::{Rows, projected, scan_plan};
-use crate::bounds::Bounds;
-use crate::events::EventReader;
+use crate::bounds::Times;
+use crate::events::{EventReader, Piece};
 
 pub struct EventTable {
     pub storage: Storage,
@@ -54,24 +53,24 @@ impl TableProvider for EventTable {
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.storage.log.check(&self.manifest, self.stream.id)?;
         let (schema, _) = projected(&self.schema, projection)?;
         let columns = schema.fields().iter().map(|field| field.name().as_str());
         let reader = EventReader::new(&self.storage, &self.manifest, self.stream.id, columns)?;
         let time = self.schema.field_with_name(self.stream.event_time());
-        let bounds = time.map(|time| Bounds::of(time, filters)).unwrap_or_default();
-        let micros = |bound, open| match bound {
-            Some(ScalarValue::TimestampMicrosecond(Some(micros), _)) => micros,
-            _ => open,
-        };
-        let times = micros(bounds.low, i64::MIN)..=micros(bounds.high, i64::MAX);
-        let pieces = reader.pieces(&Position::default(), &self.position, times);
+        let times = Arc::new(time.map_or_else(|_| Times::all(), |time| Times::of(time, filters)));
+        let mut pieces = reader.pieces(&Position::default(), &self.position, times.span());
+        pieces.retain(|piece| match piece {
+            Piece::Master { file, .. } => times.meet(&(file.min_time..=file.max_time)),
+            Piece::Log { .. } => true,
+        });
         let partitions = session.config().target_partitions().min(pieces.len()).max(1);
         let partition = |first| -> Rows {
-            let (reader, pieces) =
-                (reader.clone(), pieces.iter().skip(first).step_by(partitions).cloned().collect_vec());
+            let pieces = pieces.iter().skip(first).step_by(partitions).cloned().collect_vec();
+            let (reader, times) = (reader.clone(), times.clone());
             Box::new(move || {
-                let reader = reader.clone();
-                Box::new(pieces.clone().into_iter().flat_map(move |piece| reader.read(&piece)))
+                let (reader, times) = (reader.clone(), times.clone());
+                Box::new(pieces.clone().into_iter().flat_map(move |piece| reader.read_during(&piece, &times)))
             })
         };
         scan_plan(schema, (0..partitions).map(partition).collect())
