@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use dovetail_shared_logic::catalog::ViewId;
-use dovetail_shared_logic::sql::{self, Source, Table};
+use dovetail_shared_logic::sql::{self, Optimizing, Source, Table};
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::Storage;
@@ -41,7 +41,7 @@ pub struct Bound {
 
 impl Binding<'_> {
     /// Returns the optimized plan.
-    pub fn bind(&self, plan: LogicalPlan) -> Result<Bound> {
+    pub fn bind(&self, plan: LogicalPlan, optimizing: &Optimizing) -> Result<Bound> {
         let mut reads_events = false;
         let plan = sql::expand(plan)?.transform_up_with_subqueries(|plan| {
             let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
@@ -50,8 +50,9 @@ impl Binding<'_> {
             };
             let manifest = self.manifest.clone();
             let provider: Arc<dyn TableProvider> = match table {
-                Table::Part { view, part } => Arc::new(PartTable {
+                Table::Part { view, part } | Table::State { view, part } => Arc::new(PartTable {
                     stack: (self.stack)(view, part)?,
+                    is_finished: matches!(table, Table::Part { .. }),
                     schema,
                     keys: self.keys.clone(),
                     lease: manifest,
@@ -67,7 +68,7 @@ impl Binding<'_> {
                 ..scan.clone()
             })))
         })?;
-        Ok(Bound { plan: sql::optimize(plan.data)?, reads_events })
+        Ok(Bound { plan: optimizing.optimize(plan.data)?, reads_events })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Running SQL on one snapshot. No object store or file format is reachable from a plan.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch, StringArray};
@@ -16,7 +16,7 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use dovetail_shared_logic::catalog::{View, ViewId};
-use dovetail_shared_logic::sql::{self, Planner};
+use dovetail_shared_logic::sql::{self, Optimizing, Planner};
 use dovetail_shared_logic::statement::Statement;
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
@@ -25,6 +25,7 @@ use dovetail_storage::manifest::Manifest;
 use futures::TryStreamExt;
 
 use crate::bind::{Binding, Bound};
+use crate::routing::route;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Layer {
@@ -92,14 +93,47 @@ impl Engine {
             Layer::Merged => snapshot.position.clone(),
             Layer::Batch => batch_position(snapshot, read.values()),
         };
-        let bound =
-            self.bind(snapshot, with_params(plan, request.params)?, request.layer, &position, None)?;
-        let (physical, views) = (self.physical(&bound).await?, read.into_keys().collect::<Vec<_>>());
+        let plan = with_params(plan, request.params)?;
+        let mut views: BTreeSet<_> = read.into_keys().collect();
+        let routed = match request.layer {
+            // Routing is a shortcut, so only the query as it is written may be refused.
+            Layer::Merged if request.routing => {
+                self.routed(snapshot, &plan, &mut views).await.unwrap_or(None)
+            }
+            _ => None,
+        };
+        let (bound, physical) = match routed {
+            Some(routed) => routed,
+            None => {
+                let bound = self.bind(snapshot, plan, request.layer, &position, None, &Optimizing::now())?;
+                let physical = self.physical(&bound).await?;
+                (bound, physical)
+            }
+        };
+        let views = Vec::from_iter(views);
+        for view in views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name)) {
+            snapshot.check_streams(&*self.storage.log, view)?;
+        }
         let rows = match explain {
             None => execute_stream(physical, self.context.clone())?,
             Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
         };
         Ok(Answer { rows, position, views })
+    }
+
+    /// The plans that answer some of `plan` from views that it does not name, which are added to `views`.
+    async fn routed(
+        &self,
+        snapshot: &Snapshot,
+        plan: &LogicalPlan,
+        views: &mut BTreeSet<String>,
+    ) -> Result<Option<(Bound, Arc<dyn ExecutionPlan>)>> {
+        let optimizing = Optimizing::now();
+        let Some(routed) = route(snapshot, &*self.storage.log, plan, &optimizing)? else { return Ok(None) };
+        let bound = self.bind(snapshot, routed.plan, Layer::Merged, &snapshot.position, None, &optimizing)?;
+        let physical = self.physical(&bound).await?;
+        views.extend(routed.views);
+        Ok(Some((bound, physical)))
     }
 
     /// Runs a plan that reads only streams, over the events before `position`.
@@ -110,8 +144,8 @@ impl Engine {
         plan: LogicalPlan,
     ) -> Result<SendableRecordBatchStream> {
         let stack = |_, _| Err(Error::internal("a recomputation must not read a view's state"));
-        let bound =
-            Binding { storage: &self.storage, manifest, position, stack: &stack, keys: None }.bind(plan)?;
+        let bound = Binding { storage: &self.storage, manifest, position, stack: &stack, keys: None }
+            .bind(plan, &Optimizing::now())?;
         Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
     }
 
@@ -123,7 +157,7 @@ impl Engine {
         keys: Option<Arc<[BinaryArray]>>,
     ) -> Result<RecordBatch> {
         let plan = snapshot.kept(view)?.compiled.finish.clone();
-        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys)?;
+        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys, &Optimizing::now())?;
         collect(execute_stream(self.physical(&bound).await?, self.context.clone())?).await
     }
 
@@ -134,6 +168,7 @@ impl Engine {
         layer: Layer,
         position: &Position,
         keys: Option<Arc<[BinaryArray]>>,
+        optimizing: &Optimizing,
     ) -> Result<Bound> {
         let stack = |view: ViewId, part: usize| {
             let kept = snapshot.views.get(&view).and_then(|state| state.kept.as_ref().ok());
@@ -145,7 +180,7 @@ impl Engine {
             Ok(stack)
         };
         Binding { storage: &self.storage, manifest: &snapshot.manifest, position, stack: &stack, keys }
-            .bind(plan)
+            .bind(plan, optimizing)
     }
 
     async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
@@ -196,7 +231,7 @@ fn batch_position<'a>(snapshot: &Snapshot, views: impl Iterator<Item = &'a ViewI
     position
 }
 
-fn with_params(plan: LogicalPlan, params: Vec<ScalarValue>) -> Result<LogicalPlan> {
+pub(crate) fn with_params(plan: LogicalPlan, params: Vec<ScalarValue>) -> Result<LogicalPlan> {
     if params.is_empty() {
         return Ok(plan);
     }

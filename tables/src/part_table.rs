@@ -1,4 +1,4 @@
-//! One part of a view's state, merged and finished, as a table.
+//! One part of a view's state as a table: merged and finished, or as the states that a routed query merges.
 //!
 //! Filters on the key prune every run before the merge: bounds on its leading columns choose a range by
 //! binary search, and any other filter that reads only key columns drops entries from that range. Filters on
@@ -12,12 +12,14 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as DfResult;
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::state::{Block, KeyRange, Stack, align};
+use dovetail_shared_logic::view::route::cannot_fail;
 use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
 
@@ -26,6 +28,8 @@ use crate::bounds::Bounds;
 
 pub struct PartTable {
     pub stack: Stack,
+    /// Whether the rows hold the values of aggregates, and not their states.
+    pub is_finished: bool,
     pub schema: SchemaRef,
     /// If set, the table has only the rows of these keys.
     pub keys: Option<Arc<[BinaryArray]>>,
@@ -73,9 +77,12 @@ impl TableProvider for PartTable {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
         let key_columns = self.stack.keeper.layout().key_columns;
+        let schema = DFSchema::try_from(self.schema.clone())?;
         let support = |filter: &&Expr| {
             let is_key = |name| self.schema.index_of(name).is_ok_and(|place| place < key_columns);
-            if filter.column_refs().iter().all(|column| is_key(column.name())) {
+            // Entries include groups that are gone, on which a routed query must not fail.
+            let is_safe = self.is_finished || cannot_fail(&unnormalize_col((*filter).clone()), &schema);
+            if is_safe && filter.column_refs().iter().all(|column| is_key(column.name())) {
                 TableProviderFilterPushDown::Exact
             } else {
                 TableProviderFilterPushDown::Unsupported
@@ -96,7 +103,9 @@ impl TableProvider for PartTable {
         let filter = conjunction(filters.iter().cloned())
             .map(|filter| session.create_physical_expr(filter, &finished));
         let read = Arc::new(Read {
-            stack: self.stack.clone().seeded(),
+            // A seed stands for no event, so it must not give a roll-up a group.
+            stack: if self.is_finished { self.stack.clone().seeded() } else { self.stack.clone() },
+            is_finished: self.is_finished,
             range: self.range(filters)?,
             filter: filter.transpose()?,
             keys: self.keys.clone(),
@@ -110,6 +119,7 @@ impl TableProvider for PartTable {
 
 struct Read {
     stack: Stack,
+    is_finished: bool,
     range: KeyRange,
     /// Reads only key columns, which have the same places in an entry as in a finished row.
     filter: Option<Arc<dyn PhysicalExpr>>,
@@ -138,6 +148,11 @@ impl Read {
             }
             blocks.retain(|block| !block.is_empty());
         }
-        self.stack.keeper.rows(&blocks, &self.columns)
+        let keeper = &self.stack.keeper;
+        if self.is_finished {
+            keeper.rows(&blocks, &self.columns)
+        } else {
+            keeper.states(&blocks, &self.columns)
+        }
     }
 }

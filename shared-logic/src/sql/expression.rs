@@ -9,10 +9,11 @@ use datafusion::logical_expr::simplify::{SimplifyContext, SimplifyContextBuilder
 use datafusion::logical_expr::{
     EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, cast,
 };
+use datafusion::optimizer::OptimizerConfig;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::{Planner, analyze, session};
+use super::{Optimizing, Planner, analyze, session};
 use crate::catalog::Catalog;
 use crate::{Error, Result, statement};
 
@@ -102,7 +103,17 @@ fn context(schema: &DFSchemaRef) -> SimplifyContextBuilder {
 
 /// Folds constants, and lowers the functions that exist only as rewrites.
 pub(crate) fn simplify(expr: &Expr, schema: &DFSchemaRef) -> Result<Expr> {
-    let simplifier = ExprSimplifier::new(context(schema).build());
+    simplify_at(expr, schema, None)
+}
+
+/// With `optimizing`, `now()` is a constant too.
+pub(crate) fn simplify_at(
+    expr: &Expr,
+    schema: &DFSchemaRef,
+    optimizing: Option<&Optimizing>,
+) -> Result<Expr> {
+    let now = optimizing.and_then(OptimizerConfig::query_execution_start_time);
+    let simplifier = ExprSimplifier::new(context(schema).with_query_execution_start_time(now).build());
     Ok(simplifier.simplify(simplifier.coerce(expr.clone().unalias_nested().data, schema)?)?)
 }
 

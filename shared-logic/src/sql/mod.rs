@@ -10,15 +10,16 @@ mod plain;
 mod planner;
 mod session;
 mod source;
+mod templates;
 
 use arrow::datatypes::DataType;
 pub use expression::{Condition, row_expression};
-pub(crate) use expression::{physical, require_deterministic, simplify};
+pub(crate) use expression::{physical, require_deterministic, simplify, simplify_at};
 pub(crate) use plain::SessionWindow;
 pub use plain::{expand, scan};
 pub use planner::Planner;
-pub(crate) use session::{Optimizing, analyze};
-pub use session::{optimize, session};
+pub(crate) use session::analyze;
+pub use session::{Optimizing, optimize, session};
 pub use source::{Source, Table};
 
 /// The SQL name of an Arrow type.

@@ -18,6 +18,7 @@ pub fn session() -> &'static SessionState {
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
         options.sql_parser.map_string_types_to_utf8view = false;
+        options.sql_parser.collect_spans = true;
         options.execution.time_zone = Some("UTC".into());
         // Stored columns are all nullable, whatever a plan has inferred.
         options.execution.skip_physical_aggregate_schema_check = true;
@@ -43,7 +44,7 @@ fn register(session: &mut SessionState) -> Result<()> {
 }
 
 /// The optimizer's context for one plan, which fixes `now()`.
-pub(crate) struct Optimizing {
+pub struct Optimizing {
     started: DateTime<Utc>,
     aliases: Arc<AliasGenerator>,
 }
@@ -51,6 +52,11 @@ pub(crate) struct Optimizing {
 impl Optimizing {
     pub fn now() -> Self {
         Self { started: Utc::now(), aliases: Arc::default() }
+    }
+
+    /// As [`optimize`], at this context's moment.
+    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(session().optimizer().optimize(analyze(plan)?, self, |_, _| ())?)
     }
 }
 
@@ -79,5 +85,5 @@ pub(crate) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Makes a bound plan ready for physical planning.
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Ok(session().optimizer().optimize(analyze(plan)?, &Optimizing::now(), |_, _| ())?)
+    Optimizing::now().optimize(plan)
 }

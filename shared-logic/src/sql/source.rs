@@ -16,6 +16,8 @@ pub enum Table {
     Current(Arc<Stream>),
     /// The rows that one part of a view's state stands for.
     Part { view: ViewId, part: usize },
+    /// The keys of a part of groups, with the state of each aggregate.
+    State { view: ViewId, part: usize },
 }
 
 #[derive(Clone, Debug)]

@@ -25,7 +25,7 @@ pub(crate) use sorted::Sorted;
 pub use stack::{Stack, align, in_blocks};
 pub use tiers::{batch_tier, delta_tier};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Changes whenever stored state would be read differently: its columns, the compiler's choice of parts, or
 /// Arrow's row format, which orders keys. Batch views of another layout are rebuilt.
@@ -43,6 +43,12 @@ pub trait Keeper: Send + Sync {
 
     /// The chosen columns of the rows that `blocks` stand for. The key columns come first in a row.
     fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch>;
+
+    /// Like [`Self::rows`], with each aggregate's state in place of its value. A key may have several rows,
+    /// which merge in any order.
+    fn states(&self, _blocks: &[Block], _columns: &[usize]) -> Result<RecordBatch> {
+        Err(Error::internal("only a part of groups has state to roll up"))
+    }
 
     /// The entries that take the part from `earlier` to its state with the rows behind `added` and without
     /// those behind `removed`. The parts in `support` already hold both changes.

@@ -9,6 +9,7 @@ mod collected;
 mod fold;
 mod grouping;
 mod retract;
+mod rollup;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -228,6 +229,10 @@ impl Keeper for Groups {
             &rows,
             &counts.iter().map(|&count| Some(count != 0)).collect::<BooleanArray>(),
         )?)
+    }
+
+    fn states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
+        self.live_states(blocks, columns)
     }
 
     fn retract(&self, added: Block, removed: Block, earlier: &Stack, support: &[Stack]) -> Result<Block> {

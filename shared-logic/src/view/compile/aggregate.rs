@@ -15,6 +15,7 @@ use itertools::Itertools;
 use super::{Compiler, types, unstorable};
 use crate::sql::{self, SessionWindow};
 use crate::state::{Fold, Groups, Retraction, assemble, nullable_schema};
+use crate::view::route::Summary;
 use crate::{Error, Result};
 
 /// Each event updates one group in every set.
@@ -57,8 +58,14 @@ impl Compiler {
         );
         let totals: Vec<_> =
             sets.iter().filter(|set| set.is_total).map(|set| set.constant(&key_types)).try_collect()?;
-        let groups = Groups::new(key_types, session.map(|session| session.gap), folds, &totals)
-            .map_err(|error| unstorable(&holds, error))?;
+        let gap = session.map(|session| session.gap);
+        let groups =
+            Groups::new(key_types, gap, folds.clone(), &totals).map_err(|error| unstorable(&holds, error))?;
+        let keys = sets.iter().map(|set| &set.keys[..]).collect_vec();
+        let summary = match gap {
+            None => Summary::new(aggregate, &keys, folds, &arguments, groups.state_schema()),
+            Some(_) => None,
+        };
         let mut support = Vec::new();
         for columns in groups.support().into_iter().filter(|_| input.retracts) {
             let holds = "aggregate input by group, from which groups that lose rows are recomputed".into();
@@ -66,6 +73,7 @@ impl Compiler {
         }
         let part = self.add(Arc::new(groups), input, holds, &cost);
         self.parts[part].support = support;
+        self.parts[part].summary = summary;
         self.read(part, finished, plan, places)
     }
 }

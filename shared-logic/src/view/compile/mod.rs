@@ -118,7 +118,8 @@ impl Compiler {
 
     fn add(&mut self, keeper: Arc<dyn Keeper>, input: Input, holds: String, cost: &str) -> usize {
         let explanation = Explanation { holds, cost: cost.into() };
-        self.parts.push(Part { keeper, result: None, feeds: input.feeds, support: Vec::new(), explanation });
+        let (feeds, support) = (input.feeds, Vec::new());
+        self.parts.push(Part { keeper, result: None, feeds, support, explanation, summary: None });
         self.parts.len() - 1
     }
 
