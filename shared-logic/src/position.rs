@@ -20,6 +20,13 @@ impl Partition {
     pub const FIRST: Self = Self(0);
     /// The extra partition in which each committed load is one entry.
     pub const LOADS: Self = Self(-1);
+    /// The extra partition of `system.rejects` that the archiver fills with the bad records of topics.
+    pub const SKIPPED: Self = Self(-2);
+
+    /// Whether it is in the log. The others exist only in the master dataset.
+    pub fn is_logged(self) -> bool {
+        self.0 >= 0
+    }
 }
 
 /// The next offset of each partition of each stream. A partition that is not listed stands at 0.
@@ -70,10 +77,15 @@ impl Position {
         self.iter().filter(|&(stream, ..)| keep(stream)).collect()
     }
 
+    /// This position for the partitions of the log alone.
+    pub fn logged(&self) -> Self {
+        self.iter().filter(|(_, partition, _)| partition.is_logged()).collect()
+    }
+
     /// The number of log offsets from `earlier` up to this position. Loads do not count.
     pub fn since(&self, earlier: &Self) -> u64 {
         self.iter()
-            .filter(|&(_, partition, _)| partition != Partition::LOADS)
+            .filter(|&(_, partition, _)| partition.is_logged())
             .map(|(stream, partition, offset)| offset.saturating_sub(earlier.offset(stream, partition)))
             .sum()
     }

@@ -66,6 +66,9 @@ pub struct View {
     pub streams: BTreeMap<StreamId, usize>,
     /// The views that the query names.
     pub views: BTreeSet<String>,
+    /// The Kafka topic to which its changes are published.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changelog: Option<String>,
 }
 
 /// Streams and views share one set of names.
@@ -102,6 +105,8 @@ pub fn rejects() -> &'static Arc<Stream> {
             ("column", ColumnType::Text),
             ("message", ColumnType::Text),
             ("event", ColumnType::Text),
+            ("partition", ColumnType::Int),
+            ("offset", ColumnType::BigInt),
         ];
         Arc::new(Stream {
             id: StreamId::REJECTS,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 use super::StreamId;
@@ -22,6 +23,9 @@ pub mod hidden {
     /// Bytes that sort as (arrival time, partition, offset): the order that breaks every tie.
     /// It is derived on reading and never stored.
     pub const ORDER: &str = "_order";
+
+    /// The `_extra` of a Kafka tombstone. It is not an object, so no other event has it.
+    pub const TOMBSTONE: &str = "null";
 
     pub const ALL: [&str; 6] = [EXTRA, INGESTED_AT, LOAD_ID, PARTITION, OFFSET, ORDER];
 }
@@ -126,6 +130,8 @@ pub struct StreamOptions {
     pub primary_key: Vec<String>,
     pub version: Option<String>,
     pub deleted_when: Option<String>,
+    /// An existing Kafka topic. Without it, Dovetail makes one of its own.
+    pub topic: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,6 +164,19 @@ impl Stream {
             return (vec![hidden::ORDER], false);
         }
         (vec![self.options.version.as_deref().unwrap_or(self.event_time()), hidden::ORDER], true)
+    }
+
+    /// Whether a Kafka record without a value deletes a row.
+    pub fn takes_tombstones(&self) -> bool {
+        self.options.topic.is_some() && !self.options.primary_key.is_empty()
+    }
+
+    /// The column, and its value, that mark a version as a deletion.
+    pub fn deletion(&self) -> Option<(&str, ScalarValue)> {
+        match &self.options.deleted_when {
+            Some(column) => Some((column, true.into())),
+            None => self.takes_tombstones().then(|| (hidden::EXTRA, hidden::TOMBSTONE.into())),
+        }
     }
 
     /// What the decoder produces and the log holds: the declared columns, then `_extra`.

@@ -175,7 +175,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-fn is_json(text: &[u8]) -> bool {
+pub fn is_json(text: &[u8]) -> bool {
     let mut jiter = Jiter::new(text);
     jiter.next_skip().and_then(|()| jiter.finish()).is_ok()
 }

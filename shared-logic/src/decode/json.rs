@@ -137,7 +137,7 @@ fn broken_array(problem: &str) -> Fault {
     ))
 }
 
-fn syntax(error: &JiterError) -> String {
+pub fn syntax(error: &JiterError) -> String {
     use JsonErrorType::*;
     match &error.error_type {
         JiterErrorType::JsonError(RecursionLimitExceeded) => "it is nested more than 200 levels deep".into(),

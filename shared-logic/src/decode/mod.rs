@@ -18,6 +18,7 @@ mod json;
 mod number;
 mod object;
 mod output;
+pub mod records;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -117,6 +118,8 @@ pub fn rejects_batch(stream_name: &str, rejects: &[Reject]) -> Result<RecordBatc
         texts(|reject| reject.column.as_deref()),
         texts(|reject| Some(&reject.message)),
         texts(|reject| Some(&reject.event)),
+        new_null_array(&DataType::Int32, rejects.len()),
+        new_null_array(&DataType::Int64, rejects.len()),
         new_null_array(&DataType::Utf8, rejects.len()),
     ];
     Ok(RecordBatch::try_new(catalog::rejects().decoded_schema(), columns)?)

@@ -28,7 +28,11 @@ pub struct Lines<'a> {
     line: u64,
 }
 
-impl Lines<'_> {
+impl<'a> Lines<'a> {
+    pub fn from_line(text: &'a [u8], line: u64) -> Self {
+        Self { text, counted: 0, line }
+    }
+
     /// The line of a byte. Calls must go from the start of the window to its end.
     pub fn at(&mut self, offset: usize) -> u64 {
         let (text, from) = (self.text, self.counted);

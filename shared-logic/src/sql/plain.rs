@@ -51,8 +51,8 @@ fn current_rows(table: &TableScan, stream: &Arc<Stream>) -> DfResult<LogicalPlan
         .order_by(ranking.into_iter().map(|by| column(by).sort(!highest_wins, false)).collect())
         .build()?;
     let mut counts = ident(RANK).eq(lit(1_u64));
-    if let Some(deleted) = &stream.options.deleted_when {
-        counts = counts.and(column(deleted).is_not_true());
+    if let Some((deleted, mark)) = stream.deletion() {
+        counts = counts.and(column(deleted).eq(lit(mark)).is_not_true());
     }
     let events = Source { table: Table::Events(stream.clone()), schema: stream.schema_with(&hidden::ALL) };
     scan(name.clone(), events)?

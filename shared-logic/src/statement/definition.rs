@@ -23,12 +23,17 @@ pub enum Definition {
         column: Column,
         if_not_exists: bool,
     },
+    /// `ALTER STREAM s ACCEPT GAP`. It leaves the catalog as it is, and changes where the topic is read.
+    AcceptGap {
+        stream: String,
+    },
     CreateView {
         name: String,
         /// The user's own text.
         query: String,
         /// `None` for a plain view.
         mode: Option<Mode>,
+        changelog: Option<String>,
         or_replace: bool,
         if_not_exists: bool,
     },
@@ -60,7 +65,7 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
              COLUMN, or DROP STREAM first",
         ));
     } else if reader.take(&["ALTER", "STREAM"]) {
-        add_column(reader)?
+        alter_stream(reader)?
     } else if reader.take(&["DROP", "STREAM"]) {
         let (name, if_exists) = dropped(reader)?;
         Definition::DropStream { name, if_exists }
@@ -81,10 +86,13 @@ fn create_stream(reader: &mut Reader) -> Result<Definition> {
     Ok(Definition::CreateStream { name, columns, options, if_not_exists })
 }
 
-fn add_column(reader: &mut Reader) -> Result<Definition> {
+fn alter_stream(reader: &mut Reader) -> Result<Definition> {
     let stream = reader.object_name()?;
+    if reader.take(&["ACCEPT", "GAP"]) {
+        return Ok(Definition::AcceptGap { stream });
+    }
     if !reader.take(&["ADD"]) {
-        return Err(reader.unexpected("ADD COLUMN, the only change that a stream allows"));
+        return Err(reader.unexpected("ADD COLUMN or ACCEPT GAP, the only changes that a stream allows"));
     }
     reader.take(&["COLUMN"]);
     let if_not_exists = reader.take(&["IF", "NOT", "EXISTS"]);
@@ -100,13 +108,22 @@ fn create_view(reader: &mut Reader, default_mode: Option<Mode>, or_replace: bool
     if *reader.peek(0) == Token::LParen {
         return Err(Error::invalid("a view takes no list of columns: name them with AS in its query"));
     }
-    let mode = options::of_view(reader)?;
-    if mode.is_some() && default_mode.is_none() {
-        return Err(Error::invalid("a plain view has no mode: write CREATE MATERIALIZED VIEW"));
+    let (mode, changelog) = options::of_view(reader)?;
+    if (mode.is_some() || changelog.is_some()) && default_mode.is_none() {
+        return Err(Error::invalid(
+            "a plain view has no mode and no changelog: write CREATE MATERIALIZED VIEW",
+        ));
     }
     reader.expect("AS")?;
     let query = reader.text_of(Reader::query)?;
-    Ok(Definition::CreateView { name, query, mode: mode.or(default_mode), or_replace, if_not_exists })
+    Ok(Definition::CreateView {
+        name,
+        query,
+        mode: mode.or(default_mode),
+        changelog,
+        or_replace,
+        if_not_exists,
+    })
 }
 
 fn dropped(reader: &mut Reader) -> Result<(String, bool)> {

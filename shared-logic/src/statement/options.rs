@@ -29,11 +29,11 @@ pub(super) fn of_stream(reader: &mut Reader) -> Result<StreamOptions> {
             "primary_key" => options.primary_key = list(),
             "version" => options.version = Some(value),
             "deleted_when" => options.deleted_when = Some(value),
-            "topic" => return Err(needs_kafka(&name, "send the events over HTTP")),
+            "topic" => options.topic = Some(topic(value)?),
             _ => {
                 return Err(Error::invalid(format!(
                     "a stream has no option {name}. Its options are event_time, time_zone, timestamp_format, \
-                     epoch_unit, null_values, undeclared, unique_key, primary_key, version and deleted_when"
+                     epoch_unit, null_values, undeclared, unique_key, primary_key, version, deleted_when and topic"
                 )));
             }
         }
@@ -41,18 +41,22 @@ pub(super) fn of_stream(reader: &mut Reader) -> Result<StreamOptions> {
     Ok(options)
 }
 
-/// The mode, if one is given.
-pub(super) fn of_view(reader: &mut Reader) -> Result<Option<Mode>> {
+/// The mode and the changelog, where given.
+pub(super) fn of_view(reader: &mut Reader) -> Result<(Option<Mode>, Option<String>)> {
     let modes = [("lambda", Mode::Lambda), ("kappa", Mode::Kappa), ("batch", Mode::Batch)];
-    let mut mode = None;
+    let (mut mode, mut changelog) = (None, None);
     for (name, value) in pairs(reader)? {
         match name.as_str() {
             "mode" => mode = Some(choose(&name, &value, &modes)?),
-            "changelog" => return Err(needs_kafka(&name, "follow GET /v1/views/{view}/changes")),
-            _ => return Err(Error::invalid(format!("a view has no option {name}. Its only option is mode"))),
+            "changelog" => changelog = Some(topic(value)?),
+            _ => {
+                return Err(Error::invalid(format!(
+                    "a view has no option {name}. Its options are mode and changelog"
+                )));
+            }
         }
     }
-    Ok(mode)
+    Ok((mode, changelog))
 }
 
 fn pairs(reader: &mut Reader) -> Result<Vec<(String, String)>> {
@@ -78,6 +82,12 @@ fn choose<T: Copy>(option: &str, value: &str, choices: &[(&str, T)]) -> Result<T
     })
 }
 
-fn needs_kafka(option: &str, instead: &str) -> Error {
-    Error::invalid(format!("the option {option} needs Kafka, which this release does not support: {instead}"))
+fn topic(name: String) -> Result<String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    if (1..=249).contains(&name.len()) && name.chars().all(allowed) {
+        return Ok(name);
+    }
+    Err(Error::invalid(format!(
+        "'{name}' cannot name a Kafka topic: use 1 to 249 ASCII letters, digits, `.`, `_` and `-`"
+    )))
 }

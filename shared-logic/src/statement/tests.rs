@@ -83,6 +83,7 @@ fn every_stream_option_is_read() {
         primary_key: vec!["c".into()],
         version: Some("v".into()),
         deleted_when: Some("gone".into()),
+        topic: None,
     };
     assert_eq!(options, expected);
 }
@@ -102,6 +103,7 @@ fn a_view_keeps_the_text_of_its_query() {
                 name: "v".into(),
                 query: query.into(),
                 mode,
+                changelog: None,
                 or_replace,
                 if_not_exists: false
             }
@@ -177,8 +179,8 @@ fn what_is_not_supported_is_refused_with_advice() {
         ("", "the SQL ends"),
         ("\nSELEKT 1", "`SELEKT` at line 2, column 1"),
         ("SELECT 'open", "syntax error"),
-        ("CREATE STREAM e (a INT) WITH (topic = 't')", "Kafka"),
-        ("CREATE MATERIALIZED VIEW v WITH (changelog = 't') AS SELECT 1", "Kafka"),
+        ("CREATE STREAM e (a INT) WITH (topic = 'a b')", "Kafka"),
+        ("CREATE MATERIALIZED VIEW v WITH (changelog = '') AS SELECT 1", "Kafka"),
         ("CREATE STREAM e (a INT) WITH (key = 'a')", "unique_key"),
         ("CREATE STREAM e (a INT) WITH (version = 'a', version = 'a')", "twice"),
         ("CREATE STREAM e (a INT PRIMARY KEY)", "primary_key = "),

@@ -10,6 +10,8 @@ mod difference;
 mod explain;
 mod feed;
 mod join;
+mod key;
+pub mod route;
 mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +22,7 @@ use datafusion::logical_expr::LogicalPlan;
 pub use difference::{Difference, approximate_columns};
 use feed::{Feed, Origin};
 use itertools::Itertools;
+pub use key::key_columns;
 pub use update::Events;
 
 use crate::catalog::{Catalog, Mode, StreamId, View, ViewId};
@@ -41,6 +44,7 @@ pub fn define(catalog: &Catalog, id: ViewId, name: &str, query: &str, mode: Opti
         mode,
         streams: planned.streams,
         views: planned.views,
+        changelog: None,
     };
     if mode.is_some() {
         CompiledView::new(catalog, &Arc::new(view.clone()))?;
@@ -74,6 +78,8 @@ pub struct Part {
     /// The parts that its keeper needs in order to take rows back.
     support: Vec<usize>,
     explanation: explain::Explanation,
+    /// Set if queries on a stream may be routed to this part.
+    summary: Option<route::Summary>,
 }
 
 pub struct ResultColumns {

@@ -133,14 +133,21 @@ impl Catalog {
             Definition::AddColumn { stream, column, if_not_exists } => {
                 self.add_column(stream, column, *if_not_exists)?
             }
-            Definition::CreateView { name, query, mode, or_replace, if_not_exists } => {
+            Definition::AcceptGap { stream } if self.all_streams().any(|known| known.name == *stream) => {
+                Vec::new()
+            }
+            Definition::AcceptGap { stream } => return Err(self.missing("stream", stream)),
+            Definition::CreateView { name, query, mode, changelog, or_replace, if_not_exists } => {
+                let changelog = changelog.as_deref();
                 match self.object(name) {
                     Some(Object::View(_)) if *if_not_exists => Vec::new(),
-                    Some(Object::View(old)) if *or_replace => self.replace_view(&old, query, *mode)?,
+                    Some(Object::View(old)) if *or_replace => {
+                        self.replace_view(&old, query, *mode, changelog)?
+                    }
                     Some(taken) => return Err(already_exists(&taken, name)),
                     None => {
                         validate::object_name(name)?;
-                        vec![self.edit(name, Some(Object::View(self.define(name, query, *mode)?)))]
+                        vec![self.edit(name, Some(Object::View(self.define(name, query, *mode, changelog)?)))]
                     }
                 }
             }
@@ -187,6 +194,9 @@ impl Catalog {
         if let Some(view) = change.new_views().find(orphaned) {
             return Some(format!("a stream that {} reads was dropped", view.name));
         }
+        if let Some(rival) = change.new_views().find_map(|view| self.rival_for_changelog(view)) {
+            return Some(format!("the view {rival} took the same changelog"));
+        }
         let moved = change.reads.iter().find(|(name, id)| self.views.get(*name).is_none_or(|v| v.id != **id));
         moved.map(|(name, _)| format!("the view {name} was replaced or dropped"))
     }
@@ -214,10 +224,16 @@ impl Catalog {
         }
     }
 
-    fn replace_view(&self, old: &Arc<View>, query: &str, mode: Option<Mode>) -> Result<Vec<Edit>> {
+    fn replace_view(
+        &self,
+        old: &Arc<View>,
+        query: &str,
+        mode: Option<Mode>,
+        changelog: Option<&str>,
+    ) -> Result<Vec<Edit>> {
         let name = &old.name;
-        let new = self.define(name, query, mode)?;
-        if has_definition(old, query, mode)? && old.streams == new.streams {
+        let new = self.define(name, query, mode, changelog)?;
+        if has_definition(old, query, mode, changelog)? && old.streams == new.streams {
             return Ok(Vec::new());
         }
         let dependants = self.dependants(old);
@@ -261,11 +277,36 @@ impl Catalog {
         Err(Error::conflict(format!("{name} cannot be dropped while views read it: first drop {readers}")))
     }
 
-    fn define(&self, name: &str, query: &str, mode: Option<Mode>) -> Result<Arc<View>> {
-        view::define(self, ViewId(self.last_id + 1), name, query, mode).map(Arc::new)
+    fn define(
+        &self,
+        name: &str,
+        query: &str,
+        mode: Option<Mode>,
+        changelog: Option<&str>,
+    ) -> Result<Arc<View>> {
+        let mut view = view::define(self, ViewId(self.last_id + 1), name, query, mode)?;
+        view.changelog = changelog.map(str::to_owned);
+        self.check_changelog(&view)?;
+        Ok(Arc::new(view))
+    }
+
+    fn check_changelog(&self, view: &View) -> Result<()> {
+        let Some(topic) = &view.changelog else { return Ok(()) };
+        match self.rival_for_changelog(view) {
+            Some(rival) => {
+                Err(Error::conflict(format!("{topic} is the changelog of {rival}: name another topic")))
+            }
+            None => view::key_columns(self, view).map(drop),
+        }
+    }
+
+    fn rival_for_changelog(&self, view: &View) -> Option<&str> {
+        let is_rival = |other: &&Arc<View>| other.name != view.name && other.changelog == view.changelog;
+        view.changelog.as_ref().and(self.views.values().find(is_rival)).map(|rival| rival.name.as_str())
     }
 
     fn compiles(&self, view: &Arc<View>) -> Result<()> {
+        self.check_changelog(view)?;
         match view.mode {
             Some(_) => CompiledView::new(self, view).map(drop),
             None => view::schema(self, view).map(drop),
@@ -313,8 +354,10 @@ impl Catalog {
 }
 
 /// Compares syntax trees, so that layout, comments and the case of keywords do not count.
-fn has_definition(view: &View, query: &str, mode: Option<Mode>) -> Result<bool> {
-    Ok(view.mode == mode && statement::parse_query(&view.query)? == statement::parse_query(query)?)
+fn has_definition(view: &View, query: &str, mode: Option<Mode>, changelog: Option<&str>) -> Result<bool> {
+    Ok(view.mode == mode
+        && view.changelog.as_deref() == changelog
+        && statement::parse_query(&view.query)? == statement::parse_query(query)?)
 }
 
 fn already_exists(object: &Object, name: &str) -> Error {

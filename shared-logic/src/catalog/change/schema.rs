@@ -35,9 +35,11 @@ impl Plan {
                 let existing = self.catalog.streams.get(&name);
                 (name, existing.map(|stream| additions(stream, &columns, &options)).transpose()?)
             }
-            Definition::CreateView { name, query, mode, .. } => {
+            Definition::CreateView { name, query, mode, changelog, .. } => {
                 let existing = self.catalog.views.get(&name);
-                (name, existing.map(|view| replacement(&self.catalog, view, &query, mode)).transpose()?)
+                let replace =
+                    |view: &View| replacement(&self.catalog, view, &query, mode, changelog.as_deref());
+                (name, existing.map(|view| replace(view)).transpose()?)
             }
             _ => return Err(not_declarative()),
         };
@@ -113,16 +115,25 @@ fn declaration(column: &Column) -> String {
 
 /// The statement that replaces `view`, if it needs one. A column added to a stream calls for that only
 /// where it would show in the view, through `*`.
-fn replacement(catalog: &Catalog, view: &View, query: &str, mode: Option<Mode>) -> Result<Vec<String>> {
-    if has_definition(view, query, mode)? && !gains_columns(catalog, view)? {
+fn replacement(
+    catalog: &Catalog,
+    view: &View,
+    query: &str,
+    mode: Option<Mode>,
+    changelog: Option<&str>,
+) -> Result<Vec<String>> {
+    if has_definition(view, query, mode, changelog)? && !gains_columns(catalog, view)? {
         return Ok(Vec::new());
     }
-    let (kind, options) = match mode {
-        None => ("VIEW", ""),
-        Some(Mode::Lambda) => ("MATERIALIZED VIEW", ""),
-        Some(Mode::Kappa) => ("MATERIALIZED VIEW", " WITH (mode = 'kappa')"),
-        Some(Mode::Batch) => ("MATERIALIZED VIEW", " WITH (mode = 'batch')"),
+    let (kind, mode) = match mode {
+        None => ("VIEW", None),
+        Some(Mode::Lambda) => ("MATERIALIZED VIEW", None),
+        Some(Mode::Kappa) => ("MATERIALIZED VIEW", Some("mode = 'kappa'".to_owned())),
+        Some(Mode::Batch) => ("MATERIALIZED VIEW", Some("mode = 'batch'".to_owned())),
     };
+    let options: Vec<_> =
+        mode.into_iter().chain(changelog.map(|topic| format!("changelog = '{topic}'"))).collect();
+    let options = if options.is_empty() { String::new() } else { format!(" WITH ({})", options.join(", ")) };
     Ok(vec![format!("CREATE OR REPLACE {kind} {}{options} AS {query}", quote(&view.name))])
 }
 

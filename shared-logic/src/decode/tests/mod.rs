@@ -87,7 +87,10 @@ fn content_types_name_formats() {
 fn rejects_become_rows_of_the_rejects_stream() {
     let decoded = attempt(&pairs(), Format::Csv, "k,v\na,x\n", OnError::Skip).unwrap();
     let row = rows(&[rejects_batch("e", &decoded.rejects).unwrap()]).concat();
-    assert!(row.starts_with("e|2|v|column \"v\": 'x' is not a number") && row.ends_with("|a,x|~"), "{row}");
+    assert!(
+        row.starts_with("e|2|v|column \"v\": 'x' is not a number") && row.ends_with("|a,x|~|~|~"),
+        "{row}"
+    );
 }
 
 #[test]

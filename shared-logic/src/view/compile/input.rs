@@ -143,7 +143,6 @@ impl Compiler {
     /// event that arrived later than it did.
     fn current(&mut self, stream: &Stream, wanted: &[&str]) -> Result<Input> {
         let (ranking, highest_wins) = stream.ranking();
-        let deleted = stream.options.deleted_when.as_deref();
         let mut stored = stream.key().iter().map(String::as_str).chain(ranking.iter().copied()).collect_vec();
         let mut place_of = |name| {
             stored.iter().position(|&column| column == name).unwrap_or_else(|| {
@@ -151,7 +150,7 @@ impl Compiler {
                 stored.len() - 1
             })
         };
-        let deleted = deleted.map(&mut place_of);
+        let deleted = stream.deletion().map(|(name, mark)| (place_of(name), mark));
         let places = wanted.iter().map(|name| place_of(name)).collect_vec();
         let events = self.events(stream, &stored)?;
         let types = events.types.clone();
@@ -160,8 +159,8 @@ impl Compiler {
         let part = self.add(keeper.clone(), events, holds, "one key lookup for each event");
         self.derived.push(Derived::Current { part, keeper });
         let mut rows = Input::new(Origin::Derived(self.derived.len() - 1), types.clone());
-        if let Some(deleted) = deleted {
-            let kept = binary(column(deleted), Operator::IsDistinctFrom, lit(true), &nullable_schema(types))?;
+        if let Some((deleted, mark)) = deleted {
+            let kept = binary(column(deleted), Operator::IsDistinctFrom, lit(mark), &nullable_schema(types))?;
             rows = rows.then(Step::Filter(kept));
         }
         Ok(rows.select(&places))
