@@ -1,13 +1,16 @@
 //! The archiver: copies the log into the master dataset.
 //!
 //! Files and the offsets that they reach are committed in one step, and only if their range starts where
-//! the archive ends. So a crash or a rival can waste work, but cannot lose or repeat an event.
+//! the archive ends. So a crash or a rival can waste work, but cannot lose or repeat an event. The bad
+//! records of a Kafka topic enter `system.rejects` in that same step.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use dovetail_shared_logic::catalog::Stream;
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use dovetail_shared_logic::catalog::{Stream, StreamId, hidden, rejects};
 use dovetail_shared_logic::decode::Decoder;
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 use dovetail_storage::Storage;
@@ -18,9 +21,9 @@ use parking_lot::Mutex;
 /// Continuous archiving waits until this many events have gathered, or for this long.
 const GATHER_EVENTS: u64 = 1_000_000;
 const GATHER_TIME: Duration = Duration::from_secs(10);
-/// The most that one commit takes on.
+/// The most that one thread, and one commit, takes on.
 const PIECE_EVENTS: u64 = 2_000_000;
-const COMMIT_PIECES: usize = 16;
+const COMMIT_EVENTS: u64 = 16 * PIECE_EVENTS;
 /// Fewer events than this are not worth another thread, and another set of files.
 const THREAD_EVENTS: u64 = 250_000;
 
@@ -37,36 +40,62 @@ struct Piece {
     offsets: Range<u64>,
 }
 
+/// The files of one piece.
+#[derive(Clone, Default)]
+struct Written {
+    events: Vec<MasterFile>,
+    rejects: Vec<MasterFile>,
+}
+
+/// What the pieces of one commit share.
+struct Round<'a> {
+    /// It says which records are events, and is the lease on them.
+    manifest: &'a Manifest,
+    writer: &'a Writer,
+    /// The next offset for a reject.
+    skipped: &'a AtomicU64,
+}
+
 impl Archiver {
     pub fn new(storage: Storage) -> Self {
         Self { storage, gathering: Mutex::new(None) }
     }
 
-    /// Returns a manifest whose archive covers `up_to` for every stream that still exists. Somebody is
-    /// waiting for it, so it uses every core.
+    /// Returns a manifest whose archive covers `up_to` for every stream that still exists and has no gap.
+    /// Somebody is waiting for it, so it uses every core.
     pub fn archive(&self, up_to: &Position) -> Result<Arc<Manifest>> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         loop {
+            let reach = self.storage.log.within_reach(up_to);
             let manifest = self.storage.manifests.latest();
-            if pieces(&manifest, up_to, 1).is_empty() {
+            if pieces(&manifest, &reach, 1).is_empty() {
                 return Ok(manifest);
             }
-            self.step(&mut self.gathering.lock(), up_to, threads)?;
+            let outcome = self.step(&mut self.gathering.lock(), up_to, threads);
+            // A gap that came to light just now stops only its own stream.
+            if self.storage.log.within_reach(up_to).covers(&reach) {
+                outcome?;
+            }
         }
     }
 
     /// Makes one commit if enough has gathered, and says whether it did. It leaves the other cores to ingest.
     pub fn tick(&self) -> Result<bool> {
         let mut gathering = self.gathering.lock();
-        let end = self.storage.log.end().borrow().clone();
-        let manifest = self.storage.manifests.latest();
-        let waiting = end.only(|id| manifest.catalog.stream(id).is_some()).since(&manifest.archived());
+        let log = &self.storage.log;
+        let end = log.end().borrow().clone();
+        let (end, manifest) = (log.within_reach(&end), self.storage.manifests.latest());
+        let archived = manifest.archived();
+        let waiting = end.only(|id| manifest.catalog.stream(id).is_some()).since(&archived);
         if waiting == 0 {
             *gathering = None;
             return Ok(false);
         }
-        let due =
-            waiting >= GATHER_EVENTS || gathering.get_or_insert_with(Instant::now).elapsed() >= GATHER_TIME;
+        // What a topic has lost exists only in this process's memory.
+        let at_risk = end.only(|id| log.check(&manifest, id).is_err()).since(&archived) > 0;
+        let due = at_risk
+            || waiting >= GATHER_EVENTS
+            || gathering.get_or_insert_with(Instant::now).elapsed() >= GATHER_TIME;
         if due {
             self.step(&mut gathering, &end, 1)?;
         }
@@ -74,24 +103,35 @@ impl Archiver {
     }
 
     fn step(&self, gathering: &mut Option<Instant>, up_to: &Position, threads: usize) -> Result<()> {
-        // Read after `up_to` was, so it knows every column of those events. It is also the lease on them.
+        let up_to = &self.storage.log.within_reach(up_to);
+        // Read after `up_to` was, so it knows every column of those events.
         let manifest = self.storage.manifests.latest();
         let mut pieces = pieces(&manifest, up_to, threads);
         if pieces.is_empty() {
             return Ok(());
         }
-        let takes_all = pieces.len() <= COMMIT_PIECES;
-        pieces.truncate(COMMIT_PIECES);
+        let mut events = 0;
+        pieces.retain(|piece| {
+            events += piece.offsets.end - piece.offsets.start;
+            events <= COMMIT_EVENTS
+        });
 
         let writer = self.storage.manifests.writer()?;
-        let files = self.write_all(&writer, &pieces, threads)?;
-        writer.commit(|manifest| {
+        let skipped = AtomicU64::new(skipped_offset(&manifest));
+        let round = Round { manifest: &manifest, writer: &writer, skipped: &skipped };
+        let files = self.write_all(&round, &pieces, threads)?;
+        writer.commit(|latest| {
+            let has_room = skipped_offset(latest) == skipped_offset(&manifest);
             for (piece, files) in pieces.iter().zip(&files) {
-                land(manifest, piece, files);
+                // A column or an accepted gap may have changed which records are events.
+                let is_current = latest.topic(piece.stream.id) == manifest.topic(piece.stream.id);
+                if is_current && (has_room || files.rejects.is_empty()) {
+                    land(latest, piece, files);
+                }
             }
             Ok(())
         })?;
-        if takes_all {
+        if events <= COMMIT_EVENTS {
             *gathering = None;
         }
         Ok(())
@@ -99,12 +139,12 @@ impl Archiver {
 
     /// The files of each piece. It has threads of its own, because a piece would hold up the shared pool's
     /// decoding for a long time.
-    fn write_all(&self, writer: &Writer, pieces: &[Piece], threads: usize) -> Result<Vec<Vec<MasterFile>>> {
-        let mut files = vec![Vec::new(); pieces.len()];
+    fn write_all(&self, round: &Round, pieces: &[Piece], threads: usize) -> Result<Vec<Written>> {
+        let mut files = vec![Written::default(); pieces.len()];
         let queue = Mutex::new(pieces.iter().zip(&mut files));
         let work = || {
             std::iter::from_fn(|| queue.lock().next()).try_for_each(|(piece, files)| {
-                let written = self.write(writer, piece);
+                let written = self.write(round, piece);
                 *files =
                     written.map_err(|error| error.within(format_args!("archiving {}", piece.stream.name)))?;
                 Ok(())
@@ -121,21 +161,41 @@ impl Archiver {
         Ok(files)
     }
 
-    fn write(&self, writer: &Writer, piece: &Piece) -> Result<Vec<MasterFile>> {
+    fn write(&self, round: &Round, piece: &Piece) -> Result<Written> {
+        let Storage { store, log, .. } = &self.storage;
         let decoder = Decoder::new(piece.stream.clone())?;
-        let mut master = MasterWriter::new(&self.storage.store, writer, &piece.stream, piece.partition);
-        for batch in self.storage.log.read(piece.stream.id, piece.partition, piece.offsets.clone())? {
-            master.write(&decoder.complete(&batch?)?)?;
+        let mut master = MasterWriter::new(store, round.writer, &piece.stream, piece.partition);
+        let mut skipped = MasterWriter::new(store, round.writer, rejects(), Partition::SKIPPED);
+        for stretch in log.read(round.manifest, piece.stream.id, piece.partition, piece.offsets.clone())? {
+            let stretch = stretch?;
+            master.write(&decoder.complete(&stretch.events)?)?;
+            if let Some(rejects) = &stretch.rejects {
+                skipped.write(&numbered(rejects, round.skipped)?)?;
+            }
         }
-        master.finish()
+        Ok(Written { events: master.finish()?, rejects: skipped.finish()? })
     }
+}
+
+fn skipped_offset(manifest: &Manifest) -> u64 {
+    manifest.archived().offset(StreamId::REJECTS, Partition::SKIPPED)
+}
+
+/// Gives rejects the next offsets.
+fn numbered(rejects: &RecordBatch, next: &AtomicU64) -> Result<RecordBatch> {
+    let rows = rejects.num_rows();
+    let first = next.fetch_add(rows as u64, Ordering::Relaxed).cast_signed();
+    let offsets: ArrayRef = Arc::new(Int64Array::from_iter_values((first..).take(rows)));
+    let names = rejects.schema_ref().fields().iter().map(|field| field.name().as_str());
+    let columns = names.zip(rejects.columns().iter().cloned()).chain([(hidden::OFFSET, offsets)]);
+    Ok(RecordBatch::try_from_iter(columns)?)
 }
 
 /// What `manifest` lacks before `up_to`, in order, cut so that `threads` can share it.
 fn pieces(manifest: &Manifest, up_to: &Position, threads: usize) -> Vec<Piece> {
     let archived = manifest.archived();
     let mut pieces = Vec::new();
-    for (id, partition, end) in up_to.iter().filter(|&(_, partition, _)| partition != Partition::LOADS) {
+    for (id, partition, end) in up_to.logged().iter() {
         let Some(stream) = manifest.catalog.stream(id) else { continue };
         let start = archived.offset(id, partition);
         let events = end.saturating_sub(start);
@@ -154,14 +214,20 @@ fn pieces(manifest: &Manifest, up_to: &Position, threads: usize) -> Vec<Piece> {
 }
 
 /// Adds a piece to the archive, unless its stream is gone or another archiver was first.
-fn land(manifest: &mut Manifest, piece: &Piece, files: &[MasterFile]) {
+fn land(manifest: &mut Manifest, piece: &Piece, files: &Written) {
     let id = piece.stream.id;
     if manifest.catalog.stream(id).is_some()
         && manifest.archived().offset(id, piece.partition) == piece.offsets.start
     {
         let archive = manifest.archive_mut(id);
         archive.offsets.insert(piece.partition, piece.offsets.end);
-        archive.files.extend_from_slice(files);
+        archive.files.extend_from_slice(&files.events);
+        for file in &files.rejects {
+            let end = skipped_offset(manifest).max(file.offsets.end);
+            let archive = manifest.archive_mut(StreamId::REJECTS);
+            archive.offsets.insert(Partition::SKIPPED, end);
+            archive.files.push(file.clone());
+        }
     }
 }
 
@@ -234,7 +300,7 @@ mod tests {
         let end = fixture.send(0..1);
         let piece = pieces(&fixture.storage.manifests.latest(), &end, 1).remove(0);
         let mut manifest = Manifest::default();
-        land(&mut manifest, &piece, &[]);
+        land(&mut manifest, &piece, &Written::default());
         assert!(manifest.archives.is_empty());
     }
 }

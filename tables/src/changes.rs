@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::View;
 use dovetail_shared_logic::view::Difference;
 use dovetail_storage::deltas::Snapshot;
 
@@ -38,6 +39,11 @@ pub async fn between(
         None => Difference::between(&removed, &added, &[])?,
     };
     Ok(Some((vec![difference.left], vec![difference.right])))
+}
+
+/// All the rows of a view, as [`between`] gives them.
+pub async fn whole(engine: &Engine, snapshot: &Snapshot, view: &View) -> Result<RecordBatch> {
+    engine.served(snapshot, view, None).await
 }
 
 fn is_key_wise(finish: &LogicalPlan) -> bool {

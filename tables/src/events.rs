@@ -18,6 +18,8 @@ use dovetail_storage::manifest::{Manifest, MasterFile};
 use dovetail_storage::master::MasterReader;
 use itertools::Itertools;
 
+use crate::bounds::Times;
+
 /// Larger stretches are cut into pieces of about this many events.
 const PIECE_EVENTS: u64 = 1 << 19;
 
@@ -117,11 +119,19 @@ impl EventReader {
     }
 
     pub fn read(self: &Arc<Self>, piece: &Piece) -> Batches {
+        self.read_during(piece, &Times::all())
+    }
+
+    /// Row groups with no event time in `times` are left out.
+    pub(crate) fn read_during(self: &Arc<Self>, piece: &Piece, times: &Times) -> Batches {
         let stored = match piece {
             Piece::Log { partition, offsets } => {
-                self.storage.log.read(self.stream.id, *partition, offsets.clone())
+                let read = self.storage.log.read(&self.manifest, self.stream.id, *partition, offsets.clone());
+                read.map(|stretches| Box::new(stretches.map_ok(|stretch| stretch.events)) as Batches)
             }
-            Piece::Master { file, first, of, offsets } => self.archived(file, *first, *of, offsets.clone()),
+            Piece::Master { file, first, of, offsets } => {
+                self.archived(file, *first, *of, offsets.clone(), times)
+            }
         };
         let reader = self.clone();
         Box::new(std::iter::once(stored).flatten_ok().map(move |stored| reader.conform(stored??)))
@@ -133,6 +143,7 @@ impl EventReader {
         first: usize,
         of: usize,
         offsets: Option<Range<u64>>,
+        times: &Times,
     ) -> Result<Batches> {
         let reader = MasterReader::open(&self.storage.store, file)?;
         let mut columns = self.schema.fields().iter().map(|field| field.name().clone()).collect_vec();
@@ -149,6 +160,7 @@ impl EventReader {
         let may_hold = |group: &usize| {
             let bounds = offsets.as_ref().zip(reader.bounds(*group, hidden::OFFSET));
             bounds.is_none_or(|(wanted, held)| *held.start() < wanted.end && wanted.start <= *held.end())
+                && reader.bounds(*group, self.stream.event_time()).is_none_or(|held| times.meet(&held))
         };
         let groups = (first..reader.row_groups()).step_by(of).filter(may_hold).collect_vec();
         let batches = groups

@@ -1,20 +1,25 @@
 //! The log: the offset-addressed record of events, durable before any acknowledgement.
 //!
-//! Only synced records are readable. The next offsets and the idempotency keys survive trimming. Every
-//! backend passes the suite in `conformance.rs`.
+//! Only durable records are readable, and offsets only rise, though not every offset need hold an event.
+//! Every backend passes the suite in `conformance.rs`.
 
 #[cfg(test)]
 pub(crate) mod conformance;
 mod embedded;
+mod kafka;
 
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
 use dovetail_shared_logic::catalog::StreamId;
+pub use dovetail_shared_logic::decode::records::Stretch;
 use dovetail_shared_logic::{Partition, Position, Result};
 pub use embedded::EmbeddedLog;
+pub use kafka::{Changelog, KafkaLog};
 use serde_json::Value;
 use tokio::sync::watch;
+
+use crate::manifest::Manifest;
 
 /// One request's events, which are stored together or not at all.
 #[derive(Clone, Debug)]
@@ -24,7 +29,8 @@ pub struct Append {
     pub events: Vec<RecordBatch>,
     /// The skipped events, for [`StreamId::REJECTS`].
     pub rejects: Option<RecordBatch>,
-    /// For 24 hours, an append to the same stream with the same key adds nothing.
+    /// For 24 hours, an append to the same stream with the same key adds nothing. A backend that cannot
+    /// promise that refuses the append.
     pub key: Option<String>,
     /// What such a repeat is answered with.
     pub reply: Value,
@@ -40,18 +46,48 @@ pub struct Receipt {
 }
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type Stretches = Box<dyn Iterator<Item = Result<Stretch>> + Send>;
 
 pub trait Log: Send + Sync {
-    /// When this returns, the events are durable and [`Log::end`] covers them.
+    /// When this returns, the events are durable and [`Log::end`] covers them, unless a stranger's open
+    /// transaction in Kafka stands before them.
     fn append(&self, append: Append) -> Result<Receipt>;
 
-    /// The position after the last durable record. It keeps the offsets of dropped streams.
+    /// The position after the last durable record that this process knows of. It covers what the latest
+    /// manifest has archived, and keeps the offsets of dropped streams.
     fn end(&self) -> watch::Receiver<Position>;
+
+    /// A position that covers everything that any process has acknowledged so far.
+    fn acknowledged(&self) -> Result<Position> {
+        Ok(self.end().borrow().clone())
+    }
 
     /// The events at `offsets`, in order: their columns as appended, then `_ingested_at`, `_partition` and
     /// `_offset`. Offsets that are trimmed or past the end are an error. Trimming does not disturb a read
-    /// that has begun.
-    fn read(&self, stream: StreamId, partition: Partition, offsets: Range<u64>) -> Result<Batches>;
+    /// that has begun. Where records are not checked before they are stored, `manifest` says which are
+    /// events.
+    fn read(
+        &self,
+        manifest: &Manifest,
+        stream: StreamId,
+        partition: Partition,
+        offsets: Range<u64>,
+    ) -> Result<Stretches>;
+
+    /// The number of events between two positions, or more where that is not known without reading them.
+    fn count(&self, from: &Position, to: &Position) -> u64 {
+        to.since(from)
+    }
+
+    /// Fails if the log has lost events of the stream that `manifest` has not archived.
+    fn check(&self, _manifest: &Manifest, _stream: StreamId) -> Result<()> {
+        Ok(())
+    }
+
+    /// As much of `wanted` as can be archived. A stream that fails [`Log::check`] ends before its gap.
+    fn within_reach(&self, wanted: &Position) -> Position {
+        wanted.clone()
+    }
 
     /// Frees the space of events before `unneeded`, as far as whole segments allow.
     fn trim(&self, unneeded: &Position) -> Result<()>;
@@ -61,6 +97,11 @@ pub trait Log: Send + Sync {
 
     /// The strictly rising arrival clock, in microseconds.
     fn now(&self) -> i64;
+
+    /// The calls that only Kafka has.
+    fn kafka(&self) -> Option<&KafkaLog> {
+        None
+    }
 
     /// The backend's name, for status reports.
     fn name(&self) -> &'static str;

@@ -65,10 +65,11 @@ impl Manifest {
         self.archives.get(&stream)?.topic.as_ref()
     }
 
-    /// Whether `stream` has events here that following the log from `earlier` would not give, or lacks some that it
-    /// would: its topic is read by other rules, or the archiver has added rejects.
+    /// Whether `stream` has events here that following the log from `earlier` would not give, or lacks some
+    /// that it would: its topic is read by other rules, or the archiver has added rejects.
     pub fn restates(&self, earlier: &Self, stream: StreamId) -> bool {
-        let skipped = |manifest: &Self| manifest.archives.get(&stream)?.offsets.get(&Partition::SKIPPED).copied();
+        let skipped =
+            |manifest: &Self| manifest.archives.get(&stream)?.offsets.get(&Partition::SKIPPED).copied();
         self.topic(stream) != earlier.topic(stream) || skipped(self) != skipped(earlier)
     }
 

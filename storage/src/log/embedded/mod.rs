@@ -10,6 +10,8 @@
 mod frame;
 mod index;
 mod keys;
+#[cfg(test)]
+mod promises;
 mod recovery;
 mod segment;
 #[cfg(test)]
@@ -30,8 +32,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use segment::{Disk, RealDisk, Segment, Start};
 use tokio::sync::watch;
 
-use super::{Append, Batches, Log, Receipt};
+use super::{Append, Log, Receipt, Stretch, Stretches};
 use crate::clock::Clock;
+use crate::manifest::Manifest;
 use crate::store::{LocalStore, Store, document, numbered_path};
 
 const FOLDER: &str = "log";
@@ -230,8 +233,15 @@ impl Log for EmbeddedLog {
         self.end.subscribe()
     }
 
-    fn read(&self, stream: StreamId, partition: Partition, offsets: Range<u64>) -> Result<Batches> {
-        Ok(Box::new(self.index.read().read(stream, partition, offsets)?))
+    fn read(
+        &self,
+        _: &Manifest,
+        stream: StreamId,
+        partition: Partition,
+        offsets: Range<u64>,
+    ) -> Result<Stretches> {
+        let batches = self.index.read().read(stream, partition, offsets)?;
+        Ok(Box::new(batches.map(|events| Ok(Stretch { events: events?, rejects: None }))))
     }
 
     fn trim(&self, unneeded: &Position) -> Result<()> {

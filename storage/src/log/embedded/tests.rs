@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::*;
 use crate::log::conformance::{A, all, end, keyed, numbers, read, suite, trim_everything};
 
-suite!(|folder| open(folder).unwrap());
+suite!([] | folder | open(folder).unwrap());
 
 fn open(folder: &Path) -> Result<EmbeddedLog> {
     EmbeddedLog::open(LocalStore::open(folder)?, Arc::default())

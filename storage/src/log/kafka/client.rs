@@ -1,0 +1,244 @@
+//! Kafka clients: their settings, and the administrative calls.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::time::Duration;
+
+use dovetail_shared_logic::{Error, Partition, Result};
+use futures::executor::block_on;
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use super::native::{self, Description};
+use crate::KafkaSettings;
+
+/// How long the brokers get for one call.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+/// The largest record. It has room for the largest event that ingest takes.
+pub const RECORD_BYTES: &str = "67108864";
+
+/// The settings on which the guarantee rests, and which users therefore cannot change.
+const FIXED: [&str; 13] = [
+    "bootstrap.servers",
+    "metadata.broker.list",
+    "acks",
+    "request.required.acks",
+    "allow.auto.create.topics",
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "isolation.level",
+    "transactional.id",
+];
+
+pub fn failure(doing: impl Display, error: impl Display) -> Error {
+    Error::unavailable(format!("Kafka failed to {doing}: {error}"))
+}
+
+/// Keeps the client's last complaint, which says more than the timeout that follows it.
+#[derive(Default)]
+pub struct Complaints(Mutex<Option<String>>);
+
+impl ClientContext for Complaints {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!("librdkafka: {error}: {reason}");
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.0.lock() = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+/// A topic as the brokers have it now, in Kafka's own offsets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub id: String,
+    /// From the first offset that is kept, to the first that an open transaction may hold.
+    pub partitions: BTreeMap<Partition, Range<u64>>,
+}
+
+pub struct Cluster {
+    settings: KafkaSettings,
+    /// It never fetches, so its calls do not wait behind a long poll.
+    control: BaseConsumer<Complaints>,
+}
+
+impl Cluster {
+    pub fn connect(settings: &KafkaSettings) -> Result<Self> {
+        if let Some((name, _)) = settings.options.iter().find(|(name, _)| FIXED.contains(&name.as_str())) {
+            return Err(Error::invalid(format!(
+                "Dovetail sets {name} itself: remove it from --kafka-option"
+            )));
+        }
+        let control = config(settings, &[]).create_with_context(Complaints::default()).map_err(refused)?;
+        let cluster = Self { settings: settings.clone(), control };
+        match cluster.control.client().fetch_cluster_id(TIMEOUT) {
+            Some(_) => Ok(cluster),
+            None => Err(cluster.failure("answer", "check --kafka and --kafka-option")),
+        }
+    }
+
+    /// `defaults` give way to the user's options.
+    pub fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        config(&self.settings, defaults)
+    }
+
+    /// Empties the client's queue of logs and errors, and returns the last error.
+    pub fn complaint(&self) -> Option<String> {
+        while self.control.poll(Duration::from_millis(1)).is_some() {}
+        self.control.context().0.lock().take()
+    }
+
+    fn failure(&self, doing: &str, error: impl Display) -> Error {
+        match self.complaint() {
+            Some(complaint) => failure(doing, format_args!("{error} ({complaint})")),
+            None => failure(doing, error),
+        }
+    }
+
+    /// Leaves out the topics that do not exist, or that this client may not read.
+    pub fn describe(&self, topics: &[&str]) -> Result<BTreeMap<String, Description>> {
+        native::describe(&self.control, topics).map_err(|error| self.failure("describe topics", error))
+    }
+
+    /// As [`Self::describe`].
+    pub fn extents(&self, topics: &[&str]) -> Result<BTreeMap<String, Extent>> {
+        let described = self.describe(topics)?;
+        let offsets = |which| {
+            let mut wanted = TopicPartitionList::new();
+            for (name, description) in &described {
+                wanted.add_partition_range(name, 0, description.partitions - 1);
+            }
+            wanted.set_all_offsets(which).map_err(|error| error.to_string())?;
+            native::list_offsets(&self.control, &wanted)
+        };
+        let both = offsets(Offset::Beginning).and_then(|firsts| Ok((firsts, offsets(Offset::End)?)));
+        let (firsts, ends) = both.map_err(|error| self.failure("list offsets", error))?;
+        // Offsets are asked for by name, so they could be those of a successor.
+        if self.describe(topics)? != described {
+            return Err(failure("list offsets", "a topic changed meanwhile; try again"));
+        }
+        let extent = |(name, Description { id, partitions }): (String, Description)| {
+            let range = |number| {
+                let place = (name.clone(), number);
+                Some((Partition(number), *firsts.get(&place)?..*ends.get(&place)?))
+            };
+            let partitions = (0..partitions).map(range).collect::<Option<_>>();
+            let partitions = partitions.ok_or_else(|| failure("list offsets", "a partition is missing"))?;
+            Ok((name, Extent { id, partitions }))
+        };
+        described.into_iter().map(extent).collect()
+    }
+
+    pub fn extent(&self, topic: &str) -> Result<Option<Extent>> {
+        Ok(self.extents(&[topic])?.remove(topic))
+    }
+
+    /// Makes the topic unless it exists, with the cluster's default partitions and replicas.
+    pub fn create(&self, topic: &str, cleanup_policy: &str) -> Result<Extent> {
+        if let Some(extent) = self.extent(topic)? {
+            return Ok(extent);
+        }
+        let doing = format!("create the topic {topic}");
+        let new = NewTopic::new(topic, -1, TopicReplication::Fixed(-1))
+            .set("cleanup.policy", cleanup_policy)
+            .set("max.message.bytes", RECORD_BYTES)
+            .set("message.timestamp.type", "CreateTime");
+        let outcomes = block_on(self.admin()?.create_topics([&new], &options()));
+        match outcomes.map_err(|error| failure(&doing, error))?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(failure(doing, code)),
+            // The brokers learn of it a moment after the controller.
+            _ => patiently(|| self.extent(topic)?.ok_or_else(|| failure(&doing, "it did not appear"))),
+        }
+    }
+
+    pub fn delete(&self, topic: &str) -> Result<()> {
+        let doing = format!("delete the topic {topic}");
+        let outcomes = block_on(self.admin()?.delete_topics(&[topic], &options()));
+        match outcomes.map_err(|error| failure(&doing, error))?.pop() {
+            Some(Err((_, code))) if code != RDKafkaErrorCode::UnknownTopicOrPartition => {
+                Err(failure(doing, code))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn delete_before(&self, topic: &str, ends: impl Iterator<Item = (Partition, u64)>) -> Result<()> {
+        let failed = |error| failure(format_args!("delete records of {topic}"), error);
+        let mut before = TopicPartitionList::new();
+        for (partition, end) in ends {
+            before
+                .add_partition_offset(topic, partition.0, Offset::Offset(end.cast_signed()))
+                .map_err(failed)?;
+        }
+        if before.count() == 0 {
+            return Ok(());
+        }
+        let outcomes = block_on(self.admin()?.delete_records(&before, &options())).map_err(failed)?;
+        outcomes.elements().iter().try_for_each(|outcome| outcome.error().map_err(failed))
+    }
+
+    /// False as well if this client may not read the topic's settings.
+    pub fn is_compacted(&self, topic: &str) -> Result<bool> {
+        let described =
+            block_on(self.admin()?.describe_configs([&ResourceSpecifier::Topic(topic)], &options()));
+        let mut settings = described.into_iter().flatten().flatten();
+        let policy = settings.find_map(|settings| settings.get("cleanup.policy")?.value.clone());
+        Ok(policy.is_some_and(|policy| policy.contains("compact")))
+    }
+
+    fn admin(&self) -> Result<AdminClient<Complaints>> {
+        self.config(&[]).create_with_context(Complaints::default()).map_err(refused)
+    }
+}
+
+/// Repeats a call that fails while leaders are being chosen.
+pub fn patiently<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    let started = std::time::Instant::now();
+    loop {
+        match call() {
+            Err(_) if started.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(50)),
+            outcome => return outcome,
+        }
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
+}
+
+fn config(settings: &KafkaSettings, defaults: &[(&str, &str)]) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("client.id", "dovetail").set("reconnect.backoff.max.ms", "1000").set("retry.backoff.ms", "20");
+    for (name, value) in defaults {
+        config.set(*name, *value);
+    }
+    for (name, value) in &settings.options {
+        config.set(name, value);
+    }
+    config.set("bootstrap.servers", &settings.brokers).set("allow.auto.create.topics", "false");
+    config
+}
+
+/// The library's own message would repeat the value, which may be a password.
+pub fn refused(error: KafkaError) -> Error {
+    Error::invalid(match error {
+        KafkaError::ClientConfig(_, _, name, _) => {
+            format!("librdkafka has no setting {name}, or refuses its value: check --kafka-option")
+        }
+        other => format!("{other}: check --kafka-option"),
+    })
+}

@@ -1,0 +1,261 @@
+//! Kafka as the log: one topic for each stream, and one JSON event in each record.
+//!
+//! A request is one transaction, and only committed records are read. The events follow from the records and
+//! the manifest's [`Topic`](crate::manifest::Topic) alone, so every process and every layer finds the same
+//! ones. Offsets have holes: markers, aborted, compacted and rejected records.
+//!
+//! Two threads run in each process. The [`follower`] decodes new records into the [`cache`] and moves the
+//! end. The other makes a [`survey`] each second. A stream whose topic has lost records that were not
+//! archived stops, until an operator accepts the gap.
+
+mod cache;
+mod changelog;
+mod chunk;
+mod client;
+mod follower;
+mod header;
+mod native;
+mod producer;
+mod reader;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use cache::Cache;
+pub use changelog::Changelog;
+use chunk::Source;
+use client::{Cluster, patiently};
+use dovetail_shared_logic::catalog::StreamId;
+use dovetail_shared_logic::{Error, Partition, Position, Result};
+use parking_lot::{Condvar, Mutex, RwLock};
+use reader::{Cursors, Reader};
+use survey::Seen;
+use tokio::sync::watch;
+use writer::{Part, Writer};
+
+use super::{Append, Log, Receipt, Stretches};
+use crate::clock::Clock;
+use crate::manifest::{Manifest, Manifests};
+use crate::{Backends, KafkaSettings};
+
+/// How long an append waits to read its records back. Another producer's open transaction can hold them up.
+const READ_BACK_TIME: Duration = Duration::from_secs(45);
+
+pub struct KafkaLog {
+    shared: Arc<Shared>,
+    writer: Writer,
+    namespace: String,
+    /// Ends the names of the topics that this process makes.
+    salt: String,
+    /// For each stream, the erasures seen so far, and the position before which its records are still to go.
+    erased: Mutex<BTreeMap<StreamId, (u64, Option<Position>)>>,
+    threads: Vec<std::thread::JoinHandle<()>>,
+}
+
+/// What the threads and the readers have in common.
+struct Shared {
+    cluster: Cluster,
+    manifests: Arc<Manifests>,
+    clock: Arc<Clock>,
+    end: watch::Sender<Position>,
+    cache: Mutex<Cache>,
+    /// Signals that the follower has added to the cache, or that the end has moved.
+    cached: Condvar,
+    cursors: Cursors,
+    seen: RwLock<BTreeMap<StreamId, Seen>>,
+    /// Surveys take turns, so that an older one never replaces a newer.
+    surveying: Mutex<()>,
+    /// The end has been moved past the follower.
+    overtaken: AtomicBool,
+    stopping: Mutex<bool>,
+    stopped: Condvar,
+}
+
+impl Shared {
+    /// It covers whatever the latest manifest has archived, even if another process read that first.
+    fn end(&self) -> watch::Receiver<Position> {
+        self.raise(&self.manifests.latest().archived().logged());
+        self.end.subscribe()
+    }
+
+    fn raise(&self, to: &Position) {
+        if !self.end.borrow().covers(to) {
+            self.end.send_modify(|end| *end = end.latest(to));
+            // Taking the lock keeps the signal from falling between a waiter's look and its wait.
+            let _cache = self.cache.lock();
+            self.cached.notify_all();
+        }
+    }
+
+    fn is_stopping(&self) -> bool {
+        *self.stopping.lock()
+    }
+
+    fn pause(&self, time: Duration) {
+        self.stopped.wait_while_for(&mut self.stopping.lock(), |stopping| !*stopping, time);
+    }
+}
+
+impl KafkaLog {
+    /// When this returns, the end covers everything that any process has acknowledged.
+    pub fn open(
+        settings: &KafkaSettings,
+        backends: &Backends,
+        identity: &str,
+        manifests: Arc<Manifests>,
+        clock: Arc<Clock>,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            cluster: Cluster::connect(settings)?,
+            manifests,
+            clock,
+            end: watch::Sender::default(),
+            cache: Mutex::new(Cache::new(usize::try_from(backends.cache_bytes).unwrap_or(usize::MAX))),
+            cached: Condvar::new(),
+            cursors: Cursors::default(),
+            seen: RwLock::default(),
+            surveying: Mutex::default(),
+            overtaken: AtomicBool::new(false),
+            stopping: Mutex::new(false),
+            stopped: Condvar::new(),
+        });
+        let mut log = Self {
+            writer: Writer::new(format!("{}.{identity}", backends.namespace)),
+            namespace: backends.namespace.clone(),
+            salt: format!("{:08x}", uuid::Uuid::new_v4().as_fields().0),
+            erased: Mutex::default(),
+            threads: Vec::new(),
+            shared: shared.clone(),
+        };
+        let manifest = shared.manifests.commit(|manifest| log.attach(manifest))?;
+        if backends.roles.serving && !Source::all(&manifest).is_empty() {
+            log.writer.start(&shared)?;
+        }
+        shared.raise(&log.acknowledged()?);
+        let spawn = |name: &str, run: fn(&Arc<Shared>)| {
+            let (thread, shared) = (std::thread::Builder::new().name(name.into()), shared.clone());
+            // Computed columns are compiled and evaluated there.
+            thread
+                .stack_size(dovetail_shared_logic::statement::limits::STACK_BYTES)
+                .spawn(move || run(&shared))
+        };
+        log.threads.push(spawn("kafka-follower", |shared| follower::run(shared))?);
+        log.threads.push(spawn("kafka-survey", survey::run)?);
+        Ok(log)
+    }
+}
+
+impl Drop for KafkaLog {
+    fn drop(&mut self) {
+        *self.shared.stopping.lock() = true;
+        self.shared.stopped.notify_all();
+        // A thread's panic has been reported where it happened.
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+impl Log for KafkaLog {
+    fn append(&self, append: Append) -> Result<Receipt> {
+        let Append { stream, events, rejects, key, reply } = append;
+        if key.is_some() {
+            return Err(Error::invalid(
+                "Idempotency-Key is not supported for events on Kafka, and nothing was stored: leave it out, and \
+                 give the stream a unique_key so that a repeated event counts once",
+            ));
+        }
+        let mut parts = Vec::new();
+        for (stream, batches) in [(stream, &events[..]), (StreamId::REJECTS, rejects.as_slice())] {
+            if batches.iter().any(|batch| batch.num_rows() > 0) {
+                let source = self.source(stream)?;
+                self.shared.check(&source)?;
+                parts.push(Part::new(source, batches)?);
+            }
+        }
+        let mut position = self.end().borrow().only(|id| id == stream);
+        if !parts.is_empty() {
+            position = position.latest(&self.writer.write(&self.shared, parts)?);
+            // A commit is acknowledged before its markers are written. After them, every process can read it.
+            let (shared, is_unread) =
+                (&self.shared, |_: &mut Cache| !self.shared.end.borrow().covers(&position));
+            shared.cached.wait_while_for(&mut shared.cache.lock(), is_unread, READ_BACK_TIME);
+        }
+        Ok(Receipt { position, reply, repeated: false })
+    }
+
+    fn end(&self) -> watch::Receiver<Position> {
+        self.shared.end()
+    }
+
+    fn acknowledged(&self) -> Result<Position> {
+        let stable = patiently(|| self.shared.survey())?;
+        Ok(stable.latest(&self.end().borrow()))
+    }
+
+    fn read(
+        &self,
+        manifest: &Manifest,
+        stream: StreamId,
+        partition: Partition,
+        offsets: Range<u64>,
+    ) -> Result<Stretches> {
+        // The topic of `system.rejects` may be newer than the reader's manifest.
+        let source =
+            Source::of(manifest, stream).or_else(|| Source::of(&self.shared.manifests.latest(), stream));
+        let source = source.ok_or_else(|| Error::conflict("the stream was dropped"))?;
+        Ok(Box::new(Reader { shared: self.shared.clone(), source, partition, offsets }))
+    }
+
+    fn count(&self, from: &Position, to: &Position) -> u64 {
+        let cache = self.shared.cache.lock();
+        let count =
+            |(stream, partition, end)| cache.count(stream, partition, from.offset(stream, partition)..end);
+        to.logged().iter().map(count).sum()
+    }
+
+    fn check(&self, manifest: &Manifest, stream: StreamId) -> Result<()> {
+        Source::of(manifest, stream).map_or(Ok(()), |source| self.shared.check(&source))
+    }
+
+    fn within_reach(&self, wanted: &Position) -> Position {
+        let (manifest, mut reach) = (self.shared.manifests.latest(), wanted.clone());
+        let archived = manifest.archived();
+        for source in Source::all(&manifest).iter().filter(|source| self.shared.check(source).is_err()) {
+            let cache = self.shared.cache.lock();
+            for (stream, partition, end) in wanted.iter().filter(|&(stream, ..)| stream == source.stream.id) {
+                let cached =
+                    cache.reach(stream, &source.topic, partition, archived.offset(stream, partition));
+                reach.set(stream, partition, cached.min(end));
+            }
+        }
+        reach
+    }
+
+    /// Space is freed by the topics' retention, since others may read them too.
+    fn trim(&self, unneeded: &Position) -> Result<()> {
+        self.trim_erased(unneeded)
+    }
+
+    fn seal(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn now(&self) -> i64 {
+        self.shared.clock.now()
+    }
+
+    fn kafka(&self) -> Option<&KafkaLog> {
+        Some(self)
+    }
+
+    fn name(&self) -> &'static str {
+        "kafka"
+    }
+}
