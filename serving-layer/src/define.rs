@@ -6,20 +6,22 @@ use dovetail_shared_logic::catalog::change::{Change, Summary};
 use dovetail_shared_logic::statement::{self, Definition, Statement};
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::jobs::{Backfill, Erase, JobId, Task};
+use dovetail_storage::log::Log;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::service::find_stream;
 use crate::{ReplyPosition, Service};
 
 /// One stream or view that a change creates, alters, replaces or drops.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Altered {
     pub action: &'static str,
     pub kind: &'static str,
     pub name: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SchemaRequest {
     /// The text of a schema file.
@@ -34,6 +36,8 @@ enum Started {
     /// The manifest of this number has the change.
     Committed(u64),
     Backfilling(JobId),
+    /// A stream has left a gap behind, and its topic ended here.
+    Resumed(ReplyPosition),
 }
 
 impl Service {
@@ -52,8 +56,8 @@ impl Service {
 
     async fn apply_steps(self: &Arc<Self>, request: &SchemaRequest, done: &mut Vec<Altered>) -> Result<()> {
         let script = request.sql.clone();
-        let catalog = self.storage.manifests.latest().catalog.clone();
-        for (sql, summary) in self.blocking(move |_| catalog.plan_schema(&script)).await? {
+        let plan = move |service: &Self| service.storage.manifests.refresh()?.catalog.plan_schema(&script);
+        for (sql, summary) in self.blocking(plan).await? {
             if request.dry_run {
                 done.extend(altered(summary));
             } else if let Statement::Define(definition) = statement::parse(&sql)? {
@@ -75,6 +79,7 @@ impl Service {
             self.blocking(move |service| service.start_change(&definition, backfill_rate)).await?;
         let position = match started {
             Started::Committed(number) => self.reach_manifest(number).await?,
+            Started::Resumed(end) => ReplyPosition::of(&*self.snapshot_when(|now| end.is_in(now)).await?),
             Started::Backfilling(id) => self.landed(&id).await?.1,
         };
         Ok((altered(summary), position))
@@ -85,10 +90,27 @@ impl Service {
         definition: &Definition,
         events_per_second: Option<u64>,
     ) -> Result<(Summary, Started)> {
-        let latest = self.storage.manifests.latest();
+        let latest = self.storage.manifests.refresh()?;
         let mut change: Change = latest.catalog.plan(definition)?;
+        if let Definition::AcceptGap { stream } = definition {
+            let kafka = self.storage.log.kafka().ok_or_else(|| needs_kafka("ACCEPT GAP"))?;
+            let id = latest.catalog.all_streams().find(|known| known.name == *stream).map(|stream| stream.id);
+            let accepted = kafka.accept_gap(id.ok_or_else(|| Error::conflict("the stream was dropped"))?)?;
+            let end = ReplyPosition { manifest: accepted.number, position: kafka.end().borrow().clone() };
+            return Ok((vec![("alter", "stream", stream.clone())], Started::Resumed(end)));
+        }
         if change.is_empty() {
             return Ok((Summary::new(), Started::Committed(latest.number)));
+        }
+        let kafka = self.storage.log.kafka();
+        match definition {
+            Definition::CreateStream { options, .. } if options.topic.is_some() && kafka.is_none() => {
+                return Err(needs_kafka("the option topic"));
+            }
+            Definition::CreateView { changelog: Some(topic), .. } => {
+                kafka.ok_or_else(|| needs_kafka("the option changelog"))?.create_changelog(topic)?;
+            }
+            _ => {}
         }
         let mut planned_on = latest.catalog.clone();
         let committed = self.storage.manifests.commit(|manifest| {
@@ -98,12 +120,14 @@ impl Service {
             }
             if change.backfills().is_empty() {
                 manifest.catalog = Arc::new(manifest.catalog.apply(&change)?);
+                kafka.map(|kafka| kafka.attach(manifest)).transpose()?;
             } else {
                 // The backfill applies the change when it lands. Until then, its ids are only reserved.
                 Arc::make_mut(&mut manifest.catalog).last_id = change.last_id();
             }
             Ok(())
         })?;
+        kafka.inspect(|kafka| kafka.delete_dropped(&latest, &committed));
         let summary = change.summary();
         if change.backfills().is_empty() {
             return Ok((summary, Started::Committed(committed.number)));
@@ -131,6 +155,10 @@ impl Service {
             _ => Err(Error::internal(format!("job {} is not an erasure", job.id))),
         }
     }
+}
+
+fn needs_kafka(what: &str) -> Error {
+    Error::invalid(format!("{what} needs Kafka as the log: start the server with --kafka"))
 }
 
 fn altered(summary: Summary) -> Vec<Altered> {

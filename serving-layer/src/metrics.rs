@@ -81,6 +81,9 @@ fn register_status(registry: &mut Registry, status: &Status) {
     per_stream("events", "Events stored", |stream| stream.events);
     per_stream("archived_events", "Events in the master dataset", |stream| stream.archived_events);
     per_stream("lag_events", "Events that are durable but not yet visible", |stream| stream.lag_events);
+    per_stream("stream_stopped", "1 if the stream has stopped at a gap", |stream| {
+        stream.error.is_some().into()
+    });
     let mut per_view = |name, help, value: fn(&ViewStatus) -> u64| {
         let values = status.views.iter().map(|view| (label("view", &view.name), value(view)));
         registry.register(name, help, gauges(values));

@@ -7,13 +7,15 @@ use dovetail_shared_logic::catalog::{Mode, Stream};
 use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::jobs::{Job, JobId, Progress, Task};
+use dovetail_storage::log::Log;
 use dovetail_storage::manifest::Manifest;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::jobs::{JobKind, Record};
 use crate::{ReplyPosition, Service};
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct Status {
     position: ReplyPosition,
     pub(crate) streams: Vec<StreamStatus>,
@@ -22,7 +24,7 @@ pub(crate) struct Status {
     backends: Backends,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct StreamStatus {
     pub(crate) name: String,
     /// Those in the master dataset, and those only in the log.
@@ -30,9 +32,13 @@ pub(crate) struct StreamStatus {
     pub(crate) archived_events: u64,
     /// Those that are durable but not yet visible.
     pub(crate) lag_events: u64,
+    /// Its Kafka topic, if the log is Kafka.
+    topic: Option<String>,
+    /// Why it has stopped.
+    pub(crate) error: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum ViewCondition {
     Live,
@@ -40,9 +46,11 @@ enum ViewCondition {
     Backfilling,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct ViewStatus {
     pub(crate) name: String,
+    /// `lambda`, `kappa` or `batch`.
+    #[schema(value_type = Option<String>)]
     mode: Option<Mode>,
     state: ViewCondition,
     pub(crate) batch_rows: u64,
@@ -51,18 +59,20 @@ pub(crate) struct ViewStatus {
     pub(crate) drifted_rows: Option<u64>,
     pub(crate) error: Option<String>,
     /// The backfill that is computing a new definition, and how far it is.
+    #[schema(value_type = Option<String>)]
     backfill: Option<JobId>,
+    #[schema(value_type = Option<HashMap<String, u64>>)]
     progress: Option<Progress>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct BatchStatus {
     schedule: String,
     next_run: Option<DateTime<Utc>>,
     last_run: Option<Record>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Backends {
     log: &'static str,
     store: &'static str,
@@ -76,13 +86,15 @@ impl Service {
         let snapshot = self.snapshot()?;
         let manifest = self.storage.manifests.latest();
         let log_end = self.storage.log.end().borrow().clone();
-        let jobs = self.storage.jobs.list();
+        let (log, jobs) = (&*self.storage.log, self.storage.jobs.list());
         let streams = manifest.catalog.streams.values();
         let last_run = jobs.iter().rfind(|job| JobKind::Run.holds(job) && job.is_finished());
         Ok(Status {
             position: ReplyPosition::of(&snapshot),
-            streams: streams.map(|stream| stream_status(stream, &manifest, &log_end, &snapshot)).collect(),
-            views: view_statuses(&snapshot, &jobs),
+            streams: streams
+                .map(|stream| stream_status(log, stream, &manifest, &log_end, &snapshot))
+                .collect(),
+            views: view_statuses(log, &snapshot, &jobs),
             batch: BatchStatus {
                 schedule: self.options.schedule.clone(),
                 next_run: (self.options.next_run)(),
@@ -92,13 +104,14 @@ impl Service {
                 log: self.storage.log.name(),
                 store: self.storage.store.name(),
                 deltas: self.storage.deltas.name(),
-                engine: "embedded",
+                engine: self.options.batch_engine,
             },
         })
     }
 }
 
 fn stream_status(
+    log: &dyn Log,
     stream: &Stream,
     manifest: &Manifest,
     log_end: &Position,
@@ -109,13 +122,15 @@ fn stream_status(
     let archived_events = files.map(|file| file.rows).sum();
     StreamStatus {
         name: stream.name.clone(),
-        events: archived_events + end.since(&manifest.archived()),
+        events: archived_events + log.count(&manifest.archived(), &end),
         archived_events,
-        lag_events: end.since(&snapshot.position),
+        lag_events: log.count(&snapshot.position, &end),
+        topic: manifest.topic(stream.id).map(|topic| topic.name.clone()),
+        error: log.check(manifest, stream.id).err().map(|error| error.message),
     }
 }
 
-fn view_statuses(snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewStatus> {
+fn view_statuses(log: &dyn Log, snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewStatus> {
     let blank = |name: &str, mode| ViewStatus {
         name: name.to_owned(),
         mode,
@@ -140,8 +155,8 @@ fn view_statuses(snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewStatus> {
             ViewStatus { drifted_rows: drift.get(&view.id).copied(), ..blank(&view.name, view.mode) };
         if let Some(state) = snapshot.views.get(&view.id) {
             (status.batch_rows, status.speed_rows) = (state.batch_rows(), state.speed_rows());
-            if let Some(error) = state.error() {
-                (status.state, status.error) = (ViewCondition::Failed, Some(error.message.clone()));
+            if let Some(error) = state.error().cloned().or_else(|| snapshot.check_streams(log, view).err()) {
+                (status.state, status.error) = (ViewCondition::Failed, Some(error.message));
             }
         }
         views.insert(view.name.clone(), status);

@@ -22,7 +22,8 @@ pub fn run(arguments: &Status) -> Result<()> {
             view["state"] = format!("{} {}%", text(&view["state"]), done * 100 / total.max(1)).into();
         }
     }
-    let streams = output::table(&["name", "events", "archived_events", "lag_events"], &state.streams)?;
+    let fields = ["name", "events", "archived_events", "lag_events", "error"];
+    let streams = output::table(&fields, &state.streams)?;
     let fields = ["name", "mode", "state", "batch_rows", "speed_rows", "drifted_rows", "error"];
     let views = output::table(&fields, &state.views)?;
     output::line(format_args!("Streams\n{streams}\n\nViews\n{views}\n\nBatch runs"))?;
