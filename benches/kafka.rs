@@ -1,0 +1,151 @@
+//! Kafka-to-view throughput: page views in a topic, through the real binary, into four views.
+//!
+//! ```text
+//! eval "$(deploy/services.sh start)"
+//! cargo bench --bench kafka
+//! ```
+//!
+//! `BENCH_EVENTS` sets the number of events, 10,000,000 by default, and `BENCH_PARTITIONS` the partitions, 4
+//! by default. The store and the deltas are embedded. There are two measurements, each on a fresh server and
+//! topic:
+//!
+//! - **backlog**: the events are produced while the server is down. The clock runs from the start of its
+//!   process.
+//! - **live**: they are produced while it runs, as fast as one producer can, which takes its share of the
+//!   cores.
+//!
+//! Each ends when every view has every event. The archiver runs meanwhile, as it always does.
+
+#[allow(dead_code, unused_imports, reason = "the benchmark needs only part of the tests' harness")]
+#[path = "../tests/harness/mod.rs"]
+mod harness;
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use chrono::DateTime;
+use futures::executor::block_on;
+use harness::{Deployment, Server};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use serde_json::json;
+use twox_hash::XxHash3_64;
+
+const START_MS: i64 = 1_767_225_600_000;
+const DAY_MS: f64 = 86_400_000.0;
+/// The producer moves to the next partition after this many events, as a sticky partitioner does.
+const STICKY_EVENTS: usize = 10_000;
+
+const COLUMNS: &str = "ts TIMESTAMP NOT NULL, user_id BIGINT, country TEXT, device TEXT, page TEXT, latency_ms INT, revenue DOUBLE";
+const VIEWS: [&str; 4] = [
+    "traffic AS SELECT date_trunc('hour', ts) AS hour, country, device, count(*) AS views, sum(revenue) AS revenue,
+        avg(latency_ms) AS mean_ms, max(latency_ms) AS worst_ms FROM page_views GROUP BY 1, 2, 3",
+    "pages AS SELECT date_trunc('day', ts) AS day, page, count(*) AS views FROM page_views GROUP BY 1, 2",
+    "reach AS SELECT date_trunc('day', ts) AS day, country, approx_distinct(user_id) AS visitors
+        FROM page_views GROUP BY 1, 2",
+    "users AS SELECT user_id, count(*) AS views, sum(revenue) AS revenue, max(ts) AS last_seen
+        FROM page_views GROUP BY 1",
+];
+
+/// Thirty days of events, one to a line: skewed keys, and one in fifty up to two days late.
+fn generate(events: u64) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for number in 0..events {
+        let unit =
+            |salt| (XxHash3_64::oneshot_with_seed(salt, &number.to_le_bytes()) % 1_000_000) as f64 / 1e6;
+        let skewed = |salt, power, bound: f64| (unit(salt).powi(power) * bound) as usize;
+        let delay = if unit(0) < 0.02 { unit(7) * 2.0 } else { 0.0 };
+        let millis = (number as f64 * 30.0 / events as f64 - delay) * DAY_MS;
+        let ts = DateTime::from_timestamp_millis(START_MS + millis as i64).unwrap().naive_utc();
+        let (user, country, page) = (skewed(1, 2, 1e6), skewed(2, 3, 50.0), skewed(4, 4, 1e4));
+        let (device, latency) =
+            (["mobile", "desktop", "tablet"][skewed(3, 2, 3.0)], 20 + skewed(5, 6, 2000.0));
+        let revenue = if unit(6) < 0.05 { (unit(6) * 400_000.0).round() / 100.0 } else { 0.0 };
+        write!(lines, r#"{{"ts":"{ts}","user_id":{user},"country":"c{country}","device":"{device}","#)
+            .unwrap();
+        writeln!(lines, r#""page":"/p/{page}","latency_ms":{latency},"revenue":{revenue:?}}}"#).unwrap();
+    }
+    lines
+}
+
+fn produce(kafka: &ClientConfig, topic: &str, partitions: i32, lines: &[u8]) {
+    let producer: BaseProducer = (kafka.clone())
+        .set("compression.type", "zstd")
+        .set("compression.level", "1")
+        .set("enable.idempotence", "true")
+        .set("delivery.report.only.error", "true")
+        .set("linger.ms", "20")
+        .create()
+        .unwrap();
+    let mut start = 0;
+    for (number, end) in memchr::memchr_iter(b'\n', lines).enumerate() {
+        let partition = (number / STICKY_EVENTS) as i32 % partitions;
+        let mut record = BaseRecord::<(), _>::to(topic).partition(partition).payload(&lines[start..end]);
+        while let Err((error, returned)) = producer.send(record) {
+            assert_eq!(error.rdkafka_error_code(), Some(RDKafkaErrorCode::QueueFull), "{error}");
+            producer.poll(Duration::from_millis(5));
+            record = returned;
+        }
+        start = end + 1;
+    }
+    producer.flush(Duration::from_secs(120)).unwrap();
+}
+
+/// Asks for the status, which costs nothing, until it is worth asking a view. All views stand at one
+/// position.
+fn await_views(server: &Server, events: u64) -> Instant {
+    loop {
+        let status = server.status("streams", "page_views");
+        assert!(status["error"].is_null(), "{status}");
+        let now = Instant::now();
+        if status["events"] == events && status["lag_events"] == 0 {
+            assert_eq!(server.number("SELECT sum(views) FROM traffic"), events.cast_signed());
+            return now;
+        }
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+fn measure(live: bool, partitions: i32, lines: &[u8], events: u64) -> Duration {
+    let deployment = Deployment::new().without("DOVETAIL_REDIS").without("DOVETAIL_STORE");
+    let (topic, mut kafka) = (deployment.variable("DOVETAIL_NAMESPACE"), ClientConfig::new());
+    kafka.set("bootstrap.servers", deployment.variable("DOVETAIL_KAFKA"));
+    let admin: AdminClient<_> = kafka.create().unwrap();
+    let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+    block_on(admin.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+
+    let mut server = deployment.launch("batch,speed,serving").start();
+    server.define(&[&format!(
+        "CREATE STREAM page_views ({COLUMNS}) WITH (event_time = 'ts', topic = '{topic}')"
+    )]);
+    VIEWS.iter().for_each(|view| server.define(&[&format!("CREATE MATERIALIZED VIEW {view}")]));
+    let mut started = Instant::now();
+    if live {
+        produce(&kafka, topic, partitions, lines);
+    } else {
+        server.kill();
+        produce(&kafka, topic, partitions, lines);
+        started = Instant::now();
+        server.restart();
+    }
+    let time = await_views(&server, events) - started;
+    for view in ["pages", "users"] {
+        server.assert(&format!("SELECT sum(views) FROM {view}"), json!([[events]]));
+    }
+    drop(server);
+    block_on(admin.delete_topics(&[topic], &AdminOptions::new())).unwrap();
+    time
+}
+
+fn main() {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
+    let (events, partitions) = (setting("BENCH_EVENTS", 10_000_000), setting("BENCH_PARTITIONS", 4));
+    let lines = generate(events);
+    println!("{events} events of {} bytes, in {partitions} partitions", lines.len() as u64 / events);
+    for (name, live) in [("backlog", false), ("live", true)] {
+        let seconds = measure(live, partitions as i32, &lines, events).as_secs_f64();
+        println!("{name:<8} {seconds:>6.1} s {:>10.0} events a second", events as f64 / seconds);
+    }
+}

@@ -1,0 +1,39 @@
+//! The changelog topic of a view.
+
+use serde_json::{Value, json};
+
+use super::{Topic, deployment, start};
+use crate::harness::eventually;
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_changelog_mirrors_its_view_through_removals_restarts_and_replacements() {
+    let deployment = deployment();
+    let (topic, mut server) = (Topic::absent(&deployment, "out"), start(&deployment));
+    let view = |name: &str, query: &str| {
+        format!("CREATE OR REPLACE MATERIALIZED VIEW {name} WITH (changelog = '{}') AS {query}", topic.name)
+    };
+    let await_groups = |groups: &[(&str, i64)]| {
+        let record = |&(k, v): &(&str, i64)| (json!({"k": k}).to_string(), json!({"v": v, "k": k}));
+        let expected: Value = groups.iter().map(record).collect();
+        eventually(&format!("the topic holds {expected}"), || topic.table() == expected);
+    };
+    server.define(&["CREATE STREAM e (id INT, k TEXT, v BIGINT) WITH (primary_key = 'id')"]);
+    server.sql(&view("sums", "SELECT sum(v) AS v FROM e GROUP BY k")).assert_refused(400, &["group by"]);
+    server.send("e", json!([{"id": 1, "k": "a", "v": 1}, {"id": 2, "k": "b", "v": 2}]));
+    server.define(&[&view("sums", "SELECT sum(v) AS v, k FROM e GROUP BY k")]);
+    server.sql(&view("rival", "SELECT * FROM e")).assert_refused(409, &["changelog of sums"]);
+    await_groups(&[("a", 1), ("b", 2)]);
+
+    server.send("e", json!([{"id": 1, "k": "c", "v": 4}]));
+    await_groups(&[("b", 2), ("c", 4)]);
+    assert!(topic.records().contains(&(r#"{"k":"a"}"#.into(), None)));
+
+    server.restart();
+    server.send("e", json!([{"id": 3, "k": "c", "v": 8}]));
+    await_groups(&[("b", 2), ("c", 12)]);
+    server.define(&[&view("sums", "SELECT sum(v) AS v, k FROM e GROUP BY k HAVING count(*) > 1")]);
+    await_groups(&[("c", 12)]);
+    // Two rows, a change of two keys, one update and one tombstone. Nothing was published twice.
+    assert_eq!(topic.records().len(), 6);
+}

@@ -1,0 +1,93 @@
+//! Topics that lose records before they are archived.
+
+use serde_json::json;
+
+use super::{TOTAL, Topic, await_rows, deployment, summing};
+use crate::harness::{Server, eventually};
+
+/// Waits until `e` has stopped for this reason, and checks that nothing else has.
+fn assert_stops(server: &Server, reason: &str) {
+    eventually(reason, || {
+        server.status("streams", "e")["error"].as_str().is_some_and(|error| error.contains(reason))
+    });
+    for sql in [TOTAL, "SELECT sum(v) FROM e", "SELECT * FROM e", "DELETE FROM e"] {
+        server.sql(sql).assert_refused(503, &["alter stream e accept gap"]);
+    }
+    server.upload("e/events", &[], r#"{"v": 1000}"#).assert_refused(503, &["gap"]);
+    assert_eq!(server.status("views", "total")["state"], "failed");
+
+    server.define(&[
+        "CREATE STREAM IF NOT EXISTS other (v BIGINT)",
+        "CREATE MATERIALIZED VIEW IF NOT EXISTS last AS SELECT max(v) AS v FROM other",
+    ]);
+    server.send("other", json!([{"v": 5}]));
+    server.full_run();
+    server.assert("SELECT v FROM last", json!([[5]]));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn deleted_offsets_stop_the_stream_until_the_gap_is_accepted() {
+    let deployment = deployment();
+    let topic = Topic::new(&deployment, 1);
+    topic.send(0, &[1, 2]);
+    let mut server = summing(&deployment, &topic);
+    topic.delete_before(2);
+    server.sql("ALTER STREAM e ACCEPT GAP").assert_refused(409, &["no gap"]);
+
+    server.kill();
+    topic.send(0, &[100, 200, 4]);
+    topic.delete_before(4);
+    server.restart();
+    assert_stops(&server, "offsets 2 to 3 of partition 0");
+
+    server.define(&["ALTER STREAM e ACCEPT GAP"]);
+    server.assert(TOTAL, json!([[7]]));
+    server.send("e", json!([{"v": 8}]));
+    server.assert_in_every_layer(TOTAL, json!([[15]]));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn records_that_were_read_before_their_deletion_are_still_archived() {
+    let deployment = deployment();
+    let topic = Topic::new(&deployment, 1);
+    let mut server = summing(&deployment, &topic);
+    topic.send(0, &[1, 2]);
+    await_rows(&server, TOTAL, json!([[3]]));
+    topic.delete_before(2);
+    server.full_run();
+    server.assert_in_every_layer(TOTAL, json!([[3]]));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_recreated_topic_stops_the_stream_whether_it_has_fewer_records_or_more() {
+    let deployment = deployment();
+    let topic = Topic::new(&deployment, 2);
+    let mut server = summing(&deployment, &topic);
+    server.send("e", json!([{"v": 1}]));
+    topic.send(0, &[1, 1]);
+    await_rows(&server, TOTAL, json!([[3]]));
+
+    topic.delete();
+    topic.create(1, "delete");
+    topic.send(0, &[10]);
+    assert_stops(&server, "created again");
+    server.define(&["ALTER STREAM e ACCEPT GAP"]);
+    server.assert(TOTAL, json!([[13]]));
+    server.send("e", json!([{"v": 10}]));
+    server.assert_in_every_layer(TOTAL, json!([[23]]));
+
+    server.kill();
+    topic.delete();
+    topic.create(3, "delete");
+    topic.send(0, &[100; 7]);
+    topic.send_keyed(2, &[(None, Some(b"bad")), (None, Some(br#"{"v": 100}"#))]);
+    server.restart();
+    assert_stops(&server, "created again");
+    server.define(&["ALTER STREAM e ACCEPT GAP"]);
+    server.assert_in_every_layer(TOTAL, json!([[823]]));
+    server.assert(r#"SELECT "partition", "offset" FROM system.rejects"#, json!([[2, 0]]));
+    assert_eq!(server.status("streams", "e")["events"], 13);
+}
