@@ -7,8 +7,9 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use dovetail_shared_logic::statement::{self, Statement};
-use dovetail_shared_logic::{Error, ErrorKind, Result};
+use dovetail_shared_logic::sql::Planner;
+use dovetail_shared_logic::statement::{self, Definition, Statement};
+use dovetail_shared_logic::{Error, ErrorKind, Place, Result};
 use dovetail_storage::deltas::Snapshot;
 use dovetail_tables::{Layer, Request};
 use futures::{StreamExt, stream};
@@ -69,7 +70,14 @@ impl Service {
             }
             Statement::Define(definition) => {
                 drop(snapshot);
-                let (altered, position) = self.define(definition, request.backfill_rate).await?;
+                let query = match &definition {
+                    Definition::CreateView { query, .. } => Some(query.clone()),
+                    _ => None,
+                };
+                let placed =
+                    |error: Error| error.at(query.and_then(|query| self.fault_in(&request.sql, &query)));
+                let (altered, position) =
+                    self.define(definition, request.backfill_rate).await.map_err(placed)?;
                 return Ok(Outcome::of(describe::alterations(&altered)?, position));
             }
             Statement::Delete { stream, predicate } => {
@@ -86,28 +94,48 @@ impl Service {
         Ok(Outcome::of(batch, ReplyPosition::of(&snapshot)))
     }
 
+    /// Where in `sql` the `query` of its view fails to plan. A definition's own error cannot tell: its place
+    /// counts from the query's start, and may lie in another view that the change would break.
+    fn fault_in(&self, sql: &str, query: &str) -> Option<Place> {
+        let before = sql[..sql.rfind(query)?].chars().map(|c| if c == '\n' { c } else { ' ' });
+        let query = statement::parse_query(&before.chain(query.chars()).collect::<String>()).ok()?;
+        Planner::inlining(&*self.catalog().ok()?).query(query).err()?.place
+    }
+
     /// Runs a query on `snapshot`, within the query timeout.
+    pub(crate) async fn query(&self, snapshot: &Arc<Snapshot>, request: Request) -> Result<Outcome> {
+        let started = Instant::now();
+        let answer = self.within_timeout(self.engine.query(snapshot, request)).await?;
+        Ok(Outcome {
+            rows: self.rows_within_timeout(answer.rows, started),
+            position: ReplyPosition { manifest: snapshot.manifest.number, position: answer.position },
+            views: answer.views,
+        })
+    }
+
+    pub(crate) async fn within_timeout<T>(&self, planning: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.options.query_timeout;
+        timeout(limit, planning).await.map_err(|_| too_slow(limit))?
+    }
+
+    /// Ends the rows of a query that began at `started` with an error once its time is up.
     ///
     /// Only the time spent making rows counts, so that a long export to a slow reader can finish.
-    pub(crate) async fn query(&self, snapshot: &Arc<Snapshot>, request: Request) -> Result<Outcome> {
-        let limit = self.options.query_timeout;
-        let started = Instant::now();
-        let answer =
-            timeout(limit, self.engine.query(snapshot, request)).await.map_err(|_| too_slow(limit))??;
-        let schema = answer.rows.schema();
+    pub(crate) fn rows_within_timeout(
+        &self,
+        rows: SendableRecordBatchStream,
+        started: Instant,
+    ) -> SendableRecordBatchStream {
+        let (limit, schema) = (self.options.query_timeout, rows.schema());
         let left = limit.saturating_sub(started.elapsed());
-        let rows = stream::try_unfold((answer.rows, left), move |(mut rows, left)| async move {
+        let rows = stream::try_unfold((rows, left), move |(mut rows, left)| async move {
             let started = Instant::now();
             // A stream that is always ready never lets the timer fire, hence the check on `left`.
             let next = timeout(left, rows.next()).await.ok().filter(|_| !left.is_zero());
             let batch = next.ok_or_else(|| too_slow(limit))?.transpose()?;
             Ok(batch.map(|batch| (batch, (rows, left.saturating_sub(started.elapsed())))))
         });
-        Ok(Outcome {
-            rows: Box::pin(RecordBatchStreamAdapter::new(schema, rows)),
-            position: ReplyPosition { manifest: snapshot.manifest.number, position: answer.position },
-            views: answer.views,
-        })
+        Box::pin(RecordBatchStreamAdapter::new(schema, rows))
     }
 }
 

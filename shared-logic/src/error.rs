@@ -43,11 +43,21 @@ pub struct Error {
     /// The name of the column at fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub column: Option<String>,
+    /// Where the SQL is at fault. It means nothing without the text, so it is never stored.
+    #[serde(skip)]
+    pub place: Option<Place>,
+}
+
+/// A character of SQL text. Lines and columns count from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub line: u64,
+    pub column: u64,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), line: None, column: None }
+        Self { kind, message: message.into(), line: None, column: None, place: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -72,6 +82,11 @@ impl Error {
 
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Internal, message)
+    }
+
+    /// Sets the place, or removes one that refers to text which the user did not send.
+    pub fn at(self, place: Option<Place>) -> Self {
+        Self { place, ..self }
     }
 
     /// Puts `context` before the message.

@@ -11,5 +11,5 @@ pub mod state;
 pub mod statement;
 pub mod view;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Place, Result};
 pub use position::{Partition, Position};

@@ -18,9 +18,9 @@ use datafusion::logical_expr::{
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
 
-use super::{Source, Table, hidden, order, session, simplify};
+use super::{Source, Table, hidden, order, session, simplify, templates};
 use crate::catalog::{Catalog, Stream, StreamId, View, rejects, timestamp_type};
-use crate::{Error, Result, statement};
+use crate::{Error, Place, Result, statement};
 
 /// Views may stand on views this deep.
 const MAX_VIEW_DEPTH: usize = 32;
@@ -80,8 +80,14 @@ impl<'a> Planner<'a> {
         if depth > MAX_VIEW_DEPTH {
             return Err(Error::invalid(format!("views may stand on views at most {MAX_VIEW_DEPTH} deep")));
         }
-        let scope = Scope::new(self, hidden::reveal(&mut query, self.catalog), pinned, depth);
-        let plan = SqlToRel::new(&scope).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?;
+        templates::translate(&mut query);
+        let scope = Scope::new(self, hidden::reveal(&mut query, self.catalog)?, pinned, depth);
+        let plan = SqlToRel::new(&scope).sql_statement_to_plan(ast::Statement::Query(Box::new(query)));
+        let plan = plan.map_err(|error| {
+            // The outermost span is in this query's text, even where a view that it names is at fault.
+            let start = error.diagnostic().and_then(|diagnostic| diagnostic.span).map(|span| span.start);
+            Error::from(error).at(start.map(|start| Place { line: start.line, column: start.column }))
+        })?;
         Ok(Planned { plan, streams: scope.streams.take(), views: scope.views.take() })
     }
 }

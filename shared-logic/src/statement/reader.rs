@@ -7,21 +7,24 @@ use std::ops::Range;
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::{self, Grammar};
 use super::limits;
-use crate::{Error, Result};
+use crate::{Error, Place, Result};
 
 /// A statement with more tokens than this is parsed on a stack of its own.
 const SHORT_STATEMENT: usize = 200;
 
 /// Reads the whole of `sql` with `rule`.
 pub(super) fn read<T: Send>(sql: &str, rule: impl FnOnce(&mut Reader) -> Result<T> + Send) -> Result<T> {
-    let Source { tokens, text } = Source::new(sql)?;
+    let Source { mut tokens, text } = Source::new(sql)?;
     let significant = || tokens.iter().map(|token| &token.token).filter(|token| !is_space(token));
     limits::check_tokens(significant())?;
     let count = significant().count();
+    // The parser's own end has no location, and SQL that breaks off should be pointed at too.
+    let end = tokens.iter().rfind(|token| !is_space(&token.token)).map(|token| token.span.end);
+    tokens.extend(end.map(|end| TokenWithSpan::new(Token::EOF, Span::new(end, end))));
     let parse = move || {
         let grammar = Grammar::for_tokens(count);
         let parser = Parser::new(&grammar).with_recursion_limit(2 * limits::MAX_NESTING + 4);
@@ -159,13 +162,14 @@ impl Reader<'_> {
 
     pub fn unexpected(&self, expected: &str) -> Error {
         let found = self.parser.peek_token_ref();
-        Error::invalid(match &found.token {
+        let Location { line, column } = found.span.start;
+        let error = Error::invalid(match &found.token {
             Token::EOF => format!("syntax error: expected {expected}, but the SQL ends"),
             token => {
-                let Location { line, column } = found.span.start;
                 format!("syntax error: expected {expected}, found `{token}` at line {line}, column {column}")
             }
-        })
+        });
+        error.at((line > 0).then_some(Place { line, column }))
     }
 
     /// A name, folded to lower case unless it is quoted.
@@ -242,8 +246,14 @@ impl Reader<'_> {
 fn syntax(error: ParserError) -> Error {
     match error {
         ParserError::TokenizerError(message) | ParserError::ParserError(message) => {
-            Error::invalid(format!("syntax error: {message}"))
+            Error::invalid(format!("syntax error: {message}")).at(place_in(&message))
         }
         ParserError::RecursionLimitExceeded => limits::too_nested(),
     }
+}
+
+/// sqlparser gives a location only as the end of its message.
+fn place_in(message: &str) -> Option<Place> {
+    let (line, column) = message.rsplit_once(" at Line: ")?.1.split_once(", Column: ")?;
+    Some(Place { line: line.parse().ok()?, column: column.parse().ok()? })
 }
