@@ -1,14 +1,15 @@
 //! `dovetail sql`: statements from an argument, a prompt or standard input, with their results streamed.
 
 use std::io::{self, BufReader, IsTerminal, Read};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::util::pretty::{pretty_format_batches, pretty_format_batches_with_schema};
 use dovetail_shared_logic::statement;
-use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
+use rustyline::{Config, DefaultEditor};
 use serde_json::json;
 
 use super::http::Client;
@@ -17,6 +18,8 @@ use crate::arguments::{OutputFormat, Sql};
 
 /// A table's widths depend on all its rows, so a longer result is printed as several tables.
 const TABLE_ROWS: usize = 10_000;
+/// How many statements the prompt remembers.
+const HISTORY_ENTRIES: usize = 1000;
 const CUT_SHORT: &str = "the result was cut short; the server's log has the reason";
 
 pub fn run(arguments: &Sql) -> Result<()> {
@@ -36,7 +39,14 @@ fn prompt(client: &Client, format: OutputFormat) -> Result<()> {
     output::note(
         "End a statement with a semicolon. SHOW STREAMS; and SHOW VIEWS; list what there is. Ctrl-D leaves.",
     );
-    let mut editor = DefaultEditor::new()?;
+    let mut editor =
+        DefaultEditor::with_config(Config::builder().max_history_size(HISTORY_ENTRIES)?.build())?;
+    let mut history = history_file();
+    if let Some(file) = history.as_ref().filter(|file| file.exists())
+        && let Err(error) = editor.load_history(file)
+    {
+        output::note(format_args!("cannot read the history in {}: {error}", file.display()));
+    }
     let mut script = String::new();
     loop {
         match editor.readline(if script.is_empty() { "dovetail> " } else { "       -> " }) {
@@ -54,6 +64,13 @@ fn prompt(client: &Client, format: OutputFormat) -> Result<()> {
         }
         if script.trim_end().ends_with(';') {
             editor.add_history_entry(script.trim_end())?;
+            // At once, so that it outlasts a Ctrl-C during the query. A failure is reported only once.
+            if let Some(file) = &history
+                && let Err(error) = editor.append_history(file)
+            {
+                output::note(format_args!("cannot keep the history in {}: {error}", file.display()));
+                history = None;
+            }
             match run_script(client, &script, format) {
                 Err(error) if output::is_closed_output(&error) => return Err(error),
                 Err(error) => output::note(format_args!("error: {error:#}")),
@@ -62,6 +79,10 @@ fn prompt(client: &Client, format: OutputFormat) -> Result<()> {
             script.clear();
         }
     }
+}
+
+fn history_file() -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(".dovetail_history"))
 }
 
 fn run_script(client: &Client, script: &str, format: OutputFormat) -> Result<()> {
