@@ -16,6 +16,14 @@ pub enum Role {
 }
 
 impl Role {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Write => "write",
+            Self::Read => "read",
+        }
+    }
+
     /// Passes for an administrator and for the roles in `allowed`.
     pub(crate) fn require(self, allowed: &[Self]) -> Result<()> {
         if self == Self::Admin || allowed.contains(&self) {

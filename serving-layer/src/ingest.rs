@@ -15,6 +15,7 @@ use dovetail_storage::log::Append;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
+use utoipa::ToSchema;
 
 use crate::service::{find_stream, stopping};
 use crate::{Compression, ReplyPosition, Service};
@@ -46,7 +47,7 @@ pub enum Wait {
     Durable,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Ingested {
     #[serde(flatten)]
     tally: Tally,
@@ -56,7 +57,7 @@ pub struct Ingested {
 }
 
 /// The part of a reply that the log keeps with an idempotency key.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 struct Tally {
     accepted: u64,
     rejected: Vec<Rejected>,
@@ -64,7 +65,7 @@ struct Tally {
 }
 
 /// A reject without its event, which may be large or personal.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Rejected {
     line: u64,
     column: Option<String>,

@@ -6,13 +6,14 @@ use chrono::{DateTime, Utc};
 use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::jobs::{Job, JobId, JobState, Progress, Run, Task, Trigger};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::ingest::Rejected;
 use crate::service::find_materialized;
 use crate::{ReplyPosition, Service};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RunRequest {
     pub incremental: bool,
@@ -57,7 +58,11 @@ impl Service {
         if request.wait { self.finished(&job.id).await } else { Ok(job) }
     }
 
-    pub(crate) fn job(&self, kind: JobKind, id: &str) -> Result<Job> {
+    pub(crate) async fn job(self: &Arc<Self>, kind: JobKind, id: &str) -> Result<Job> {
+        // Another replica may have just handed out the id, or reported the job's end.
+        if self.storage.jobs.get(&JobId(id.to_owned())).is_none_or(|job| !job.is_finished()) {
+            self.blocking(|service| service.storage.jobs.refresh()).await?;
+        }
         let job = self.storage.jobs.get(&JobId(id.to_owned())).filter(|job| kind.holds(job));
         job.ok_or_else(|| Error::not_found(format!("there is no {} {id:?}", kind.name())))
     }
@@ -88,7 +93,7 @@ impl Service {
 
     /// Stops a backfill, and returns once it has ended. The definitions stay as they were.
     pub(crate) async fn cancel_backfill(self: &Arc<Self>, id: &str) -> Result<Job> {
-        let id = self.job(JobKind::Backfill, id)?.id;
+        let id = self.job(JobKind::Backfill, id).await?.id;
         let cancel = |job: &mut Job| {
             job.cancelled |= !job.is_finished();
             // No worker would look at a queued job until those before it are done.
@@ -107,49 +112,91 @@ impl Service {
 }
 
 /// A job in a reply.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct Record {
+    #[schema(value_type = String)]
     id: JobId,
+    /// `queued`, `running`, `landed` or `failed`.
+    #[schema(value_type = String)]
     state: JobState,
     created_at: DateTime<Utc>,
     started_at: Option<DateTime<Utc>>,
     finished_at: Option<DateTime<Utc>>,
     error: Option<String>,
+    /// `done` and `total`.
+    #[schema(value_type = HashMap<String, u64>)]
     progress: Progress,
     #[serde(flatten)]
-    details: Value,
+    details: Details,
+}
+
+/// What only one kind of job has.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Details {
+    Run {
+        incremental: bool,
+        #[schema(value_type = String)]
+        trigger: Trigger,
+        views: Vec<ViewRecord>,
+    },
+    Backfill {
+        views: Vec<String>,
+        backfill_rate: Option<u64>,
+        cancelled: bool,
+    },
+    Load {
+        stream: String,
+        key: Option<String>,
+        accepted: u64,
+        rejected: u64,
+        rejects: Vec<Rejected>,
+        line: Option<u64>,
+        column: Option<String>,
+    },
+    Erase {
+        deleted: u64,
+    },
+}
+
+/// How one view fared in a run.
+#[derive(Serialize, ToSchema)]
+struct ViewRecord {
+    name: String,
+    rows: u64,
+    drifted_rows: Option<u64>,
+    drift_samples: Vec<Value>,
+    error: Option<String>,
 }
 
 impl From<Job> for Record {
     fn from(job: Job) -> Self {
         let details = match &job.task {
             Task::Run(run) => {
-                let views = run.views.iter().map(|view| {
-                    json!({
-                        "name": view.name,
-                        "rows": view.rows,
-                        "drifted_rows": view.drifted_rows,
-                        "drift_samples": view.drift_samples,
-                        "error": view.error,
-                    })
+                let views = run.views.iter().map(|view| ViewRecord {
+                    name: view.name.clone(),
+                    rows: view.rows,
+                    drifted_rows: view.drifted_rows,
+                    drift_samples: view.drift_samples.clone(),
+                    error: view.error.clone(),
                 });
-                json!({ "incremental": run.incremental, "trigger": run.trigger, "views": Value::from_iter(views) })
+                Details::Run { incremental: run.incremental, trigger: run.trigger, views: views.collect() }
             }
-            Task::Backfill(backfill) => json!({
-                "views": Value::from_iter(backfill.change.backfills().iter().map(|view| view.name.as_str())),
-                "backfill_rate": backfill.events_per_second,
-                "cancelled": job.cancelled,
-            }),
-            Task::Load(load) => json!({
-                "stream": load.stream_name,
-                "key": load.key,
-                "accepted": load.accepted,
-                "rejected": load.rejected,
-                "rejects": load.rejects.iter().map(Rejected::from).collect::<Vec<_>>(),
-                "line": job.error.as_ref().and_then(|error| error.line),
-                "column": job.error.as_ref().and_then(|error| error.column.as_ref()),
-            }),
-            Task::Erase(erase) => json!({ "deleted": erase.deleted }),
+            Task::Backfill(backfill) => Details::Backfill {
+                views: backfill.change.backfills().iter().map(|view| view.name.clone()).collect(),
+                backfill_rate: backfill.events_per_second,
+                cancelled: job.cancelled,
+            },
+            Task::Load(load) => Details::Load {
+                stream: load.stream_name.clone(),
+                key: load.key.clone(),
+                accepted: load.accepted,
+                rejected: load.rejected,
+                rejects: load.rejects.iter().map(Rejected::from).collect(),
+                line: job.error.as_ref().and_then(|error| error.line),
+                column: job.error.as_ref().and_then(|error| error.column.clone()),
+            },
+            Task::Erase(erase) => Details::Erase { deleted: erase.deleted },
         };
         // To its sender, a load runs from the first byte of the upload.
         let is_waiting_load = JobKind::Load.holds(&job) && job.state == JobState::Queued;

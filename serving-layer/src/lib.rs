@@ -1,12 +1,14 @@
-//! The serving layer: ingest, SQL and the HTTP API.
+//! The serving layer: ingest, SQL, the HTTP API and the Postgres wire.
 //!
 //! [`Service`] is everything a client can do, free of any transport: it appends events to the log,
 //! answers queries from the newest snapshot, commits definitions and submits jobs. [`serve`] puts it
-//! behind HTTP. The layer computes no view and calls no other layer; it learns of their work from
-//! snapshots and job records.
+//! behind HTTP, and [`serve_postgres`] behind the Postgres wire. The layer computes no view and calls no
+//! other layer; it learns of their work from snapshots and job records.
 
 mod access;
+mod changelog;
 mod compression;
+mod dashboards;
 mod define;
 mod describe;
 mod feed;
@@ -16,6 +18,7 @@ mod jobs;
 mod loads;
 mod metrics;
 mod position;
+mod postgres;
 mod results;
 mod service;
 mod sql;
@@ -23,11 +26,14 @@ mod status;
 mod verify;
 
 pub use access::{Role, Tokens};
+pub use changelog::publish_changelogs;
 pub use compression::Compression;
+pub use dashboards::Dashboard;
 pub use define::{Altered, SchemaRequest};
 pub use http::serve;
 pub use ingest::{Events, Ingested, Wait};
 pub use jobs::RunRequest;
 pub use position::ReplyPosition;
+pub use postgres::{PostgresTls, serve_postgres};
 pub use service::{Options, Service};
 pub use sql::{Outcome, SqlRequest};

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::deltas::Snapshot;
 use serde::{Serialize, Serializer};
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 /// A position with the number of a manifest, since a view change alters rows at the same offsets.
 ///
@@ -46,6 +48,14 @@ impl FromStr for ReplyPosition {
             .ok_or_else(|| Error::invalid(format!("{text:?} is not a position; pass one from a reply")))
     }
 }
+
+impl PartialSchema for ReplyPosition {
+    fn schema() -> RefOr<Schema> {
+        String::schema()
+    }
+}
+
+impl ToSchema for ReplyPosition {}
 
 impl Serialize for ReplyPosition {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

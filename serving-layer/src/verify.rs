@@ -3,24 +3,25 @@
 use dovetail_shared_logic::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use crate::service::find_materialized;
 use crate::{ReplyPosition, Service};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct VerifyRequest {
     /// All materialized views, if there is no list.
     views: Option<Vec<String>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct Verified {
     position: ReplyPosition,
     views: Vec<VerifiedView>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 struct VerifiedView {
     name: String,
     rows: u64,

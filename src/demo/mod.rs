@@ -20,6 +20,7 @@ use crate::arguments::Demo;
 use crate::server::{self, Program};
 
 const SCHEMA: &str = include_str!("schema.sql");
+const DASHBOARD: &str = include_str!("dashboard.json");
 const STREAMS: [&str; 3] = ["page_views", "orders", "products"];
 const HISTORY: TimeDelta = TimeDelta::days(3);
 const TICK: Duration = Duration::from_millis(500);
@@ -48,6 +49,7 @@ impl Program for Shop {
         }
         tracing::info!("making up {} days of history", HISTORY.num_days());
         service.apply_schema(SchemaRequest { sql: SCHEMA.into(), ..SchemaRequest::default() }).await?;
+        service.save_dashboard("shop", serde_json::from_str(DASHBOARD)?).await?;
         send(service, "products", &shop::products()).await?;
         let now = Utc::now();
         send_activity(service, &self.history(now - HISTORY, now)).await?;
@@ -89,7 +91,8 @@ fn suggestions(address: SocketAddr) -> String {
     format!(
         r#"
 A shop with {days} days of history is sending page views, orders and cancellations.
-Try these in another terminal:
+Open http://{address} for its live dashboard, a SQL editor and a picture of the layers.
+Or try these in another terminal:
 
   export DOVETAIL_URL=http://{address}
 

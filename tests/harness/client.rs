@@ -104,7 +104,7 @@ impl Client {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
         match method {
-            "POST" => self.agent.run(request.body(body)?),
+            "POST" | "PUT" => self.agent.run(request.body(body)?),
             _ => self.agent.run(request.body(())?),
         }
     }
@@ -142,9 +142,10 @@ impl Client {
         self.try_post(path, body).unwrap()
     }
 
+    /// Without routing, so that a query on a stream is a check on its views.
     #[track_caller]
     pub fn sql(&self, sql: &str) -> Reply {
-        self.post("/v1/sql", json!({"sql": sql}))
+        self.post("/v1/sql", json!({"sql": sql, "routing": false}))
     }
 
     /// The answer to a query, in the format that `accept` names.

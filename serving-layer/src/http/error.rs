@@ -5,9 +5,18 @@ use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use dovetail_shared_logic::{Error, ErrorKind};
+use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 pub(super) struct Failure(Error);
+
+impl Failure {
+    /// For routes whose SQL is not the text that the client sent, or only a part of it.
+    pub(super) fn without_place(self) -> Self {
+        Self(self.0.at(None))
+    }
+}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -38,15 +47,40 @@ impl IntoResponse for Failure {
     }
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct ErrorReply {
+    error: ErrorFields,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ErrorFields {
+    #[schema(value_type = String, example = "invalid")]
+    code: ErrorKind,
+    message: String,
+    /// The line of the event at fault, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u64>,
+    /// The name of the event's column at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<String>,
+    /// The line at which the SQL is at fault, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sql_line: Option<u64>,
+    /// The character of that line, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sql_column: Option<u64>,
+}
+
 pub(super) fn document(error: &Error) -> Value {
-    let mut fields = json!({ "code": error.kind, "message": error.message });
-    if let Some(line) = error.line {
-        fields["line"] = line.into();
-    }
-    if let Some(column) = &error.column {
-        fields["column"] = column.as_str().into();
-    }
-    json!({ "error": fields })
+    let error = ErrorFields {
+        code: error.kind,
+        message: error.message.clone(),
+        line: error.line,
+        column: error.column.clone(),
+        sql_line: error.place.map(|place| place.line),
+        sql_column: error.place.map(|place| place.column),
+    };
+    json!(ErrorReply { error })
 }
 
 /// 404 is for a name in the path. An unknown name in a body makes the request a bad one.

@@ -16,7 +16,7 @@ use super::{Reply, Shared, body};
 use crate::ingest::MAX_EVENT_BYTES;
 use crate::jobs::Record;
 use crate::loads::LoadRequest;
-use crate::{Compression, Events, Wait};
+use crate::{Compression, Events, Ingested, Wait};
 
 const MAX_KEY_BYTES: usize = 256;
 
@@ -27,6 +27,22 @@ pub(super) struct Parameters<W> {
     on_error: Option<OnError>,
 }
 
+/// Append live events
+#[utoipa::path(post, path = "/v1/streams/{stream}/events", tag = "events",
+    params(
+        ("stream" = String, Path),
+        ("wait" = Option<String>, Query, description = "`visible` (the default) or `durable`"),
+        ("on_error" = Option<String>, Query, description = "`skip` stores the good events among bad ones"),
+        ("Idempotency-Key" = Option<String>, Header, description = "For 24 hours, a repeat adds nothing"),
+    ),
+    request_body(content(
+        ("application/x-ndjson"), ("application/json"), ("text/csv"), ("text/tab-separated-values"),
+        ("application/vnd.apache.arrow.stream"), ("application/vnd.apache.parquet"),
+    )),
+    responses(
+        (status = OK, description = "The events are stored", body = Ingested),
+        (status = ACCEPTED, description = "They are durable, but the wait timed out", body = Ingested),
+    ))]
 pub(super) async fn ingest(
     State(service): Shared,
     Name(stream): Name,
@@ -48,6 +64,22 @@ pub(super) async fn ingest(
     Ok((status, Json(ingested)).into_response())
 }
 
+/// Load a file of any size
+#[utoipa::path(post, path = "/v1/streams/{stream}/loads", tag = "events",
+    params(
+        ("stream" = String, Path),
+        ("wait" = Option<bool>, Query, description = "Whether to reply only once the load has ended"),
+        ("on_error" = Option<String>, Query, description = "`skip` stores the good events among bad ones"),
+        ("Idempotency-Key" = Option<String>, Header, description = "A repeat adds nothing"),
+    ),
+    request_body(content(
+        ("application/x-ndjson"), ("application/json"), ("text/csv"), ("text/tab-separated-values"),
+        ("application/vnd.apache.arrow.stream"), ("application/vnd.apache.parquet"),
+    )),
+    responses(
+        (status = OK, description = "The load has landed or failed: see `state`", body = Record),
+        (status = ACCEPTED, description = "The load is running", body = Record),
+    ))]
 pub(super) async fn load(
     State(service): Shared,
     Name(stream): Name,

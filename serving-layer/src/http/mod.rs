@@ -1,31 +1,36 @@
 //! The HTTP API: routes over [`Service`]. Handlers only translate; `docs/http.md` is the reference.
 
 mod body;
+mod console;
+mod dashboards;
 mod error;
 mod events;
 mod extract;
 mod guard;
 mod jobs;
 mod monitoring;
+mod openapi;
 mod queries;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::routing::{MethodRouter, delete, get, post};
+use axum::routing::MethodRouter;
 use axum::serve::ListenerExt;
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use dovetail_shared_logic::Result;
 use tokio::net::TcpListener;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use utoipa_axum::routes;
 
 use self::error::Failure;
-use crate::jobs::JobKind;
 use crate::{Role, Service};
 
 /// How long requests in flight get to finish once the server is told to stop.
 const LAST_CALL: Duration = Duration::from_secs(2);
 
 type Reply<T = axum::response::Response> = Result<T, Failure>;
+type Route = MethodRouter<Arc<Service>>;
 type Shared = axum::extract::State<Arc<Service>>;
 
 /// Answers requests until the service is stopped.
@@ -51,36 +56,71 @@ pub async fn serve(listener: TcpListener, service: Arc<Service>) -> Result<()> {
 }
 
 fn router(service: Arc<Service>) -> Router {
-    let open_to = |roles: &'static [Role], route: MethodRouter<Arc<Service>>| {
+    let authorize = |route: Route, roles| {
         route.route_layer(middleware::from_fn_with_state((service.clone(), roles), guard::authorize))
+    };
+    let (router, api) = routes(authorize).split_for_parts();
+    router
+        .fallback(error::unknown_route)
+        .method_not_allowed_fallback(error::wrong_method)
+        .layer(Extension(openapi::Description::new(api)))
+        .layer(middleware::from_fn_with_state(service.clone(), guard::admit))
+        .with_state(service)
+}
+
+/// Every route, with its description. `authorize` closes a route to all but administrators and some roles.
+fn routes(authorize: impl Fn(Route, &'static [Role]) -> Route) -> OpenApiRouter<Arc<Service>> {
+    let open_to = |roles, (schemas, mut paths, route): UtoipaMethodRouter<Arc<Service>>| {
+        openapi::require_token(&mut paths, roles);
+        (schemas, paths, authorize(route, roles))
     };
     let admin = |route| open_to(&[], route);
     let write = |route| open_to(&[Role::Write], route);
     let read = |route| open_to(&[Role::Read], route);
     let any_token = |route| open_to(&[Role::Read, Role::Write], route);
-    Router::new()
-        .route("/v1/streams/{stream}/events", write(post(events::ingest)))
-        .route("/v1/streams/{stream}/loads", write(post(events::load)))
-        .route("/v1/streams/{stream}/files", read(get(monitoring::files)))
-        .route("/v1/sql", read(post(queries::sql)))
-        .route("/v1/schema", admin(post(queries::schema)))
-        .route("/v1/verify", admin(post(queries::verify)))
-        .route("/v1/views/{view}", read(get(queries::view)))
-        .route("/v1/views/{view}/changes", read(get(queries::changes)))
-        .route("/v1/batch-runs", admin(post(jobs::start_run)))
-        .route("/v1/batch-runs", read(jobs::list(JobKind::Run)))
-        .route("/v1/batch-runs/{id}", read(jobs::one(JobKind::Run)))
-        .route("/v1/backfills", read(jobs::list(JobKind::Backfill)))
-        .route("/v1/backfills/{id}", read(jobs::one(JobKind::Backfill)))
-        .route("/v1/backfills/{id}", admin(delete(jobs::cancel_backfill)))
-        .route("/v1/loads", any_token(jobs::list(JobKind::Load)))
-        .route("/v1/loads/{id}", any_token(jobs::one(JobKind::Load)))
-        .route("/v1/status", read(get(monitoring::status)))
-        .route("/metrics", read(get(monitoring::metrics)))
-        .route("/healthz", get(monitoring::health))
-        .route("/readyz", get(monitoring::readiness))
-        .fallback(error::unknown_route)
-        .method_not_allowed_fallback(error::wrong_method)
-        .layer(middleware::from_fn_with_state(service.clone(), guard::admit))
-        .with_state(service)
+    OpenApiRouter::with_openapi(openapi::outline())
+        .routes(write(routes!(events::ingest)))
+        .routes(write(routes!(events::load)))
+        .routes(read(routes!(queries::sql)))
+        .routes(admin(routes!(queries::schema)))
+        .routes(admin(routes!(queries::verify)))
+        .routes(read(routes!(queries::view)))
+        .routes(read(routes!(queries::changes)))
+        .routes(admin(routes!(jobs::start_run)))
+        .routes(read(routes!(jobs::list_runs)))
+        .routes(read(routes!(jobs::get_run)))
+        .routes(read(routes!(jobs::list_backfills)))
+        .routes(read(routes!(jobs::get_backfill)))
+        .routes(admin(routes!(jobs::cancel_backfill)))
+        .routes(any_token(routes!(jobs::list_loads)))
+        .routes(any_token(routes!(jobs::get_load)))
+        .routes(read(routes!(dashboards::list)))
+        .routes(read(routes!(dashboards::one)))
+        .routes(admin(routes!(dashboards::save, dashboards::delete)))
+        .routes(any_token(routes!(monitoring::access)))
+        .routes(read(routes!(monitoring::files)))
+        .routes(read(routes!(monitoring::status)))
+        .routes(read(routes!(monitoring::metrics)))
+        .routes(routes!(monitoring::health))
+        .routes(routes!(monitoring::readiness))
+        .routes(routes!(openapi::openapi))
+        .routes(routes!(console::page))
+        .routes(routes!(console::file))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_description_covers_every_route() {
+        let (router, api) = routes(|route, _| route).split_for_parts();
+        // A router shows its paths only when printed. Those of its own fallback come last.
+        let printed = format!("{router:?}");
+        let printed = printed.split("fallback_router").next().unwrap();
+        let routed: BTreeSet<_> = printed.split('"').filter(|text| text.starts_with('/')).collect();
+        assert_eq!(routed, api.paths.paths.keys().map(String::as_str).collect());
+    }
 }

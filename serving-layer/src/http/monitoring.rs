@@ -1,20 +1,29 @@
 //! The routes that show the server's state: probes, status, metrics and master files.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
+use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::extract::Name;
 use super::{Reply, Shared};
+use crate::Role;
 use crate::service::{find_stream, stopping};
 use crate::status::Status;
 
+/// Whether the process is alive
+#[utoipa::path(get, path = "/healthz", tag = "monitoring",
+    responses((status = OK, description = "It is", body = String)))]
 pub(super) async fn health() -> &'static str {
     "ok\n"
 }
 
+/// Whether requests can be served
+#[utoipa::path(get, path = "/readyz", tag = "monitoring",
+    responses((status = OK, description = "They can", body = String)))]
 pub(super) async fn readiness(State(service): Shared) -> Reply<&'static str> {
     if service.stop.is_cancelled() {
         return Err(stopping().into());
@@ -23,21 +32,53 @@ pub(super) async fn readiness(State(service): Shared) -> Reply<&'static str> {
     Ok("ready\n")
 }
 
+/// The state of the streams, the views and the batch layer
+#[utoipa::path(get, path = "/v1/status", tag = "monitoring",
+    responses((status = OK, description = "The state", body = Status)))]
 pub(super) async fn status(State(service): Shared) -> Reply<Json<Status>> {
     Ok(Json(service.status()?))
 }
 
+/// Metrics for Prometheus
+#[utoipa::path(get, path = "/metrics", tag = "monitoring",
+    responses((status = OK, description = "The metrics", body = String,
+        content_type = "application/openmetrics-text")))]
 pub(super) async fn metrics(State(service): Shared) -> Reply {
     let content_type = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
     Ok((content_type, service.scrape()?).into_response())
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct Access {
+    /// `admin`, `write` or `read`.
+    role: &'static str,
+}
+
+/// The role of the caller's token
+#[utoipa::path(get, path = "/v1/access", tag = "monitoring",
+    responses((status = OK, description = "With no tokens set, everyone is `admin`", body = Access)))]
+pub(super) async fn access(Extension(role): Extension<Role>) -> Json<Access> {
+    Json(Access { role: role.name() })
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct MasterFiles {
+    manifest: u64,
+    /// Each has `path`, `rows`, `bytes` and `date`.
+    #[schema(value_type = Vec<Object>)]
+    files: Vec<Value>,
+}
+
+/// List a stream's master files
+///
 /// The folder also holds files that await their commit or their clean-up, so outside readers need this list.
-pub(super) async fn files(State(service): Shared, Name(stream): Name) -> Reply<Json<Value>> {
+#[utoipa::path(get, path = "/v1/streams/{stream}/files", tag = "monitoring", params(("stream" = String, Path)),
+    responses((status = OK, description = "The files in the current manifest", body = MasterFiles)))]
+pub(super) async fn files(State(service): Shared, Name(stream): Name) -> Reply<Json<MasterFiles>> {
     let manifest = service.storage.manifests.latest();
     let stream = find_stream(&manifest.catalog, &stream)?;
     let files = manifest.archives.get(&stream.id).into_iter().flat_map(|archive| &archive.files);
     let files = files
         .map(|file| json!({ "path": file.path, "rows": file.rows, "bytes": file.bytes, "date": file.date }));
-    Ok(Json(json!({ "manifest": manifest.number, "files": Value::from_iter(files) })))
+    Ok(Json(MasterFiles { manifest: manifest.number, files: files.collect() }))
 }

@@ -15,24 +15,25 @@ use datafusion::common::ScalarValue;
 use dovetail_shared_logic::{Error, Result};
 use dovetail_tables::Layer;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
+use utoipa::ToSchema;
 
 use super::error::{self, named_in_body};
 use super::extract::{Fields, Name, Query, header};
-use super::{Reply, Shared};
+use super::{Failure, Reply, Shared};
 use crate::feed::FeedEvent;
-use crate::results::{self, Export, ExportFormat};
+use crate::results::{self, Answer, Export, ExportFormat};
 use crate::service::{find_view, stopping};
 use crate::sql::{quoted, select_all};
 use crate::verify::{Verified, VerifyRequest};
-use crate::{Role, SchemaRequest, Service, SqlRequest};
+use crate::{Altered, Role, SchemaRequest, Service, SqlRequest};
 
 /// Where a streamed result has its position.
 const POSITION_HEADER: &str = "dovetail-position";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SqlFields {
     sql: String,
@@ -43,6 +44,14 @@ pub(super) struct SqlFields {
     routing: Option<bool>,
 }
 
+/// Run one SQL statement
+///
+/// A statement that changes anything needs the admin token.
+#[utoipa::path(post, path = "/v1/sql", tag = "queries", request_body = SqlFields,
+    responses((status = OK, description = "The rows, in the format that `Accept` names", content(
+        (Answer = "application/json"), ("text/csv"), ("application/x-ndjson"),
+        ("application/vnd.apache.arrow.stream"), ("application/vnd.apache.parquet"),
+    ))))]
 pub(super) async fn sql(
     State(service): Shared,
     Extension(role): Extension<Role>,
@@ -60,6 +69,20 @@ pub(super) async fn sql(
     answer(service, request, role, &headers).await
 }
 
+/// Read a view
+///
+/// Any further parameter filters the column of its name.
+#[utoipa::path(get, path = "/v1/views/{view}", tag = "queries",
+    params(
+        ("view" = String, Path),
+        ("limit" = Option<u32>, Query),
+        ("after" = Option<String>, Query, description = "A position to wait for"),
+        ("layer" = Option<String>, Query, description = "`merged` (the default) or `batch`"),
+    ),
+    responses((status = OK, description = "The rows, in the format that `Accept` names", content(
+        (Answer = "application/json"), ("text/csv"), ("application/x-ndjson"),
+        ("application/vnd.apache.arrow.stream"), ("application/vnd.apache.parquet"),
+    ))))]
 pub(super) async fn view(
     State(service): Shared,
     Extension(role): Extension<Role>,
@@ -68,19 +91,31 @@ pub(super) async fn view(
     headers: HeaderMap,
 ) -> Reply {
     let request = view_request(&find_view(&*service.catalog()?, &view)?.name, pairs)?;
-    answer(service, request, role, &headers).await
+    answer(service, request, role, &headers).await.map_err(Failure::without_place)
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct Applied {
+    changes: Vec<Altered>,
+}
+
+/// Apply a schema file
+#[utoipa::path(post, path = "/v1/schema", tag = "queries", request_body = SchemaRequest,
+    responses((status = OK, description = "What changed, or would", body = Applied)))]
 pub(super) async fn schema(
     State(service): Shared,
     Fields(request): Fields<SchemaRequest>,
-) -> Reply<Json<Value>> {
+) -> Reply<Json<Applied>> {
     // In a task of its own, so that a client who leaves does not leave half a schema behind.
     let applying = tokio::spawn(async move { service.apply_schema(request).await });
     let changes = applying.await.map_err(|error| Error::internal(error.to_string()))?;
-    Ok(Json(json!({ "changes": changes.map_err(named_in_body)? })))
+    let changes = changes.map_err(|error| Failure::from(named_in_body(error)).without_place())?;
+    Ok(Json(Applied { changes }))
 }
 
+/// Check views against the raw events
+#[utoipa::path(post, path = "/v1/verify", tag = "queries", request_body = VerifyRequest,
+    responses((status = OK, description = "The rows that differ, by view", body = Verified)))]
 pub(super) async fn verify(
     State(service): Shared,
     Fields(request): Fields<VerifyRequest>,
@@ -90,6 +125,14 @@ pub(super) async fn verify(
     Ok(Json(service.until_stopped(verifying).await.map_err(named_in_body)?))
 }
 
+/// Follow a view's changes
+#[utoipa::path(get, path = "/v1/views/{view}/changes", tag = "queries",
+    params(
+        ("view" = String, Path),
+        ("Last-Event-ID" = Option<String>, Header, description = "The position from which to resume"),
+    ),
+    responses((status = OK, description = "A `snapshot` event, then `change` events",
+        body = String, content_type = "text/event-stream")))]
 pub(super) async fn changes(State(service): Shared, Name(view): Name, headers: HeaderMap) -> Reply {
     // An id that is no position is one more id from which the feed cannot resume.
     let resume = header(&headers, "last-event-id")?.and_then(|id| id.parse().ok());
@@ -157,9 +200,17 @@ async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: 
     Ok((headers, Body::from_stream(body)).into_response())
 }
 
-/// The first type in `Accept` that is known. `None` stands for JSON.
+/// The known type in `Accept` of the highest weight, and the first of equals. `None` stands for JSON.
 fn export_format(accept: &str) -> Option<ExportFormat> {
-    let types = accept.split(',').filter_map(|range| range.split(';').next()).map(str::trim);
+    let weighted = accept.split(',').filter_map(|range| {
+        let mut parts = range.split(';').map(str::trim);
+        let name = parts.next()?;
+        let weight = parts.find_map(|part| part.strip_prefix("q=")?.parse::<f32>().ok()).unwrap_or(1.0);
+        (weight > 0.0).then_some((name, weight))
+    });
+    let mut weighted: Vec<_> = weighted.collect();
+    weighted.sort_by(|(_, a), (_, b)| b.total_cmp(a));
+    let types = weighted.into_iter().map(|(name, _)| name);
     types.take_while(|name| !name.eq_ignore_ascii_case("application/json")).find_map(|name| {
         ExportFormat::ALL.into_iter().find(|format| format.media_type().eq_ignore_ascii_case(name))
     })
@@ -239,9 +290,11 @@ mod tests {
     }
 
     #[test]
-    fn the_first_known_type_in_accept_wins() {
+    fn the_preferred_known_type_in_accept_wins() {
         assert_eq!(export_format("text/html, text/CSV; q=0.9"), Some(ExportFormat::Csv));
         assert_eq!(export_format("application/json, text/csv"), None);
+        assert_eq!(export_format("application/json;q=0.5, text/csv"), Some(ExportFormat::Csv));
+        assert_eq!(export_format("text/csv;q=0"), None);
         assert_eq!(export_format("*/*"), None);
     }
 }

@@ -4,17 +4,30 @@ use arrow::array::RecordBatch;
 use dovetail_shared_logic::{Error, ErrorKind, Result, sql};
 use futures::TryStreamExt;
 use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::cells::{Cells, write_value};
-use crate::Outcome;
+use crate::{Outcome, ReplyPosition};
 
 const MAX_ROWS: usize = 1_000_000;
 const MAX_BYTES: usize = 256 << 20;
 
-#[derive(Serialize)]
-struct Column<'a> {
-    name: &'a str,
+#[derive(Serialize, ToSchema)]
+struct Column {
+    name: String,
     r#type: String,
+}
+
+/// The result of a statement.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what `document` writes piece by piece")]
+pub(crate) struct Answer {
+    columns: Vec<Column>,
+    rows: Vec<Vec<Value>>,
+    position: ReplyPosition,
+    /// The materialized views that were read.
+    views: Vec<String>,
 }
 
 /// `columns`, `rows`, `position` and `views`.
@@ -24,7 +37,7 @@ pub(crate) async fn document(outcome: Outcome) -> Result<Vec<u8>> {
     let columns: Vec<_> = schema
         .fields()
         .iter()
-        .map(|field| Column { name: field.name(), r#type: sql::type_name(field.data_type()) })
+        .map(|field| Column { name: field.name().clone(), r#type: sql::type_name(field.data_type()) })
         .collect();
     let mut out = br#"{"columns":"#.to_vec();
     write_value(&columns, &mut out);

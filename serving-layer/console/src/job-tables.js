@@ -1,0 +1,101 @@
+// The tables of the layers page: streams, batch runs and loads.
+
+/** @import { Job, Load, Progress, Run, StreamStatus } from "./types.js" */
+/** @import { Table } from "./table.js" */
+import { el } from "./dom.js";
+import { clock, counted, duration, grouped } from "./values.js";
+
+const TONES = new Map([
+  ["live", "good"],
+  ["landed", "good"],
+  ["failed", "bad"],
+]);
+
+/**
+ * @param {string[]} text The labels of the columns of text, which come first.
+ * @param {string[]} numbers
+ */
+export function headings(text, numbers) {
+  return [...text.map((label) => ({ label })), ...numbers.map((label) => ({ label, numeric: true }))];
+}
+
+/** @param {{state: string, progress: Progress | null, error: string | null}} subject */
+export function condition({ state, progress, error }) {
+  const tone = TONES.get(state);
+  const share = !tone && progress?.total ? ` ${Math.floor((100 * progress.done) / progress.total)}%` : "";
+  return el(
+    "div",
+    {},
+    el("span", `badge ${tone ?? "busy"}`, state + share),
+    error && el("p", "reason", error),
+  );
+}
+
+/** @param {number | null} rows Null if the layers were not compared. */
+export function drift(rows) {
+  if (rows === null) return el("span", { className: "muted", title: "Not compared" }, "–");
+  return rows === 0 ? "none" : el("span", "badge bad", counted(rows, "row"));
+}
+
+/** @param {Job} job */
+function took({ started_at, finished_at }) {
+  return started_at && finished_at ? duration(Date.parse(finished_at) - Date.parse(started_at)) : "";
+}
+
+/**
+ * @param {Table} table
+ * @param {StreamStatus[]} streams
+ */
+export function showStreams(table, streams) {
+  const rows = streams.map(({ name, events, archived_events, lag_events }) => [
+    el("b", {}, name),
+    ...[events, archived_events, events - archived_events, lag_events].map(grouped),
+  ]);
+  table.show(headings(["Stream"], ["Events", "Archived", "In the log", "Lag"]), rows, "No streams yet.");
+}
+
+/**
+ * @param {Table} table
+ * @param {Run[]} runs
+ */
+export function showRuns(table, runs) {
+  /** @param {number[]} numbers */
+  const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+  const rows = runs.map((run) => {
+    const compared = run.views.flatMap(({ drifted_rows }) => drifted_rows ?? []);
+    const drifted = run.views.filter(({ drifted_rows }) => drifted_rows).map(({ name }) => name);
+    return [
+      clock(run.started_at ?? run.created_at),
+      `${run.incremental ? "Incremental" : "Full"}, by ${run.trigger}`,
+      condition(run),
+      took(run),
+      run.finished_at && grouped(sum(run.views.map(({ rows }) => rows))),
+      el(
+        "span",
+        {},
+        drift(compared.length > 0 ? sum(compared) : null),
+        drifted.length > 0 && ` in ${drifted.join(", ")}`,
+      ),
+    ];
+  });
+  table.show(headings(["Started", "Kind", "State"], ["Took", "Rows", "Drift"]), rows, "No run yet.");
+}
+
+/**
+ * @param {Table} table
+ * @param {Load[]} loads
+ */
+export function showLoads(table, loads) {
+  const rows = loads.map((load) => [
+    clock(load.created_at),
+    load.stream,
+    condition(load),
+    grouped(load.accepted),
+    grouped(load.rejected),
+  ]);
+  table.show(
+    headings(["Sent", "Stream", "State"], ["Accepted", "Rejected"]),
+    rows,
+    "No file has been loaded.",
+  );
+}
