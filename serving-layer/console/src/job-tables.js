@@ -47,8 +47,8 @@ function took({ started_at, finished_at }) {
  * @param {StreamStatus[]} streams
  */
 export function showStreams(table, streams) {
-  const rows = streams.map(({ name, events, archived_events, lag_events }) => [
-    el("b", {}, name),
+  const rows = streams.map(({ name, events, archived_events, lag_events, error }) => [
+    el("div", {}, el("b", {}, name), error && el("p", "reason", error)),
     ...[events, archived_events, events - archived_events, lag_events].map(grouped),
   ]);
   table.show(headings(["Stream"], ["Events", "Archived", "In the log", "Lag"]), rows, "No streams yet.");

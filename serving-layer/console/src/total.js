@@ -175,6 +175,8 @@ function figure(samples) {
     data: [area("batch", "Batch view", "batch"), area("total", "Queries see", "delta")],
     layout: {
       showlegend: false,
+      // Room for the last time label. Left to Plotly, the margin would change as the labels slide.
+      margin: { l: 8, r: 32, t: 8, b: 28, pad: 6 },
       hovermode: "x",
       xaxis: axis({
         type: "date",

@@ -25,7 +25,13 @@ export type ViewReport = { name: string; rows: number; drifted_rows: number | nu
 export type Run = Job & { incremental: boolean; trigger: string; views: ViewReport[] };
 export type Load = Job & { stream: string; accepted: number; rejected: number };
 
-export type StreamStatus = { name: string; events: number; archived_events: number; lag_events: number };
+export type StreamStatus = {
+  name: string;
+  events: number;
+  archived_events: number;
+  lag_events: number;
+  error: string | null;
+};
 export type ViewStatus = {
   name: string;
   mode: string;
