@@ -23,7 +23,10 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the batch, speed and serving layers
-    Serve(Serve),
+    Serve(Box<Serve>),
+    /// Run a part of a Ballista cluster, which computes batch views for `serve --ballista`
+    #[command(subcommand)]
+    Cluster(crate::cluster::Cluster),
     /// Serve a sample shop with history, live traffic and frequent batch runs
     Demo(Demo),
     /// Run SQL, or open a prompt
@@ -79,6 +82,15 @@ pub struct Settings {
     /// The address to serve HTTP on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
     pub listen: String,
+    /// An address to serve Postgres clients on, for reading; a token is the password
+    #[arg(long, value_name = "ADDR")]
+    pub pg_listen: Option<String>,
+    /// A PEM certificate chain; with it, Postgres clients must use TLS
+    #[arg(long, value_name = "FILE")]
+    pub pg_tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, value_name = "FILE")]
+    pub pg_tls_key: Option<PathBuf>,
     /// The time zone of the batch schedule
     #[arg(long, value_name = "ZONE", default_value = "UTC")]
     pub batch_time_zone: String,
@@ -227,7 +239,7 @@ pub struct Follow {
     pub connection: Connection,
 }
 
-fn memory_limit(text: &str) -> Result<ByteSize, String> {
+pub fn memory_limit(text: &str) -> Result<ByteSize, String> {
     let size: ByteSize = text.parse()?;
     if size < ByteSize::mib(1) {
         return Err("give a size with its unit, such as 512MiB or 4GiB".into());

@@ -28,9 +28,12 @@ pub fn read() -> Result<Command> {
 }
 
 fn parse(words: &[OsString], values: &Values) -> Arguments {
-    let configure = |command: clap::Command| command.mut_args(|flag| configure(flag, values));
-    let matches = configure(Arguments::command()).mut_subcommands(configure).get_matches_from(words);
+    let matches = configure_all(Arguments::command(), values).get_matches_from(words);
     Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+fn configure_all(command: clap::Command, values: &Values) -> clap::Command {
+    command.mut_args(|flag| configure(flag, values)).mut_subcommands(|inner| configure_all(inner, values))
 }
 
 fn configure(flag: Arg, values: &Values) -> Arg {
@@ -42,7 +45,7 @@ fn configure(flag: Arg, values: &Values) -> Arg {
         flag = flag.value_parser(clap::builder::BoolishValueParser::new());
     }
     match values.get(&name) {
-        Some(value) => flag.default_value(value.clone()),
+        Some(value) => flag.required(false).default_value(value.clone()),
         None => flag,
     }
 }
@@ -53,7 +56,8 @@ fn read_file(path: &Path) -> Result<Values> {
 
 fn values(text: &str) -> Result<Values> {
     let command = Arguments::command();
-    let flags = command.get_subcommands().flat_map(clap::Command::get_arguments);
+    let commands = command.get_subcommands().flat_map(|inner| inner.get_subcommands().chain([inner]));
+    let flags = commands.flat_map(clap::Command::get_arguments);
     let known: BTreeSet<_> = flags.filter_map(Arg::get_long).collect();
     // The parser's own report quotes the line, which may hold a token.
     let table: toml::Table = text.parse().or_else(|error: toml::de::Error| {

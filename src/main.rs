@@ -2,8 +2,10 @@
 
 mod arguments;
 mod client;
+mod cluster;
 mod configuration;
 mod demo;
+mod probes;
 mod scaling;
 mod server;
 
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(arguments) => server::serve(&arguments),
+        Command::Cluster(arguments) => cluster::run(&arguments),
         Command::Demo(arguments) => demo::run(&arguments),
         Command::Sql(arguments) => client::sql::run(&arguments),
         Command::Apply(arguments) => client::apply::run(&arguments),

@@ -142,7 +142,11 @@ async fn supervise(
     if backends.roles.speed {
         layers.push(death("speed", SpeedLayer::start(storage.clone(), speed, stop.clone())));
         if backends.kafka.is_some() {
-            queries.spawn(dovetail_serving_layer::publish_changelogs(storage.clone(), engine.clone(), stop.clone()));
+            queries.spawn(dovetail_serving_layer::publish_changelogs(
+                storage.clone(),
+                engine.clone(),
+                stop.clone(),
+            ));
         }
     }
     let serving = dovetail_serving_layer::Options {
@@ -213,7 +217,10 @@ async fn listen(address: &str, flag: &str, tokens: &Tokens) -> Result<TcpListene
     TcpListener::bind(&addresses[..]).await.with_context(failed)
 }
 
-async fn listen_for_postgres(settings: &Settings, tokens: &Tokens) -> Result<Option<(TcpListener, Option<PostgresTls>)>> {
+async fn listen_for_postgres(
+    settings: &Settings,
+    tokens: &Tokens,
+) -> Result<Option<(TcpListener, Option<PostgresTls>)>> {
     let tls = match (&settings.pg_tls_cert, &settings.pg_tls_key) {
         (Some(certificate), Some(key)) => Some(PostgresTls::load(certificate, key)?),
         (None, None) => None,

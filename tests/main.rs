@@ -1,17 +1,30 @@
 //! End-to-end tests of the real binary. They form one target, since each target links DataFusion anew.
 
+mod ballista;
 mod batch_runs;
 mod change_feed;
 mod command_line;
+mod console;
 mod definitions;
+mod deployment;
 mod erasure;
 mod examples;
 mod guarantee;
 mod harness;
 mod ingest;
+mod kafka;
+mod large_state;
 mod loads;
+mod openapi;
+mod postgres;
 mod process;
+mod prompt;
 mod queries;
+mod repair;
 mod replacement;
+mod routing;
+mod scaled;
 mod shop;
+mod split;
 mod stateful;
+mod unusual_views;

@@ -6,12 +6,14 @@
 
 mod archive;
 mod cleanup;
+pub mod cluster;
 mod compact;
 mod compute;
 #[cfg(test)]
 mod fixture;
 mod jobs;
 mod schedule;
+mod standby;
 mod upkeep;
 
 use std::sync::Arc;
@@ -29,12 +31,15 @@ use tokio_util::sync::CancellationToken;
 /// Backfills may be throttled, so they run beside each other and beside the other jobs.
 const BACKFILL_WORKERS: usize = 3;
 
+#[derive(Clone)]
 pub struct Options {
     pub schedule: Schedule,
     /// Past this much state in memory, a job spills to files.
     pub memory_bytes: usize,
     /// How long the files of a superseded manifest are kept.
     pub cleanup_grace: Duration,
+    /// Where views are computed, if not in this process.
+    pub cluster: Option<cluster::Cluster>,
 }
 
 pub struct BatchLayer;
@@ -47,12 +52,25 @@ impl BatchLayer {
         options: Options,
         stop: CancellationToken,
     ) -> JoinHandle<()> {
+        let Some(peers) = &storage.peers else { return Self::work(storage, engine, options, stop) };
+        tokio::spawn(standby::take_turns(peers.runs_batch(), stop, move |turn| {
+            Self::work(storage.clone(), engine.clone(), options.clone(), turn)
+        }))
+    }
+
+    fn work(
+        storage: Storage,
+        engine: Arc<Engine>,
+        options: Options,
+        stop: CancellationToken,
+    ) -> JoinHandle<()> {
         let archiver = Arc::new(Archiver::new(storage.clone()));
         let worker = Worker {
             storage: storage.clone(),
             engine,
             archiver: archiver.clone(),
             memory_bytes: options.memory_bytes,
+            cluster: options.cluster.clone(),
             stop: stop.clone(),
         };
         tokio::spawn(async move {

@@ -72,6 +72,7 @@ impl Service {
         self.blocking(move |service| {
             upload.finish()?;
             let _turn = service.load_submission.lock();
+            service.storage.jobs.refresh()?;
             if let Some(job) = service.earlier_load(load.stream, load.key.as_deref())? {
                 return Ok(Loaded { job, repeated: true });
             }

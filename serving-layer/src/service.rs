@@ -28,6 +28,8 @@ pub struct Options {
     pub tokens: Tokens,
     /// The longest that a query may work, and that a request waits for a position.
     pub query_timeout: Duration,
+    /// The name of what computes batch views, for status reports.
+    pub batch_engine: &'static str,
     /// The batch schedule as the user wrote it, and its next time: both only for the status.
     pub schedule: String,
     pub next_run: Arc<dyn Fn() -> Option<DateTime<Utc>> + Send + Sync>,

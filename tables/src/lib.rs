@@ -7,11 +7,14 @@ mod bind;
 mod bounds;
 pub mod changes;
 pub mod compare;
+mod describe;
 mod engine;
 mod event_table;
 pub mod events;
 mod part_table;
+mod routing;
 pub mod update;
 
 pub use compare::Comparison;
+pub use describe::Description;
 pub use engine::{Answer, Engine, Layer, Request};

@@ -1,10 +1,9 @@
 //! Views over appended events.
 
 use super::streams::{BUYS, CLICKS};
-use super::{View, holds};
+use super::{Engine, View, holds};
 
-#[test]
-fn every_kind_of_aggregate_stays_exact() {
+pub fn every_kind_of_aggregate_stays_exact(engine: Engine) {
     let views = [
         View::plain(
             "sums",
@@ -51,11 +50,10 @@ fn every_kind_of_aggregate_stays_exact() {
              FROM clicks GROUP BY shop",
         ),
     ];
-    holds(1, &[CLICKS], &views);
+    holds(engine, 1, &[CLICKS], &views);
 }
 
-#[test]
-fn every_shape_of_query_stays_exact() {
+pub fn every_shape_of_query_stays_exact(engine: Engine) {
     let views = [
         View::plain(
             "filtered",
@@ -93,5 +91,5 @@ fn every_shape_of_query_stays_exact() {
             "SELECT k, ts FROM clicks WHERE shop = 0 UNION ALL SELECT k, ts FROM buys",
         ),
     ];
-    holds(2, &[CLICKS, BUYS], &views);
+    holds(engine, 2, &[CLICKS, BUYS], &views);
 }

@@ -62,7 +62,7 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    pub fn new(seed: u64, streams: &'a [Stream], views: &'a [View]) -> Self {
+    pub fn new(launch: Launch, seed: u64, streams: &'a [Stream], views: &'a [View]) -> Self {
         let mut dice = Dice::new(seed);
         let mut slots: Vec<Slot> = Vec::new();
         for view in views {
@@ -72,7 +72,7 @@ impl<'a> History<'a> {
             slots.push(Slot { view, birth, n: 1, expected: None });
         }
         // Without a grace period, a file that is deleted while still needed fails the test.
-        let server = Launch::serve().flag("--cleanup-grace", "0s").start();
+        let server = launch.flag("--cleanup-grace", "0s").start();
         for stream in streams {
             server.define(&[&stream.definition()]);
         }

@@ -1,10 +1,9 @@
 //! Joins to keyed streams, and joins within a time bound.
 
 use super::streams::{BUYS, CLICKS, MAKERS, ORDERS, PRODUCTS};
-use super::{View, holds};
+use super::{Engine, View, holds};
 
-#[test]
-fn joins_to_changing_tables_stay_exact() {
+pub fn joins_to_changing_tables_stay_exact(engine: Engine) {
     let views = [
         View::plain(
             "inner_sums",
@@ -37,11 +36,10 @@ fn joins_to_changing_tables_stay_exact() {
              LEFT JOIN products p ON p.sku = b.k JOIN orders o ON o.id = b.paid GROUP BY 1, 2",
         ),
     ];
-    holds(5, &[BUYS, ORDERS, PRODUCTS, MAKERS], &views);
+    holds(engine, 5, &[BUYS, ORDERS, PRODUCTS, MAKERS], &views);
 }
 
-#[test]
-fn window_joins_stay_exact() {
+pub fn window_joins_stay_exact(engine: Engine) {
     let views = [
         View::plain(
             "attributed",
@@ -77,5 +75,5 @@ fn window_joins_stay_exact() {
                ON y.k = x.k AND y.ts > x.ts AND y.ts <= x.ts + INTERVAL '1 hour' GROUP BY 1",
         ),
     ];
-    holds(6, &[CLICKS, BUYS], &views);
+    holds(engine, 6, &[CLICKS, BUYS], &views);
 }

@@ -1,10 +1,9 @@
 //! Views over streams whose rows are corrected, cancelled or delivered twice.
 
 use super::streams::{ORDERS, PAYMENTS};
-use super::{View, holds};
+use super::{Engine, View, holds};
 
-#[test]
-fn corrections_cancellations_and_duplicates_stay_exact() {
+pub fn corrections_cancellations_and_duplicates_stay_exact(engine: Engine) {
     let views = [
         View::plain(
             "subtractable",
@@ -37,5 +36,5 @@ fn corrections_cancellations_and_duplicates_stay_exact() {
         ),
         View::plain("receipts", "SELECT till, serial, ts, paid FROM payments"),
     ];
-    holds(4, &[ORDERS, PAYMENTS], &views);
+    holds(engine, 4, &[ORDERS, PAYMENTS], &views);
 }

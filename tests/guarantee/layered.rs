@@ -2,10 +2,9 @@
 
 use super::streams::{CLICKS, PRODUCTS};
 use super::windows::sessions;
-use super::{View, holds};
+use super::{Engine, View, holds};
 
-#[test]
-fn views_on_views_stay_exact() {
+pub fn views_on_views_stay_exact(engine: Engine) {
     let views = [
         View::plain("cleaned", "SELECT k, ts, coalesce(shop, 0) AS shop, v * {n} AS v FROM clicks WHERE ok"),
         View::plain(
@@ -29,5 +28,5 @@ fn views_on_views_stay_exact() {
             "SELECT events, count(*) AS seen, sum(total) AS total FROM visits GROUP BY 1",
         ),
     ];
-    holds(7, &[CLICKS, PRODUCTS], &views);
+    holds(engine, 7, &[CLICKS, PRODUCTS], &views);
 }

@@ -12,6 +12,7 @@ mod joins;
 mod keyed;
 mod layered;
 mod reference;
+mod routing;
 mod streams;
 mod windows;
 
@@ -19,6 +20,42 @@ use std::ops::Range;
 
 use history::History;
 use streams::Stream;
+
+use crate::harness::{Cluster, Launch};
+
+/// What computes the batch views.
+enum Engine {
+    InProcess,
+    Ballista,
+}
+
+/// Makes each family of views a test on each engine.
+macro_rules! families {
+    ($($module:ident::$family:ident,)*) => {
+        $(#[test]
+        fn $family() {
+            $module::$family(Engine::InProcess);
+        })*
+
+        mod on_ballista {
+            $(#[test]
+            #[ignore = "needs MinIO"]
+            fn $family() {
+                super::$module::$family(super::Engine::Ballista);
+            })*
+        }
+    };
+}
+
+families! {
+    aggregates::every_kind_of_aggregate_stays_exact,
+    aggregates::every_shape_of_query_stays_exact,
+    joins::joins_to_changing_tables_stay_exact,
+    joins::window_joins_stay_exact,
+    keyed::corrections_cancellations_and_duplicates_stay_exact,
+    layered::views_on_views_stay_exact,
+    windows::sessions_and_windows_stay_exact,
+}
 
 /// A materialized view, and how to compute it without Dovetail.
 ///
@@ -55,8 +92,10 @@ fn seeds(fixed: u64) -> Range<u64> {
 }
 
 /// Plays random histories. A view must be listed after the views that it reads.
-fn holds(fixed_seed: u64, streams: &[Stream], views: &[View]) {
+fn holds(engine: Engine, fixed_seed: u64, streams: &[Stream], views: &[View]) {
+    let cluster = matches!(engine, Engine::Ballista).then(|| Cluster::start(2));
     for seed in seeds(fixed_seed) {
-        History::new(seed, streams, views).play();
+        let launch = cluster.as_ref().map_or_else(Launch::serve, Cluster::server);
+        History::new(launch, seed, streams, views).play();
     }
 }

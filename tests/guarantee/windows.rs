@@ -1,7 +1,7 @@
 //! Sessions, hopping windows and tumbling windows.
 
 use super::streams::{CLICKS, ORDERS};
-use super::{View, holds};
+use super::{Engine, View, holds};
 
 /// A view of sessions. Its reference numbers them by counting the gaps before each event.
 ///
@@ -22,8 +22,7 @@ pub fn sessions(name: &'static str, select: &str, from: &str, keys: &str, gap: u
     View::new(name, &format!("SELECT {select} FROM {from} GROUP BY {keys} session(ts, {gap})"), &reference)
 }
 
-#[test]
-fn sessions_and_windows_stay_exact() {
+pub fn sessions_and_windows_stay_exact(engine: Engine) {
     let views = [
         sessions(
             "visits",
@@ -65,5 +64,5 @@ fn sessions_and_windows_stay_exact() {
              FROM orders GROUP BY 1",
         ),
     ];
-    holds(3, &[CLICKS, ORDERS], &views);
+    holds(engine, 3, &[CLICKS, ORDERS], &views);
 }

@@ -3,9 +3,10 @@
 //! A full computation makes one scan of each stream for all views, and then finishes each view part by part.
 //! Extending a batch view takes the same path over the new events if the view is additive, and otherwise
 //! updates it as the speed layer would. Either way the new runs are stacked on the old, and the top of the
-//! stack is written as one file.
+//! stack is written as one file. With a [`crate::cluster`], executors take the same steps.
 
-mod scan;
+mod pace;
+pub(crate) mod scan;
 mod state;
 
 use std::sync::Arc;
@@ -13,11 +14,16 @@ use std::sync::Arc;
 use dovetail_shared_logic::catalog::{Catalog, StreamId, View};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Error, Result};
-use dovetail_storage::manifest::{BatchView, Manifest, Writer};
+use dovetail_storage::Storage;
+use dovetail_storage::manifest::{BatchView, FreshPaths, Manifest, Writer};
+use dovetail_tables::Engine;
 use dovetail_tables::update::isolated;
 use itertools::Itertools;
+pub(crate) use pace::{Pace, Throttle};
 use rayon::prelude::*;
-use state::State;
+pub(crate) use state::State;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 use crate::jobs::Work;
 
@@ -50,18 +56,28 @@ pub(crate) struct Computed {
 }
 
 impl Computed {
+    pub fn new(view: Arc<View>, finished: Result<(BatchView, u64)>) -> Self {
+        let rows = finished.as_ref().map_or(0, |(_, rows)| *rows);
+        Self { view, batch: finished.map(|(batch, _)| Arc::new(batch)), rows }
+    }
+
     pub fn named_error(&self) -> Option<Error> {
         Some(self.batch.clone().err()?.within(format_args!("view {}", self.view.name)))
     }
 }
 
-/// What the steps of one computation share.
-struct Context<'a> {
-    work: &'a Work<'a>,
-    manifest: &'a Arc<Manifest>,
-    writer: &'a Writer,
+/// What the steps of one computation share, in a job or in an executor's task.
+pub(crate) struct Context<'a> {
+    pub storage: &'a Storage,
+    pub engine: &'a Engine,
+    pub runtime: &'a Handle,
+    /// Once this is cancelled, `pace` fails.
+    pub stop: &'a CancellationToken,
+    pub pace: &'a dyn Pace,
+    pub manifest: &'a Arc<Manifest>,
+    pub writer: &'a dyn FreshPaths,
     /// The memory that each thread may fill before it spills.
-    thread_bytes: usize,
+    pub thread_bytes: usize,
 }
 
 /// Computes views of `catalog` over everything that `manifest` has archived. One view's failure is its own.
@@ -72,25 +88,52 @@ pub(crate) fn compute(
     writer: &Writer,
     targets: Vec<Target>,
 ) -> Result<Vec<Computed>> {
-    let thread_bytes = work.worker.memory_bytes / rayon::current_num_threads();
-    let context = Context { work, manifest, writer, thread_bytes };
+    let worker = work.worker;
+    if let Some(cluster) = &worker.cluster {
+        return crate::cluster::compute(cluster, work, manifest, catalog, writer, targets);
+    }
+    let context = Context {
+        storage: &worker.storage,
+        engine: &worker.engine,
+        runtime: &work.runtime,
+        stop: &worker.stop,
+        pace: work,
+        manifest,
+        writer,
+        thread_bytes: worker.memory_bytes / rayon::current_num_threads(),
+    };
     let begin = |target: &Target| {
         Ok(State::new(&context, CompiledView::new(catalog, &target.view)?, target.base.clone()))
     };
     let mut states: Vec<Result<State>> = targets.iter().map(begin).collect();
 
     let scanned = states.iter_mut().filter(|state| state.as_ref().is_ok_and(State::is_scanned));
-    let by_start = scanned.into_group_map_by(|state| state.as_ref().ok().map(State::scan_key));
-    for mut group in by_start.into_values() {
-        scan::collect(&context, &mut group)?;
+    let key = |state: &State| scan::key(&state.kept.compiled, &state.base.cut);
+    for group in scanned.into_group_map_by(|state| state.as_ref().ok().map(key)).into_values() {
+        scan_together(&context, group)?;
     }
     let finish = |(target, state): (Target, Result<State>)| {
-        let finished = state.and_then(|state| isolated(|| state.finish(&context)));
-        let rows = finished.as_ref().map_or(0, |(_, rows)| *rows);
-        Computed { view: target.view, batch: finished.map(|(batch, _)| Arc::new(batch)), rows }
+        Computed::new(target.view, state.and_then(|state| isolated(|| state.finish(&context))))
     };
     let computed = targets.into_par_iter().zip(states).with_max_len(1).map(finish).collect();
     // If the job must stop, that is its error and not a view's.
     work.advance(0)?;
     Ok(computed)
+}
+
+/// Adds to each state the runs of the archived events after its cut. The states have one [`scan::key`].
+fn scan_together(context: &Context, states: Vec<&mut Result<State>>) -> Result<()> {
+    let begun = states.iter().filter_map(|state| state.as_ref().ok()).collect_vec();
+    let views = begun.iter().map(|state| state.kept.compiled.clone()).collect_vec();
+    let from = begun.iter().fold(Default::default(), |from, state| state.base.cut.latest(&from));
+    for (state, gained) in states.into_iter().zip(scan::collect(context, &views, &from)?) {
+        match (state, gained) {
+            (Ok(state), Ok(runs)) => {
+                state.kept.stacks.iter_mut().zip(runs).for_each(|(stack, runs)| stack.runs.extend(runs))
+            }
+            (state, Err(error)) => *state = Err(error),
+            (Err(_), _) => {}
+        }
+    }
+    Ok(())
 }

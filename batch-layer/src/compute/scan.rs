@@ -3,41 +3,48 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::state::{Collector, MemoryRun, Run};
 use dovetail_shared_logic::view::CompiledView;
+use dovetail_shared_logic::{Position, Result};
 use dovetail_tables::update::{Scan, isolated};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Context;
-use super::state::State;
 
-/// The runs that each part of a view has gained, or why the view failed.
-type Gained = Mutex<Result<Vec<Vec<Arc<dyn Run>>>>>;
+/// The runs that each part of a view has gained.
+pub(crate) type PartRuns = Vec<Vec<Arc<dyn Run>>>;
+type Gained = Mutex<Result<PartRuns>>;
 
-/// Adds to each state the runs of the archived events after its cut. The states have one [`State::scan_key`].
-pub(super) fn collect(context: &Context, states: &mut [&mut Result<State>]) -> Result<()> {
-    let begun = states.iter().filter_map(|state| state.as_ref().ok()).collect_vec();
-    let views = begun.iter().map(|state| state.kept.compiled.clone()).collect_vec();
-    let from = begun.iter().fold(Default::default(), |from, state| state.base.cut.latest(&from));
-    let storage = &context.work.worker.storage;
-    let mut scan = Scan::new(
-        storage,
-        context.manifest,
-        views.iter().map(Arc::as_ref),
-        &from,
-        &context.manifest.archived(),
-    )?;
+/// Whether a view can take its events after `from` from a scan, which never looks at earlier state.
+pub(crate) fn suffices(view: &CompiledView, from: &Position) -> bool {
+    view.is_additive() || view.is_live() && *from == Position::default()
+}
+
+/// Views with equal keys can share a scan.
+pub(crate) fn key(view: &CompiledView, from: &Position) -> (String, Vec<StreamId>) {
+    let is_full = *from == Position::default();
+    (from.to_string(), view.inputs.keys().copied().filter(|_| !is_full).collect())
+}
+
+/// For each view, the runs of the archived events after `from`, or why it failed.
+pub(crate) fn collect(
+    context: &Context,
+    views: &[Arc<CompiledView>],
+    from: &Position,
+) -> Result<Vec<Result<PartRuns>>> {
+    let Context { storage, manifest, .. } = context;
+    let mut scan = Scan::new(storage, manifest, views.iter().map(Arc::as_ref), from, &manifest.archived())?;
     // With the small pieces last, the threads end together.
     scan.pieces.sort_by_key(|(.., piece)| std::cmp::Reverse(piece.events()));
-    context.work.expect(scan.events());
+    context.pace.expect(scan.events());
 
     let gained: Vec<Gained> =
         views.iter().map(|view| Mutex::new(Ok(vec![Vec::new(); view.parts.len()]))).collect();
     let next = AtomicUsize::new(0);
     let read = |_: rayon::BroadcastContext| -> Result<()> {
-        let mut thread = Thread { context, views: &views, gained: &gained, open: Vec::new() };
+        let mut thread = Thread { context, views, gained: &gained, open: Vec::new() };
         while let Some((stream, reader, piece)) = scan.pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
             if gained.iter().all(|gained| gained.lock().is_err()) {
                 break;
@@ -46,7 +53,7 @@ pub(super) fn collect(context: &Context, states: &mut [&mut Result<State>]) -> R
                 let events = events?;
                 thread.feed(*stream, &events);
                 thread.spill();
-                context.work.advance(events.num_rows() as u64)?;
+                context.pace.advance(events.num_rows() as u64)?;
             }
         }
         while let Some(open) = thread.open.pop() {
@@ -55,17 +62,7 @@ pub(super) fn collect(context: &Context, states: &mut [&mut Result<State>]) -> R
         Ok(())
     };
     rayon::broadcast(read).into_iter().collect::<Result<()>>()?;
-
-    for (state, gained) in states.iter_mut().zip(gained) {
-        match (&mut **state, gained.into_inner()) {
-            (Ok(state), Ok(runs)) => {
-                state.kept.stacks.iter_mut().zip(runs).for_each(|(stack, runs)| stack.runs.extend(runs))
-            }
-            (state, Err(error)) => *state = Err(error),
-            (Err(_), _) => {}
-        }
-    }
-    Ok(())
+    Ok(gained.into_iter().map(Mutex::into_inner).collect())
 }
 
 /// What one thread has collected and not yet turned into runs.
@@ -83,7 +80,7 @@ struct Open<'a> {
 }
 
 impl<'a> Thread<'a> {
-    fn feed(&mut self, stream: dovetail_shared_logic::catalog::StreamId, events: &arrow::array::RecordBatch) {
+    fn feed(&mut self, stream: StreamId, events: &arrow::array::RecordBatch) {
         for (view, compiled) in self.views.iter().enumerate() {
             if self.gained[view].lock().is_err() {
                 self.open.retain(|open| open.view != view);

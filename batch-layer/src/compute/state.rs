@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::state::{KeyRange, LAYOUT_VERSION, MemoryRun, Run, batch_tier, in_blocks};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Position, Result};
@@ -11,9 +10,9 @@ use dovetail_storage::manifest::{BatchView, RunFile};
 use dovetail_tables::update::{self, Scan};
 use futures::TryStreamExt;
 
-use super::Context;
+use super::{Context, scan};
 
-pub(super) struct State {
+pub(crate) struct State {
     /// The batch view that is being extended. Its runs are the first of each stack.
     pub base: Arc<BatchView>,
     pub kept: Kept,
@@ -22,7 +21,7 @@ pub(super) struct State {
 impl Context<'_> {
     /// Moves a run out of memory. No manifest will name its file, so clean-up removes it.
     pub fn spill(&self, view: &CompiledView, part: usize, run: Arc<dyn Run>) -> Result<Arc<dyn Run>> {
-        let (files, part) = (&self.work.worker.storage.run_files, &view.parts[part]);
+        let (files, part) = (&self.storage.run_files, &view.parts[part]);
         match files.write(self.writer, view, part, in_blocks(run.clone().scan(&KeyRange::default())))? {
             Some(file) => files.open(&file, part),
             None => Ok(run),
@@ -32,7 +31,7 @@ impl Context<'_> {
 
 impl State {
     pub fn new(context: &Context, view: CompiledView, base: Option<Arc<BatchView>>) -> Self {
-        let files = &context.work.worker.storage.run_files;
+        let files = &context.storage.run_files;
         let opened = base.and_then(|base| Some((files.stacks(&view, &base).ok()?, base)));
         let (stacks, base) = opened.unwrap_or_else(|| {
             (
@@ -43,16 +42,9 @@ impl State {
         Self { base, kept: Kept::new(Arc::new(view), stacks) }
     }
 
-    /// Whether its events come from the shared scan, which never looks at earlier state.
+    /// Whether its events come from the shared scan.
     pub fn is_scanned(&self) -> bool {
-        let view = &self.kept.compiled;
-        view.is_additive() || view.is_live() && self.base.cut == Position::default()
-    }
-
-    /// States with equal keys can share a scan.
-    pub fn scan_key(&self) -> (String, Vec<StreamId>) {
-        let is_full = self.base.cut == Position::default();
-        (self.base.cut.to_string(), self.kept.compiled.inputs.keys().copied().filter(|_| !is_full).collect())
+        scan::suffices(&self.kept.compiled, &self.base.cut)
     }
 
     /// Returns the batch view, and the number of entries in its results.
@@ -77,34 +69,32 @@ impl State {
 
     /// Keeps the rows of a batch-mode view's query.
     fn run_query(&mut self, context: &Context, cut: &Position) -> Result<()> {
-        let (work, view) = (context.work, self.kept.compiled.clone());
+        let (Context { engine, runtime, stop, pace, manifest, .. }, view) =
+            (context, self.kept.compiled.clone());
         let Some(plan) = view.plain.clone() else { return Ok(()) };
-        let mut rows = work.runtime.block_on(work.worker.engine.recompute(context.manifest, cut, plan))?;
+        let mut rows = runtime.block_on(engine.recompute(manifest, cut, plan))?;
         let mut count = 0;
-        while let Some(rows) = work
-            .runtime
-            .block_on(work.worker.stop.run_until_cancelled(rows.try_next()))
-            .transpose()?
-            .flatten()
+        while let Some(rows) =
+            runtime.block_on(stop.run_until_cancelled(rows.try_next())).transpose()?.flatten()
         {
             self.kept.stacks[0].push(view.numbered(count, &rows)?);
             count += rows.num_rows() as i64;
             self.limit_memory(context)?;
-            work.advance(0)?;
+            pace.advance(0)?;
         }
-        work.advance(0)
+        pace.advance(0)
     }
 
     /// Adds the events after the base's cut a micro-batch at a time.
     fn update(&mut self, context: &Context, cut: &Position) -> Result<()> {
-        let (work, view) = (context.work, self.kept.compiled.clone());
-        let scan = Scan::new(&work.worker.storage, context.manifest, [view.as_ref()], &self.base.cut, cut)?;
-        work.expect(scan.events());
+        let (pace, view) = (context.pace, self.kept.compiled.clone());
+        let scan = Scan::new(context.storage, context.manifest, [view.as_ref()], &self.base.cut, cut)?;
+        pace.expect(scan.events());
         for batch in scan.micro_batches() {
             let (events, count) = batch?;
             update::apply(&mut self.kept, &events, usize::MAX)?;
             self.limit_memory(context)?;
-            work.advance(count as u64)?;
+            pace.advance(count as u64)?;
         }
         Ok(())
     }
@@ -114,7 +104,7 @@ impl State {
         if self.kept.memory() <= context.thread_bytes {
             return Ok(());
         }
-        let (files, view) = (&context.work.worker.storage.run_files, &self.kept.compiled);
+        let (files, view) = (&context.storage.run_files, &self.kept.compiled);
         for (part, stack, in_files) in
             itertools::izip!(&view.parts, &mut self.kept.stacks, &mut self.kept.batch_runs)
         {
@@ -137,7 +127,7 @@ impl State {
                 let full = std::mem::replace(&mut collector, keeper.collector()?);
                 runs.push(context.spill(view, part, MemoryRun::new(vec![full.finish()?]))?);
             }
-            context.work.advance(0)
+            context.pace.advance(0)
         })?;
         self.kept.stacks[part].runs.extend(runs);
         self.kept.stacks[part].push(collector.finish()?);
@@ -146,12 +136,12 @@ impl State {
 
     /// Writes a part's new runs as one file, with any older ones of their tier, and returns all its files.
     fn write(&mut self, context: &Context, number: usize) -> Result<Vec<RunFile>> {
-        let (files, view) = (&context.work.worker.storage.run_files, &self.kept.compiled);
+        let (files, view) = (&context.storage.run_files, &self.kept.compiled);
         let (part, stack) = (&view.parts[number], &mut self.kept.stacks[number]);
         let mut listed = self.base.parts[number].clone();
         if stack.runs.len() > listed.len() {
             let tier = batch_tier(&stack.runs, listed.len());
-            let merged = stack.merge(tier.clone()).map(|block| context.work.advance(0).and(block));
+            let merged = stack.merge(tier.clone()).map(|block| context.pace.advance(0).and(block));
             let file = files.write(context.writer, view, part, merged)?;
             listed.truncate(tier.start);
             stack.runs.truncate(tier.start);

@@ -6,17 +6,19 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, ObjectName, Query, Select, SelectItem, SelectItemQualifiedWildcardKind,
-    TableFactor, VisitMut, VisitorMut, WildcardAdditionalOptions, visit_expressions,
+    ExcludeSelectItem, Expr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, Query, Select,
+    SelectItem, SelectItemQualifiedWildcardKind, TableFactor, VisitMut, VisitorMut,
+    WildcardAdditionalOptions, visit_expressions,
 };
 
 use crate::catalog::{Catalog, hidden};
+use crate::{Error, Result};
 
 const NAMEABLE: [&str; 5] =
     [hidden::INGESTED_AT, hidden::LOAD_ID, hidden::EXTRA, hidden::PARTITION, hidden::OFFSET];
 
 /// Returns the hidden columns that `query` names, and keeps them out of its wildcards.
-pub(super) fn reveal(query: &mut Query, catalog: &Catalog) -> Vec<&'static str> {
+pub(super) fn reveal(query: &mut Query, catalog: &Catalog) -> Result<Vec<&'static str>> {
     let mut columns = Vec::new();
     let _: ControlFlow<()> = visit_expressions(&*query, |expr| {
         let name = match expr {
@@ -32,10 +34,15 @@ pub(super) fn reveal(query: &mut Query, catalog: &Catalog) -> Vec<&'static str> 
         }
         ControlFlow::Continue(())
     });
-    if !columns.is_empty() {
-        let _ = query.visit(&mut Wildcards { catalog, columns: &columns, local_tables: Vec::new() });
+    let mut wildcards = Wildcards { catalog, columns: &columns, local_tables: Vec::new() };
+    if !columns.is_empty() && query.visit(&mut wildcards).is_break() {
+        return Err(Error::invalid(format!(
+            "a query that names {} cannot have a bare * or a NATURAL JOIN over several streams; \
+             write a.*, b.* and an ON condition",
+            columns[0]
+        )));
     }
-    columns
+    Ok(columns)
 }
 
 fn folded(name: &Ident) -> String {
@@ -63,26 +70,28 @@ impl Wildcards<'_> {
             None if name.0.len() > 1 && table == "rejects" => true,
             None => self.catalog.streams.contains_key(&table) && !self.local_tables.contains(&table),
         };
-        let known_as = match (alias, args) {
-            (Some(alias), _) => alias.name.clone(),
-            (None, Some(_)) => Ident::with_quote('"', "history()"),
-            (None, None) => last_part(name)?.clone(),
-        };
+        let known_as = alias.as_ref().map_or(last_part(name)?, |alias| &alias.name).clone();
         is_stream.then_some(known_as)
     }
 
-    fn exclude<'a>(&self, options: &mut WildcardAdditionalOptions, streams: impl Iterator<Item = &'a Ident>) {
+    fn exclude(&self, options: &mut WildcardAdditionalOptions) {
         let mut excluded = match options.opt_exclude.take() {
             Some(ExcludeSelectItem::Single(name)) => vec![name],
             Some(ExcludeSelectItem::Multiple(names)) => names,
             None => Vec::new(),
         };
-        for stream in streams {
-            let qualified = |column: &&str| ObjectName::from(vec![stream.clone(), Ident::new(*column)]);
-            excluded.extend(self.columns.iter().map(qualified));
-        }
-        options.opt_exclude = (!excluded.is_empty()).then_some(ExcludeSelectItem::Multiple(excluded));
+        excluded.extend(self.columns.iter().map(|&column| ObjectName::from(Ident::new(column))));
+        options.opt_exclude = Some(ExcludeSelectItem::Multiple(excluded));
     }
+}
+
+fn is_natural(join: &Join) -> bool {
+    use JoinOperator::*;
+    matches!(
+        &join.join_operator,
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on)
+            if *on == JoinConstraint::Natural
+    )
 }
 
 impl VisitorMut for Wildcards<'_> {
@@ -101,12 +110,18 @@ impl VisitorMut for Wildcards<'_> {
             .flat_map(|from| [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)))
             .filter_map(|relation| self.stream_name(relation))
             .collect();
+        if streams.len() > 1 && select.from.iter().flat_map(|from| &from.joins).any(is_natural) {
+            return ControlFlow::Break(());
+        }
         for item in &mut select.projection {
             match item {
-                SelectItem::Wildcard(options) => self.exclude(options, streams.iter()),
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-                    let wanted = last_part(name).map(folded);
-                    self.exclude(options, streams.iter().filter(|stream| Some(folded(stream)) == wanted));
+                // EXCLUDE cannot say whose column it means.
+                SelectItem::Wildcard(_) if streams.len() > 1 => return ControlFlow::Break(()),
+                SelectItem::Wildcard(options) if streams.len() == 1 => self.exclude(options),
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
+                    if streams.iter().any(|stream| Some(folded(stream)) == last_part(name).map(folded)) =>
+                {
+                    self.exclude(options);
                 }
                 _ => {}
             }

@@ -17,20 +17,16 @@ impl Sorted {
     /// Sorts on 16 bytes held inline, taken after the prefix that all keys share, and reads the rest of a key
     /// only on a tie. The standard stable sort finds sorted stretches, so on concatenated runs it merges.
     pub fn new(keys: &BinaryArray) -> Self {
-        let all = || (0..keys.len()).map(|row| keys.value(row));
-        let first = all().next().unwrap_or_default();
-        let (mut shared, mut longest) = (first.len(), 0);
-        for key in all() {
-            longest = longest.max(key.len());
-            if !key.starts_with(&first[..shared]) {
-                shared = first[..shared].iter().zip(key).take_while(|(a, b)| a == b).count();
-            }
-        }
-        let mut heads: Vec<(u64, u64, u32)> = all()
-            .zip(0..)
-            .map(|(key, row)| {
-                let head = head(&key[shared..]);
-                ((head >> 64) as u64, head as u64, row)
+        let rows = 0..keys.len();
+        let lengths = keys.offsets().lengths();
+        let (shortest, longest) = lengths.fold((usize::MAX, 0), |(low, high), n| (low.min(n), high.max(n)));
+        let first = rows.clone().next().map_or(0, |row| head(keys, row, 0));
+        let differing = rows.clone().fold(0, |bits, row| bits | (head(keys, row, 0) ^ first));
+        let shared = shortest.min(differing.leading_zeros() as usize / 8);
+        let mut heads: Vec<(u64, u64, u32)> = rows
+            .map(|row| {
+                let head = head(keys, row, shared);
+                ((head >> 64) as u64, head as u64, row as u32)
             })
             .collect();
         let tail = |row: u32| keys.value(row as usize).get(shared + HEAD..).unwrap_or_default();
@@ -57,13 +53,39 @@ impl Sorted {
     }
 }
 
-/// Padding with zeros is safe because no whole key is a prefix of another.
-fn head(key: &[u8]) -> u128 {
-    match key.first_chunk() {
-        Some(bytes) => u128::from_be_bytes(*bytes),
-        None => key
-            .iter()
-            .fold(0, |head, &byte| head << 8 | u128::from(byte))
-            .unbounded_shl(8 * (HEAD - key.len()) as u32),
+/// A key's 16 bytes after the first `skipped`. Padding with zeros is safe because no key is a prefix of another.
+#[inline]
+fn head(keys: &BinaryArray, row: usize, skipped: usize) -> u128 {
+    let offsets = keys.value_offsets();
+    let (start, end) = (offsets[row] as usize + skipped, offsets[row + 1] as usize);
+    // Reading on into the next key and masking it off is faster than a copy of varying length.
+    let rest = &keys.value_data()[start..];
+    let bytes = rest.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; HEAD];
+        padded[..rest.len()].copy_from_slice(rest);
+        padded
+    });
+    u128::from_be_bytes(bytes) & !u128::MAX.unbounded_shr(8 * (end - start).min(HEAD) as u32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_sort_stably_wherever_they_differ() {
+        for shared in [0, 3, 16, 40] {
+            for middle in [0, 14, 15, 16, 30] {
+                let key = |n: u32| {
+                    [vec![7; shared], vec![(n % 3) as u8], vec![0; middle], vec![(n * n % 5) as u8]].concat()
+                };
+                let keys = BinaryArray::from_iter_values((0..50).map(key));
+                let mut expected: Vec<u32> = (0..50).collect();
+                expected.sort_by_key(|&n| key(n));
+                let sorted = Sorted::new(&keys);
+                let groups: Vec<_> = expected.chunk_by(|&a, &b| key(a) == key(b)).collect();
+                assert_eq!(sorted.groups().collect::<Vec<_>>(), groups);
+            }
+        }
     }
 }

@@ -16,7 +16,7 @@ use dovetail_shared_logic::view::{CompiledView, Part};
 use dovetail_shared_logic::{Error, Result};
 use parking_lot::Mutex;
 
-use crate::manifest::{BatchView, RunFile, Writer};
+use crate::manifest::{BatchView, FreshPaths, RunFile};
 use crate::store::{Store, Upload};
 
 /// The store's folder for batch views.
@@ -37,7 +37,7 @@ impl RunFiles {
     /// Writes a run of `part` durably. An empty run needs no file.
     pub fn write(
         &self,
-        writer: &Writer,
+        writer: &dyn FreshPaths,
         view: &CompiledView,
         part: &Part,
         blocks: impl Iterator<Item = Result<Block>>,

@@ -13,11 +13,12 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, BinaryArray, BinaryBuilder};
+use arrow::array::{BinaryArray, BinaryBuilder};
 use arrow::row::{RowConverter, SortField};
 use bytes::{Buf, BufMut};
 use dovetail_shared_logic::Result;
-use dovetail_shared_logic::state::{Block, Blocks, Keeper, KeyRange, Layout, Run};
+use dovetail_shared_logic::state::{Block, Blocks, Keeper, KeyRange, Layout, Run, seek};
+use rayon::prelude::*;
 
 use super::Checksummed;
 use crate::chunks::read_at;
@@ -26,9 +27,11 @@ use crate::manifest::RunFile;
 
 pub const EXTENSION: &str = "pages";
 /// A lookup reads one page, and memory holds one key for each.
-const PAGE_BYTES: usize = 3072;
+const PAGE_BYTES: usize = 2048;
 /// The most pages that one read takes.
-const STRETCH: usize = 128;
+const STRETCH: usize = 192;
+/// Lookups wait on the kernel for most of their time, so they are shared among the cores.
+const LOOKUPS_PER_TASK: usize = 1024;
 
 fn value_converter(layout: &Layout) -> Result<RowConverter> {
     let fields = &layout.schema.fields()[layout.key_columns..];
@@ -113,15 +116,10 @@ impl PagedRun {
         Ok(Self { file, entry: entry.clone(), starts, first_keys: first_keys.finish(), keeper, values })
     }
 
-    /// The number of pages, from `low` on, whose first key is `before`.
-    fn count_pages(&self, low: usize, before: impl Fn(&[u8]) -> bool) -> usize {
-        dovetail_shared_logic::state::seek(&self.first_keys, low, before)
-    }
-
     /// The pages, from `low` on, that may hold keys from those that begin with `first` until `reaches` fails.
     fn pages(&self, low: usize, first: &[u8], reaches: impl Fn(&[u8]) -> bool) -> Range<usize> {
-        let start = self.count_pages(low, |key| key <= first).saturating_sub(1);
-        start..self.count_pages(start, reaches)
+        let start = seek(&self.first_keys, low, |key| key <= first).saturating_sub(1);
+        start..seek(&self.first_keys, start, reaches)
     }
 
     /// Adds the entries of `pages` whose keys are `wanted`.
@@ -148,6 +146,36 @@ impl PagedRun {
             }
         }
         Ok(())
+    }
+
+    fn look_up(&self, prefixes: &[&[u8]]) -> Result<Block> {
+        // Neighbouring pages are read together.
+        let mut stretches: Vec<Range<usize>> = Vec::new();
+        let mut low = 0;
+        for prefix in prefixes {
+            let pages = self.pages(low, prefix, |key| key < *prefix || key.starts_with(prefix));
+            low = pages.start;
+            for page in pages {
+                match stretches.last_mut() {
+                    Some(last) if page < last.end => {}
+                    Some(last) if page == last.end && last.len() < STRETCH => last.end += 1,
+                    _ => stretches.push(page..page + 1),
+                }
+            }
+        }
+        let (mut found, mut rest) = (Found::default(), prefixes);
+        for pages in stretches {
+            self.read(pages, &mut found, |key| {
+                while let [prefix, later @ ..] = rest {
+                    match key[..key.len().min(prefix.len())].cmp(prefix) {
+                        std::cmp::Ordering::Greater => rest = later,
+                        order => return order.is_eq(),
+                    }
+                }
+                false
+            })?;
+        }
+        self.decode(found)
     }
 
     fn decode(&self, mut found: Found) -> Result<Block> {
@@ -177,33 +205,6 @@ impl Run for PagedRun {
     }
 
     fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>> {
-        // Neighbouring pages are read together.
-        let mut stretches: Vec<Range<usize>> = Vec::new();
-        let mut low = 0;
-        for prefix in prefixes {
-            let pages = self.pages(low, prefix, |key| key < *prefix || key.starts_with(prefix));
-            low = pages.start;
-            for page in pages {
-                match stretches.last_mut() {
-                    Some(last) if page < last.end => {}
-                    Some(last) if page == last.end && last.len() < STRETCH => last.end += 1,
-                    _ => stretches.push(page..page + 1),
-                }
-            }
-        }
-        let (mut found, mut rest) = (Found::default(), prefixes);
-        for pages in stretches {
-            self.read(pages, &mut found, |key| {
-                while let [prefix, later @ ..] = rest {
-                    match key[..key.len().min(prefix.len())].cmp(prefix) {
-                        std::cmp::Ordering::Greater => rest = later,
-                        order => return order.is_eq(),
-                    }
-                }
-                false
-            })?;
-        }
-        let block = self.decode(found)?;
-        Ok(if block.keys.is_empty() { Vec::new() } else { vec![block] })
+        prefixes.par_chunks(LOOKUPS_PER_TASK).map(|prefixes| self.look_up(prefixes)).collect()
     }
 }

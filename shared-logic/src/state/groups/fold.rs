@@ -9,7 +9,7 @@ use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use super::collected::Collected;
-use crate::{Result, functions};
+use crate::{Error, Result, functions};
 
 /// What it takes to get a row back out of an aggregate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,7 @@ pub(crate) enum Retraction {
     Recompute,
 }
 
+#[derive(Clone, Debug)]
 pub(crate) struct Fold {
     pub function: Arc<AggregateFunctionExpr>,
     /// The types of the arguments, then of the sort keys.
@@ -40,6 +41,16 @@ impl Fold {
             && !function.order_sensitivity().is_beneficial()
             && !function.fun().supports_within_group_clause();
         let collected = needs_sorted_input || function.is_distinct();
+        if collected {
+            // A function that cannot run is refused now, and not by the first query.
+            function.create_accumulator()?;
+        }
+        if matches!((function.fun().name(), &values[..]), ("min" | "max", [DataType::Struct(_)])) {
+            return Err(Error::invalid(
+                "min and max of a struct depend on the order of events where a field is NULL; \
+                 write first_value(x ORDER BY …) instead",
+            ));
+        }
         let state = if collected {
             values
                 .iter()

@@ -92,7 +92,7 @@ fn orderings(comparison: &Expr, schema: &DFSchema) -> Vec<(Expr, Expr, i64)> {
     sides.into_iter().filter_map(|(small, large)| ordering((small, large))).collect()
 }
 
-fn is_time(expr: &Expr, schema: &DFSchema) -> bool {
+pub(super) fn is_time(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Timestamp(..) | DataType::Date32))
 }
 

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{self, Expr, ExprSchemable, JoinType, LogicalPlan};
 use itertools::Itertools;
 
-use super::bounds::TimeBound;
+use super::bounds::{TimeBound, is_time};
 use super::input::Input;
 use super::{Compiler, types};
 use crate::sql::{self, Source, Table};
@@ -48,7 +48,9 @@ impl Compiler {
         let both = Arc::new(left.join(right)?);
         let bound = join.filter.as_ref().and_then(|filter| TimeBound::find(filter, &both, left, right));
         let buckets = bound.as_ref().and_then(TimeBound::buckets);
-        if buckets.is_none() && !sides.iter().any(|side| is_table(side)) {
+        // Equal times, or equal tumbling windows, bound a join as well.
+        let has_equal_times = keys[0].iter().any(|key| is_time(key, left));
+        if buckets.is_none() && !has_equal_times && !sides.iter().any(|side| is_table(side)) {
             return Err(Error::invalid(format!(
                 "a join between streams must be bounded in time on both ends, or each event could match all \
                  history. Add a bound such as b.ts BETWEEN a.ts AND a.ts + INTERVAL '1 hour', give one stream a \

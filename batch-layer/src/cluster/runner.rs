@@ -1,0 +1,197 @@
+//! Running one task on an executor.
+//!
+//! A task's copies of files go with it. So an idle executor holds no events, and none that were since erased.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use dovetail_shared_logic::catalog::{Catalog, View};
+use dovetail_shared_logic::state::{MemoryRun, Run, Stack};
+use dovetail_shared_logic::statement::limits::STACK_BYTES;
+use dovetail_shared_logic::view::{CompiledView, Part};
+use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
+use dovetail_storage::manifest::{BatchView, Delegate};
+use dovetail_storage::store::{Store, document};
+use dovetail_storage::{Backends, Storage};
+use dovetail_tables::Engine;
+use dovetail_tables::update::isolated;
+use itertools::Itertools;
+use tempfile::TempDir;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::task::{Order, PartFiles, Pulse, Reply, Step, Ticket};
+use crate::compute::{Context, Pace, State, Throttle, scan};
+
+/// How often a task writes its pulse, and looks whether it has been withdrawn.
+const BEAT: Duration = Duration::from_secs(1);
+
+pub struct Runner {
+    /// Its folder and its sizes are those for one task.
+    backends: Backends,
+    task_bytes: usize,
+    queries: Handle,
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Runner")
+    }
+}
+
+impl Runner {
+    /// Fails if the store cannot be reached. `slots` tasks share the memory and the disk space.
+    pub fn new(mut backends: Backends, memory_bytes: usize, slots: usize, queries: Handle) -> Result<Self> {
+        let task_bytes = memory_bytes / slots;
+        backends.cache_bytes = task_bytes as u64 / 8;
+        backends.store.iter_mut().for_each(|store| store.cache_bytes /= slots as u64);
+        backends.folder.push("tasks");
+        // A killed predecessor may have left its tasks' folders.
+        fs::remove_dir_all(&backends.folder).ok();
+        fs::create_dir_all(&backends.folder)
+            .map_err(|error| Error::from(error).within(backends.folder.display()))?;
+        let runner = Self { backends, task_bytes, queries };
+        runner.connect(&runner.backends.namespace)?;
+        Ok(runner)
+    }
+
+    /// An error of the kind `Unavailable` asks for another attempt.
+    pub fn run(&self, ticket: &Ticket) -> Result<Reply> {
+        ticket.check_release()?;
+        let (_folder, storage) = self.connect(&ticket.namespace)?;
+        let engine = Engine::new(storage.clone(), self.task_bytes / 8 * 3)?;
+        let order: Order = document::read(&*storage.store, &ticket.order)?.ok_or_else(|| {
+            Error::unavailable("an executor does not find its task; give it the same --store as the servers")
+        })?;
+        let writer = Delegate::new(&order.writer);
+        let attempt = Attempt::default();
+        attempt.throttle.limit(order.events_per_second);
+        let context = Context {
+            storage: &storage,
+            engine: &engine,
+            runtime: &self.queries,
+            stop: &attempt.withdrawn,
+            pace: &attempt,
+            manifest: &order.manifest,
+            writer: &writer,
+            thread_bytes: self.task_bytes / 2,
+        };
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(STACK_BYTES);
+        let pool = pool.thread_name(|_| "task".into()).build();
+        let pool = pool.map_err(|error| Error::unavailable(error.to_string()))?;
+        let reply = std::thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            let (attempt, store, name) = (&attempt, &*storage.store, writer.attempt());
+            scope.spawn(move || attempt.beat(store, ticket, name, &ended));
+            pool.install(|| isolated(|| perform(&context, &order)))
+        });
+        // Work that was cut short must not pass for a result.
+        attempt.advance(0).and(reply)
+    }
+
+    fn connect(&self, namespace: &str) -> Result<(TempDir, Storage)> {
+        let folder = tempfile::tempdir_in(&self.backends.folder)?;
+        let (path, namespace) = (folder.path().to_owned(), namespace.to_owned());
+        let storage = Storage::files_only(&Backends { folder: path, namespace, ..self.backends.clone() })?;
+        Ok((folder, storage))
+    }
+}
+
+#[derive(Default)]
+struct Attempt {
+    withdrawn: CancellationToken,
+    events: AtomicU64,
+    throttle: Throttle,
+}
+
+impl Attempt {
+    /// Keeps in touch with the job until `ended` is closed. A beat that fails is made up for by the next.
+    fn beat(&self, store: &dyn Store, ticket: &Ticket, attempt: &str, ended: &mpsc::Receiver<()>) {
+        let mut pulse = Pulse { attempt: attempt.to_owned(), ..Pulse::default() };
+        while ended.recv_timeout(BEAT) == Err(RecvTimeoutError::Timeout) {
+            if matches!(store.get(&ticket.order), Ok(None)) {
+                return self.withdrawn.cancel();
+            }
+            (pulse.beat, pulse.events) = (pulse.beat + 1, self.events.load(Ordering::Relaxed));
+            if let Err(error) = document::write(store, &ticket.pulse(), &pulse) {
+                tracing::warn!("cannot report a task's progress: {error}");
+            }
+        }
+    }
+}
+
+impl Pace for Attempt {
+    /// The job has counted its tasks' events already.
+    fn expect(&self, _: u64) {}
+
+    fn advance(&self, events: u64) -> Result<()> {
+        self.throttle.pay(events, || match self.withdrawn.is_cancelled() {
+            true => Err(Error::unavailable("the task was withdrawn")),
+            false => Ok(()),
+        })?;
+        self.events.fetch_add(events, Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+fn perform(context: &Context, order: &Order) -> Result<Reply> {
+    match &order.step {
+        Step::Scan { views, from } => scan_share(context, &order.catalog, views, from),
+        Step::Finish { view, base, gained } => {
+            finish(context, CompiledView::new(&order.catalog, view)?, base.as_ref(), gained)
+        }
+    }
+}
+
+fn scan_share(context: &Context, catalog: &Catalog, views: &[Arc<View>], from: &Position) -> Result<Reply> {
+    let views: Vec<_> =
+        views.iter().map(|view| CompiledView::new(catalog, view).map(Arc::new)).try_collect()?;
+    let gained = scan::collect(context, &views, from)?;
+    let written = views
+        .iter()
+        .zip(gained)
+        .map(|(view, runs)| views_own(runs.and_then(|runs| isolated(|| write_share(context, view, runs)))));
+    Ok(Reply::Scanned(written.try_collect()?))
+}
+
+/// Merges each part's runs into one file.
+fn write_share(context: &Context, view: &CompiledView, parts: Vec<Vec<Arc<dyn Run>>>) -> Result<PartFiles> {
+    let write = |(part, runs): (&Part, Vec<Arc<dyn Run>>)| {
+        // The empty run stands for the other shares. A merge down to the bottom would drop the deletions that
+        // apply to them.
+        let mut stack = Stack { keeper: part.keeper.clone(), runs: vec![MemoryRun::new(Vec::new())] };
+        stack.runs.extend(runs);
+        let merged = stack.merge(1..stack.runs.len()).map(|block| context.pace.advance(0).and(block));
+        Ok(Vec::from_iter(context.storage.run_files.write(context.writer, view, part, merged)?))
+    };
+    view.parts.iter().zip(parts).map(write).collect()
+}
+
+fn finish(
+    context: &Context,
+    view: CompiledView,
+    base: Option<&Arc<BatchView>>,
+    gained: &PartFiles,
+) -> Result<Reply> {
+    let mut state = State::new(context, view, base.cloned());
+    if base.is_some_and(|base| !Arc::ptr_eq(base, &state.base)) {
+        return Ok(Reply::BaseUnreadable);
+    }
+    for (stack, part, files) in itertools::izip!(&mut state.kept.stacks, &state.kept.compiled.parts, gained) {
+        for file in files {
+            stack.runs.push(context.storage.run_files.open(file, part)?);
+        }
+    }
+    Ok(Reply::Finished(views_own(isolated(|| state.finish(context)))?))
+}
+
+/// Tells a view's own failure from one of the store, which another attempt may not meet.
+fn views_own<T>(outcome: Result<T>) -> Result<Result<T>> {
+    match outcome {
+        Err(error) if error.kind == ErrorKind::Unavailable => Err(error),
+        outcome => Ok(outcome),
+    }
+}

@@ -1,0 +1,211 @@
+//! Splitting a computation into tasks, and putting their replies together. No data is read here.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use dovetail_shared_logic::catalog::{Catalog, StreamId};
+use dovetail_shared_logic::view::CompiledView;
+use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_storage::manifest::{BatchView, Manifest, MasterFile, Writer};
+use dovetail_tables::events::Piece;
+use dovetail_tables::update::Scan;
+use itertools::Itertools;
+
+use super::Cluster;
+use super::dispatch::{self, Task};
+use super::task::{Order, PartFiles, Reply, Step};
+use crate::compute::{Computed, Target, scan};
+use crate::jobs::Work;
+
+type Files = Vec<(StreamId, MasterFile)>;
+
+/// As [`crate::compute::compute`], on a cluster.
+pub(crate) fn compute(
+    cluster: &Cluster,
+    work: &Work,
+    manifest: &Arc<Manifest>,
+    catalog: &Catalog,
+    writer: &Writer,
+    targets: Vec<Target>,
+) -> Result<Vec<Computed>> {
+    let mut bare = Manifest { batch_views: Default::default(), ..Manifest::clone(manifest) };
+    for archive in bare.archives.values_mut().map(Arc::make_mut) {
+        archive.files.clear();
+        archive.load_keys.clear();
+    }
+    let split = Split { cluster, work, manifest, bare, catalog: Arc::new(catalog.clone()), writer };
+    let mut views = targets.iter().map(|target| Course::new(catalog, target)).collect_vec();
+    // A view whose base proves unreadable takes a second round, without it.
+    while views.iter().any(|view| matches!(view, Course::Pending(_))) {
+        split.scan(&mut views)?;
+        split.finish(&mut views)?;
+    }
+    let computed = targets.into_iter().zip(views).filter_map(|(target, view)| match view {
+        Course::Ended(finished) => Some(Computed::new(target.view, finished)),
+        Course::Pending(_) => None,
+    });
+    Ok(computed.collect())
+}
+
+enum Course {
+    Pending(Pending),
+    Ended(Result<(BatchView, u64)>),
+}
+
+struct Pending {
+    compiled: Arc<CompiledView>,
+    base: Option<Arc<BatchView>>,
+    gained: PartFiles,
+}
+
+impl Pending {
+    fn on(compiled: Arc<CompiledView>, base: Option<Arc<BatchView>>) -> Self {
+        Self { gained: vec![Vec::new(); compiled.parts.len()], compiled, base }
+    }
+
+    fn cut(&self) -> Position {
+        self.base.as_ref().map(|base| base.cut.clone()).unwrap_or_default()
+    }
+
+    fn is_scanned(&self) -> bool {
+        scan::suffices(&self.compiled, &self.cut())
+    }
+}
+
+impl Course {
+    fn new(catalog: &Catalog, target: &Target) -> Self {
+        match CompiledView::new(catalog, &target.view) {
+            Ok(compiled) => Self::Pending(Pending::on(Arc::new(compiled), target.base.clone())),
+            Err(error) => Self::Ended(Err(error)),
+        }
+    }
+}
+
+/// The views that are not yet computed, each with its place.
+fn pending(views: &[Course]) -> impl Iterator<Item = (usize, &Pending)> {
+    views.iter().enumerate().filter_map(|(place, view)| match view {
+        Course::Pending(pending) => Some((place, pending)),
+        Course::Ended(_) => None,
+    })
+}
+
+struct Split<'a> {
+    cluster: &'a Cluster,
+    work: &'a Work<'a>,
+    manifest: &'a Arc<Manifest>,
+    /// The manifest without its files.
+    bare: Manifest,
+    catalog: Arc<Catalog>,
+    writer: &'a Writer,
+}
+
+impl Split<'_> {
+    fn scan(&self, views: &mut [Course]) -> Result<()> {
+        let scanned = pending(views).filter(|(_, view)| view.is_scanned());
+        let groups = scanned.into_group_map_by(|(_, view)| scan::key(&view.compiled, &view.cut()));
+        let (mut tasks, mut places) = (Vec::new(), Vec::new());
+        for group in groups.into_values() {
+            let from = group.iter().fold(Position::default(), |from, (_, view)| view.cut().latest(&from));
+            let files = self.files(group.iter().map(|(_, view)| view.compiled.as_ref()), &from)?;
+            for share in shares(files, self.cluster.scan_tasks) {
+                let views = group.iter().map(|(_, view)| view.compiled.view.clone()).collect();
+                tasks.push(self.task(share, Step::Scan { views, from: from.clone() }));
+                places.push(group.iter().map(|(place, _)| *place).collect_vec());
+            }
+        }
+        for (places, reply) in places.into_iter().zip(self.run(tasks)?) {
+            let Reply::Scanned(results) = reply else { return Err(wrong_reply()) };
+            if results.len() != places.len() {
+                return Err(wrong_reply());
+            }
+            for (place, result) in places.into_iter().zip(results) {
+                match (&mut views[place], result) {
+                    (Course::Pending(view), Ok(parts)) => {
+                        view.gained.iter_mut().zip(parts).for_each(|(gained, files)| gained.extend(files));
+                    }
+                    (view @ Course::Pending(_), Err(error)) => *view = Course::Ended(Err(error)),
+                    (Course::Ended(_), _) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&self, views: &mut [Course]) -> Result<()> {
+        let (mut tasks, mut places) = (Vec::new(), Vec::new());
+        for (place, pending) in pending(views) {
+            let Pending { compiled, base, gained } = pending;
+            let files = match (pending.is_scanned(), compiled.is_live()) {
+                (true, _) => Vec::new(),
+                (false, true) => self.files([compiled.as_ref()], &pending.cut())?,
+                (false, false) => self.all_files(compiled),
+            };
+            let step =
+                Step::Finish { view: compiled.view.clone(), base: base.clone(), gained: gained.clone() };
+            tasks.push(self.task(files, step));
+            places.push((place, compiled.clone(), base.is_some()));
+        }
+        for ((place, compiled, had_base), reply) in places.into_iter().zip(self.run(tasks)?) {
+            views[place] = match reply {
+                Reply::Finished(finished) => Course::Ended(finished),
+                Reply::BaseUnreadable if had_base => Course::Pending(Pending::on(compiled, None)),
+                _ => return Err(wrong_reply()),
+            };
+        }
+        Ok(())
+    }
+
+    /// The master files that hold the views' events after `from`.
+    fn files<'v>(&self, views: impl IntoIterator<Item = &'v CompiledView>, from: &Position) -> Result<Files> {
+        let scan =
+            Scan::new(&self.work.worker.storage, self.manifest, views, from, &self.manifest.archived())?;
+        let file = |(stream, _, piece)| match piece {
+            Piece::Master { file, first, .. } => (first == 0).then_some(Ok((stream, file))),
+            _ => Some(Err(Error::internal("a task would need events that are not archived"))),
+        };
+        scan.pieces.into_iter().filter_map(file).collect()
+    }
+
+    /// The master files of every stream that a view reads.
+    fn all_files(&self, view: &CompiledView) -> Files {
+        let archives = self.manifest.archives.iter().filter(|(stream, _)| view.reads(**stream));
+        archives.flat_map(|(&id, archive)| archive.files.iter().map(move |file| (id, file.clone()))).collect()
+    }
+
+    fn task(&self, files: Files, step: Step) -> Task {
+        let events = files.iter().map(|(_, file)| file.rows).sum();
+        let mut manifest = self.bare.clone();
+        for (stream, file) in files {
+            manifest.archive_mut(stream).files.push(file);
+        }
+        let order = Order {
+            writer: self.writer.id(),
+            manifest: Arc::new(manifest),
+            catalog: self.catalog.clone(),
+            events_per_second: self.work.events_per_second(),
+            step,
+        };
+        Task { order, events }
+    }
+
+    fn run(&self, tasks: Vec<Task>) -> Result<Vec<Reply>> {
+        dispatch::run(self.cluster, self.work, self.writer, tasks)
+    }
+}
+
+fn wrong_reply() -> Error {
+    Error::internal("an executor's reply does not fit its task")
+}
+
+/// Deals the files into at most `most` shares of about equal size.
+fn shares(mut files: Files, most: usize) -> Vec<Files> {
+    files.sort_by_key(|(_, file)| Reverse(file.rows));
+    let mut shares = vec![(0, Files::new()); most.max(1).min(files.len())];
+    for (stream, file) in files {
+        if let Some((rows, share)) = shares.iter_mut().min_by_key(|(rows, share)| (*rows, share.len())) {
+            *rows += file.rows;
+            share.push((stream, file));
+        }
+    }
+    shares.into_iter().map(|(_, share)| share).collect()
+}

@@ -1,0 +1,168 @@
+//! `dovetail cluster`: the scheduler and the executors of a Ballista cluster, which computes batch views.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Subcommand};
+use dovetail_batch_layer::cluster::{self, ExecutorOptions, SchedulerUrl};
+use dovetail_shared_logic::statement::limits::STACK_BYTES;
+use dovetail_storage::{Backends, S3Settings};
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// Ballista logs several lines for each task.
+const LOG: &str = "info,ballista=warn";
+/// How long an executor gets to tell the scheduler that it stops. Its tasks then go to others.
+const LEAVE_TIME: Duration = Duration::from_secs(1);
+/// A busy executor calls the scheduler every five seconds.
+const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Subcommand)]
+pub enum Cluster {
+    /// Hand out the batch layer's tasks to executors
+    Scheduler(Scheduler),
+    /// Compute batch views from the master dataset in S3
+    Executor(Executor),
+}
+
+#[derive(Args)]
+pub struct Scheduler {
+    /// The address to serve on; port 0 picks a free one. Whoever reaches it can use the executors
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50050")]
+    listen: String,
+    /// How long an executor may be silent before its tasks go to others
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
+    executor_timeout: Duration,
+    /// What to log: a level such as `debug`, or a list of `module=level`
+    #[arg(long, value_name = "FILTER", default_value = LOG)]
+    log: String,
+}
+
+#[derive(Args)]
+pub struct Executor {
+    /// The URL of the scheduler
+    #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:50050", alias = "scheduler")]
+    ballista: SchedulerUrl,
+    /// The address at which the scheduler fetches results; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: String,
+    /// The servers' store: s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
+    store: String,
+    /// The disk space under --data for copies of files from S3
+    #[arg(long, value_name = "SIZE", default_value = "10GiB")]
+    store_cache: ByteSize,
+    /// Without keys in the AWS_* variables, ask the cloud's metadata service for credentials
+    #[arg(long)]
+    store_instance_credentials: bool,
+    /// A folder for copies of files, in place of a temporary one
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// How many tasks run at a time, if not one for each core
+    #[arg(long, value_name = "COUNT")]
+    slots: Option<NonZeroUsize>,
+    /// The memory for all tasks together
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::arguments::memory_limit)]
+    memory_limit: ByteSize,
+    /// What to log: a level such as `debug`, or a list of `module=level`
+    #[arg(long, value_name = "FILTER", default_value = LOG)]
+    log: String,
+}
+
+pub fn run(command: &Cluster) -> Result<()> {
+    let (Cluster::Scheduler(Scheduler { log, .. }) | Cluster::Executor(Executor { log, .. })) = command;
+    let filter = EnvFilter::try_new(log).context("--log is not a filter")?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+
+    let (main, queries) = (runtime("main")?, runtime("query")?);
+    let ended = match command {
+        Cluster::Scheduler(flags) => main.block_on(until_signal(scheduler(flags), Duration::ZERO)),
+        Cluster::Executor(flags) => main.block_on(until_signal(executor(flags, &queries), LEAVE_TIME)),
+    };
+    queries.shutdown_background();
+    main.shutdown_background();
+    ended
+}
+
+fn runtime(name: &str) -> io::Result<Runtime> {
+    Builder::new_multi_thread().thread_name(name).thread_stack_size(STACK_BYTES).enable_all().build()
+}
+
+/// After a signal, `role` gets `grace` to end by itself.
+async fn until_signal(role: impl Future<Output = Result<()>>, grace: Duration) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut role = std::pin::pin!(role);
+    tokio::select! {
+        biased;
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = &mut role => {
+            ended?;
+            bail!("Ballista stopped; the log above says why");
+        }
+    }
+    tokio::time::timeout(grace, role).await.unwrap_or(Ok(()))
+}
+
+async fn scheduler(flags: &Scheduler) -> Result<()> {
+    let listener = listen(&flags.listen).await?;
+    announce(listener.local_addr()?);
+    Ok(cluster::schedule(listener, flags.executor_timeout).await?)
+}
+
+async fn executor(flags: &Executor, queries: &Runtime) -> Result<()> {
+    // Ballista binds the address itself, and would not say which port it got.
+    let address = listen(&flags.listen).await?.local_addr()?;
+    let temporary;
+    let folder = match &flags.data {
+        Some(folder) => folder.as_path(),
+        None => {
+            temporary = tempfile::Builder::new().prefix("dovetail-executor-").tempdir()?;
+            temporary.path()
+        }
+    };
+    let store = S3Settings {
+        url: flags.store.clone(),
+        instance_credentials: flags.store_instance_credentials,
+        cache_bytes: flags.store_cache.as_u64(),
+    };
+    let options = ExecutorOptions {
+        scheduler: flags.ballista.clone(),
+        address,
+        backends: Backends { store: Some(store), ..Backends::embedded(folder, 0) },
+        slots: flags.slots.map_or_else(std::thread::available_parallelism, Ok)?,
+        memory_bytes: usize::try_from(flags.memory_limit.as_u64())?,
+        queries: queries.handle().clone(),
+    };
+    Ok(cluster::execute(options, || announce(address)).await?)
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    let failed = || format!("cannot listen on {address}; choose another HOST:PORT with --listen");
+    let listener = TcpListener::bind(address).await.with_context(failed)?;
+    if !listener.local_addr()?.ip().is_loopback() {
+        tracing::warn!("Ballista has no authentication: let only Dovetail's own processes reach {address}");
+    }
+    Ok(listener)
+}
+
+fn announce(address: SocketAddr) {
+    // Nobody need be reading.
+    let _ = writeln!(io::stdout(), "listening on http://{address}");
+}
+
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(time) if time < LEAST_TIMEOUT => Err("a busy cluster would seem lost; give 10s or more".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}

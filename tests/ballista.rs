@@ -1,0 +1,187 @@
+//! Ballista as the batch engine: its failures, and the parts of a job that pass through it.
+//!
+//! That every kind of view comes out right on it is tested in [`crate::guarantee`].
+
+use std::fs;
+use std::thread::{self, JoinHandle};
+
+use serde_json::{Value, json};
+
+use crate::harness::{Client, Cluster, Launch, NDJSON, Reply, Server, at, eventually, ndjson, stdout};
+use crate::shop::{BY_ITEM, SALES, numbered, sale};
+
+const TALLY: &str =
+    "CREATE MATERIALIZED VIEW tally AS SELECT count(*) AS n, count(DISTINCT item) AS items FROM sales";
+
+/// A server with 300 sales, each of a different item, in three master files.
+fn with_history(launch: Launch) -> Server {
+    let server = launch.start();
+    server.define(&[SALES]);
+    for first in [0, 100, 200] {
+        server.load("sales", &[NDJSON], ndjson(&numbered(first..first + 100)));
+    }
+    server
+}
+
+/// Starts the backfill of `tally`, and returns its request.
+fn backfill(server: &Server, rate: u64) -> JoinHandle<Reply> {
+    let client = Client::clone(server);
+    thread::spawn(move || client.post("/v1/sql", json!({"sql": TALLY, "backfill_rate": rate})))
+}
+
+fn record(server: &Server) -> Value {
+    server.jobs("backfills").pop().unwrap_or_default()
+}
+
+/// An executor whose log shows the tasks that it takes and ends.
+fn watched_executor(cluster: &Cluster) -> Server {
+    cluster.executor().flag("--log", "ballista_executor=info").start()
+}
+
+fn wait_for_log(process: &Server, text: &str, times: usize) {
+    let log = || fs::read_to_string(process.folder().join("stderr")).unwrap();
+    eventually(&format!("the log has {text:?}"), || log().matches(text).count() >= times);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn the_work_of_a_killed_executor_is_done_again_and_counted_once() {
+    let cluster = Cluster::start(0);
+    let mut doomed = watched_executor(&cluster);
+    let server = with_history(cluster.server());
+    let request = backfill(&server, 25);
+    // By now it has written one share's runs, and is in the middle of the next.
+    wait_for_log(&doomed, "Received task", 2);
+    doomed.kill();
+    assert_eq!(record(&server)["state"], "running");
+
+    let _heir = cluster.executor().start();
+    request.join().unwrap().ok();
+    assert_eq!(server.batch_rows("SELECT * FROM tally"), server.rows("SELECT 300, 300 AS items"));
+    assert_eq!(record(&server)["progress"], json!({"done": 300, "total": 300}));
+    server.full_run();
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_job_outlasts_a_restart_of_the_scheduler() {
+    let mut cluster = Cluster::start(0);
+    let executor = watched_executor(&cluster);
+    let server = with_history(cluster.server());
+    let request = backfill(&server, 25);
+    wait_for_log(&executor, "Received task", 1);
+    let address = cluster.scheduler.url().trim_start_matches("http://").to_owned();
+    cluster.scheduler.restart_with("--listen", &address);
+
+    request.join().unwrap().ok();
+    server.assert("SELECT * FROM tally", json!([[300, 300]]));
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn cancelling_a_job_stops_its_task_on_the_executor() {
+    let cluster = Cluster::start(0);
+    let mut executor = watched_executor(&cluster);
+    let server = cluster.server().start();
+    server.define(&[SALES]);
+    // At one event a second, this outlasts any test.
+    server.send("sales", numbered(0..4000).into());
+    let request = backfill(&server, 1);
+    wait_for_log(&executor, "Received task", 1);
+    let record = record(&server);
+    assert_eq!(record["progress"], json!({"done": 0, "total": 4000}));
+
+    server.call("DELETE", &format!("/v1/backfills/{}", record["id"].as_str().unwrap()), &[], &[]).ok();
+    assert!(request.join().unwrap().text().contains("cancel"));
+    wait_for_log(&executor, "Finished task", 1);
+    assert!(executor.terminate().success());
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn without_a_usable_executor_a_job_fails_and_says_why() {
+    let cluster = Cluster::start(0);
+    let mut server = with_history(cluster.server().flag("--ballista-timeout", "10s"));
+    server.sql(TALLY).assert_refused(503, &["ballista", "ran no task"]);
+
+    server.restart_with("--ballista-timeout", "2m");
+    let elsewhere = format!("{}/elsewhere", std::env::var("DOVETAIL_STORE").unwrap());
+    let _astray = cluster.executor().flag("--store", &elsewhere).start();
+    server.sql(TALLY).assert_refused(503, &["same --store"]);
+    server.assert("SELECT count(*) FROM sales", json!([[300]]));
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_view_fails_alone_whether_in_its_scan_or_in_its_query() {
+    let cluster = Cluster::start(1);
+    let server = cluster.server().start();
+    assert_eq!(server.get("/v1/status").ok()["backends"]["engine"], "ballista");
+    let sizes = "AS SELECT max(CAST(item AS INT)) AS size FROM sales";
+    server.define(&[
+        SALES,
+        BY_ITEM,
+        &format!("CREATE MATERIALIZED VIEW live {sizes}"),
+        &format!("CREATE MATERIALIZED VIEW nightly WITH (mode = 'batch') {sizes}"),
+    ]);
+    server.send("sales", json!([sale("38", 1), sale("large", 2)]));
+
+    let run = server.post("/v1/batch-runs", json!({"wait": true})).ok();
+    let views = run["views"].as_array().unwrap();
+    assert_eq!(views.len(), 3, "{run}");
+    for view in views {
+        assert_eq!(view["error"].to_string().contains("large"), view["name"] != "by_item", "{run}");
+    }
+    assert_eq!(server.batch_rows("SELECT * FROM by_item").len(), 2);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_view_whose_base_cannot_be_read_is_computed_in_full() {
+    let cluster = Cluster::start(1);
+    let server = cluster.server().start();
+    server.define(&[SALES, "CREATE MATERIALIZED VIEW top AS SELECT max(10 / units) AS top FROM sales"]);
+    server.send("sales", json!([sale("nut", 0), sale("bolt", 2), sale("pin", 5)]));
+    // An erasure that leaves the view failing stores its error in place of its state.
+    server.define(&["DELETE FROM sales WHERE item = 'pin'"]);
+    let run = server.post("/v1/batch-runs", json!({"wait": true, "incremental": true})).ok();
+    assert!(run["views"][0]["error"].to_string().contains("zero"), "{run}");
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn batch_mode_and_spilled_state_come_out_as_in_process() {
+    let cluster = Cluster::start(0);
+    let _small = cluster.executor().flag("--memory-limit", "4MiB").start();
+    let views = [
+        ("by_item", BY_ITEM),
+        ("sketched", "CREATE MATERIALIZED VIEW sketched AS SELECT approx_distinct(item) AS items FROM sales"),
+        (
+            "nightly",
+            "CREATE MATERIALIZED VIEW nightly WITH (mode = 'batch') AS
+             SELECT date_trunc('day', ts) AS day, sum(units) AS units FROM sales
+             WHERE units > (SELECT avg(units) FROM sales) GROUP BY 1",
+        ),
+    ];
+    let results = [Launch::serve(), cluster.server()].map(|launch| {
+        let server = launch.start();
+        server.define(&[SALES]);
+        for first in [0, 30_000] {
+            let sale = |n: i64| json!({"ts": at(n), "item": format!("item {}", n % 40_000), "units": n % 7});
+            server.load("sales", &[NDJSON], ndjson(&Vec::from_iter((first..first + 30_000).map(sale))));
+        }
+        server.define(&views.map(|(_, definition)| definition));
+        views.map(|(name, _)| {
+            stdout(server.cli(&["sql", "--format", "csv", &format!("SELECT * FROM {name} ORDER BY 1")]))
+        })
+    });
+    assert_eq!(results[0][0].lines().count(), 40_001);
+    assert!(results[0] == results[1]);
+}
+
+#[test]
+fn a_cluster_needs_a_shared_store_and_a_whole_address() {
+    assert!(Launch::serve().flag("--ballista", "http://127.0.0.1:1").refusal().contains("--store"));
+    assert!(Launch::serve().flag("--ballista", "127.0.0.1").refusal().contains("HOST:PORT"));
+    assert!(Launch::new("cluster executor").refusal().contains("--store"));
+}

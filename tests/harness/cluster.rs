@@ -1,0 +1,43 @@
+//! A Ballista scheduler and its executors, on the S3 store that `deploy/services.sh start` exports.
+
+use super::{Launch, Server};
+
+pub struct Cluster {
+    pub scheduler: Server,
+    pub executors: Vec<Server>,
+}
+
+fn store() -> String {
+    let variable = |name| {
+        std::env::var(name)
+            .unwrap_or_else(|_| panic!("{name} is not set: eval \"$(deploy/services.sh start)\""))
+    };
+    // The processes inherit these. Without them they would turn to Amazon.
+    for name in ["AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"] {
+        variable(name);
+    }
+    variable("DOVETAIL_STORE")
+}
+
+impl Cluster {
+    pub fn start(executors: usize) -> Self {
+        let scheduler = Launch::new("cluster scheduler").flag("--executor-timeout", "15s").start();
+        let mut cluster = Self { scheduler, executors: Vec::new() };
+        for _ in 0..executors {
+            cluster.executors.push(cluster.executor().start());
+        }
+        cluster
+    }
+
+    pub fn executor(&self) -> Launch {
+        let launch = Launch::new("cluster executor").flag("--store", &store()).flag("--slots", "2");
+        launch.flag("--ballista", self.scheduler.url())
+    }
+
+    /// A server that computes on this cluster, in a namespace of its own.
+    pub fn server(&self) -> Launch {
+        let namespace = uuid::Uuid::new_v4().simple().to_string();
+        let launch = Launch::serve().flag("--store", &store()).flag("--namespace", &namespace);
+        launch.flag("--ballista", self.scheduler.url())
+    }
+}

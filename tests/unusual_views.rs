@@ -1,0 +1,80 @@
+//! SQL at the edges of what a view can keep, checked against plain recomputation by `verify`.
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use serde_json::{Value, json};
+
+use crate::harness::{Server, at};
+
+const STREAMS: [&str; 2] = [
+    "CREATE STREAM e (ts TIMESTAMP, k TEXT, v BIGINT, f DOUBLE, b BOOLEAN) WITH (event_time = 'ts')",
+    "CREATE STREAM o (id INT, ts TIMESTAMP, k TEXT, v BIGINT, f DOUBLE, b BOOLEAN, gone BOOLEAN)
+     WITH (event_time = 'ts', primary_key = 'id', deleted_when = 'gone')",
+];
+
+const VIEWS: [&str; 18] = [
+    "SELECT k, covar_pop(v, f) AS c, regr_count(f, v) AS n, bit_xor(v) AS x, bool_or(b) AS b FROM o GROUP BY k",
+    "SELECT nth_value(v, 2 ORDER BY ts) AS second, any_value(k) AS k, sum(DISTINCT v) AS s FROM o",
+    "SELECT string_agg(DISTINCT k, ',' ORDER BY k DESC) AS keys, array_agg(DISTINCT v) AS vs FROM o",
+    "SELECT k, avg(ts - TIMESTAMP '2025-01-01') AS age, sum(10 % nullif(v, 0)) FILTER (WHERE b) AS s FROM o GROUP BY k",
+    "SELECT k, b, grouping(k, b) AS g, count(*) AS n, max(v) AS top FROM o GROUP BY CUBE (k, b)",
+    "SELECT k, count(*) AS n FROM o GROUP BY GROUPING SETS ((k), (k), ())",
+    "SELECT DISTINCT ON (k) k, v FROM e ORDER BY k, ts DESC",
+    "SELECT k FROM e UNION SELECT k FROM o",
+    "SELECT *, _ingested_at FROM e",
+    "SELECT a.*, o._offset FROM e a JOIN o ON o.id = a.v",
+    "SELECT k, sum(v) AS s FROM e GROUP BY k HAVING sum(v) > (SELECT avg(v) FROM o)",
+    "SELECT o.k, count(e.v) AS n FROM e RIGHT JOIN o ON e.k = o.k GROUP BY 1",
+    "SELECT count(*) AS n FROM e JOIN o ON e.k IS NOT DISTINCT FROM o.k",
+    "SELECT count(*) AS n FROM e a JOIN e b ON a.k = b.k AND b.ts - a.ts BETWEEN INTERVAL '0 s' AND INTERVAL '1 hour'",
+    "SELECT count(*) AS n FROM e a LEFT JOIN e b ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '1 month' AND a.ts",
+    "SELECT count(*) AS n FROM e a JOIN e b ON a.k = b.k AND date_trunc('hour', a.ts) = date_trunc('hour', b.ts)",
+    "SELECT make_array(k, k) AS pair, count(*) AS n FROM o GROUP BY 1",
+    "SELECT 1 AS one",
+];
+
+#[test]
+fn unusual_views_equal_their_plain_sql() {
+    let server = Server::with(&STREAMS);
+    for (number, query) in VIEWS.iter().enumerate() {
+        server.define(&[&format!("CREATE MATERIALIZED VIEW v{number} AS {query}")]);
+    }
+    let mut dice = StdRng::seed_from_u64(5);
+    let mut event = |_| {
+        let mut below = |bound: i64| dice.random_range(0..bound);
+        let mut event = json!({"id": below(8), "ts": at(10 * below(30)), "k": format!("k{}", below(3)),
+                               "v": below(9) - 2, "f": below(5), "b": below(2) == 0, "gone": below(4) == 0});
+        event[["k", "v", "f", "b", "other"][below(5) as usize]] = Value::Null;
+        event
+    };
+    for incremental in [false, true, false] {
+        for stream in ["e", "o"].repeat(4) {
+            server.send(stream, (0..3).map(&mut event).collect());
+        }
+        for view in server.post("/v1/verify", json!({})).ok()["views"].as_array().unwrap() {
+            assert!(view["differing_rows"] == 0 && view["error"].is_null(), "{view}");
+        }
+        server.run(json!({"incremental": incremental}));
+    }
+}
+
+#[test]
+fn a_wildcard_leaves_out_a_hidden_column_that_the_query_names() {
+    let server = Server::with(&STREAMS);
+    let columns = |sql: &str| server.sql(sql).ok()["columns"].as_array().unwrap().len();
+    assert_eq!(columns("SELECT *, _ingested_at FROM e"), 6);
+    assert_eq!(columns("SELECT * FROM history('o') WHERE _load_id IS NULL"), 7);
+    assert_eq!(columns("SELECT * FROM system.rejects ORDER BY _ingested_at"), 5);
+    assert_eq!(columns("SELECT e.*, o.* FROM e JOIN o ON o.id = e.v WHERE e._offset > 0"), 12);
+    server.sql("SELECT * FROM e JOIN o ON o.id = e.v WHERE e._offset > 0").assert_refused(400, &["a.*, b.*"]);
+}
+
+#[test]
+fn an_aggregate_that_could_not_be_served_is_refused_at_once() {
+    let server = Server::with(&STREAMS);
+    for (aggregate, reason) in [("count(DISTINCT k, v)", "multiple"), ("max(struct(v, k))", "first_value")] {
+        server
+            .sql(&format!("CREATE MATERIALIZED VIEW bad AS SELECT {aggregate} FROM e"))
+            .assert_refused(400, &[reason]);
+    }
+}
