@@ -14,6 +14,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use chrono::Utc;
 use dovetail_batch_layer::{BatchLayer, Schedule};
 use dovetail_serving_layer::{PostgresTls, SchemaRequest, Service, Tokens, serve_postgres};
+use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_speed_layer::SpeedLayer;
 use dovetail_storage::Storage;
 use dovetail_tables::Engine;
@@ -31,8 +32,6 @@ use crate::arguments::{Serve, Settings};
 use crate::probes;
 use crate::scaling::Scaling;
 
-/// Planning recurses as deeply as a query nests.
-const STACK_BYTES: usize = 16 << 20;
 /// How long the layers get to stop, and then how long their blocking threads get.
 const STOP_TIME: Duration = Duration::from_secs(3);
 const THREAD_STOP_TIME: Duration = Duration::from_secs(1);

@@ -20,6 +20,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use changelog::Address;
+use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_shared_logic::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -34,8 +35,6 @@ use crate::{Backends, Roles};
 const LEASE: Duration = Duration::from_secs(5);
 /// How often an idle writer, standby or follower looks at Redis, and how long it rests after a failure.
 const BEAT: Duration = Duration::from_millis(500);
-/// Compiling a view recurses as deeply as its SQL nests.
-const STACK_BYTES: usize = 16 << 20;
 
 pub struct RedisDeltas {
     snapshots: watch::Sender<Option<Arc<Snapshot>>>,
