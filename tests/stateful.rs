@@ -60,7 +60,7 @@ fn an_event_without_its_key_is_refused() {
 #[test]
 fn explain_says_how_a_view_is_kept() {
     let server = Server::with(&[PINGS, STOCK, SPELLS, BY_SITE]);
-    for (view, word) in [("spells", "session"), ("by_site", "stock")] {
+    for (view, word) in [("spells", "session(pings.ts,interval '1 days')"), ("by_site", "stock")] {
         let explanation = server.sql(&format!("EXPLAIN VIEW {view}")).ok()["rows"].to_string().to_lowercase();
         assert!(explanation.contains(word), "{explanation}");
     }

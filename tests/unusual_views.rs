@@ -12,7 +12,7 @@ const STREAMS: [&str; 2] = [
      WITH (event_time = 'ts', primary_key = 'id', deleted_when = 'gone')",
 ];
 
-const VIEWS: [&str; 18] = [
+const VIEWS: [&str; 20] = [
     "SELECT k, covar_pop(v, f) AS c, regr_count(f, v) AS n, bit_xor(v) AS x, bool_or(b) AS b FROM o GROUP BY k",
     "SELECT nth_value(v, 2 ORDER BY ts) AS second, any_value(k) AS k, sum(DISTINCT v) AS s FROM o",
     "SELECT string_agg(DISTINCT k, ',' ORDER BY k DESC) AS keys, array_agg(DISTINCT v) AS vs FROM o",
@@ -21,6 +21,8 @@ const VIEWS: [&str; 18] = [
     "SELECT k, count(*) AS n FROM o GROUP BY GROUPING SETS ((k), (k), ())",
     "SELECT DISTINCT ON (k) k, v FROM e ORDER BY k, ts DESC",
     "SELECT k FROM e UNION SELECT k FROM o",
+    "SELECT k, v FROM e INTERSECT SELECT k, v FROM o",
+    "SELECT k, v FROM o EXCEPT SELECT k, v FROM e",
     "SELECT *, _ingested_at FROM e",
     "SELECT a.*, o._offset FROM e a JOIN o ON o.id = a.v",
     "SELECT k, sum(v) AS s FROM e GROUP BY k HAVING sum(v) > (SELECT avg(v) FROM o)",
@@ -64,7 +66,7 @@ fn a_wildcard_leaves_out_a_hidden_column_that_the_query_names() {
     let columns = |sql: &str| server.sql(sql).ok()["columns"].as_array().unwrap().len();
     assert_eq!(columns("SELECT *, _ingested_at FROM e"), 6);
     assert_eq!(columns("SELECT * FROM history('o') WHERE _load_id IS NULL"), 7);
-    assert_eq!(columns("SELECT * FROM system.rejects ORDER BY _ingested_at"), 5);
+    assert_eq!(columns("SELECT * FROM system.rejects ORDER BY _ingested_at"), 7);
     assert_eq!(columns("SELECT e.*, o.* FROM e JOIN o ON o.id = e.v WHERE e._offset > 0"), 12);
     server.sql("SELECT * FROM e JOIN o ON o.id = e.v WHERE e._offset > 0").assert_refused(400, &["a.*, b.*"]);
 }
@@ -77,4 +79,44 @@ fn an_aggregate_that_could_not_be_served_is_refused_at_once() {
             .sql(&format!("CREATE MATERIALIZED VIEW bad AS SELECT {aggregate} FROM e"))
             .assert_refused(400, &[reason]);
     }
+}
+
+#[test]
+fn date_bin_takes_every_year_that_an_event_can_have() {
+    let bins = "SELECT date_bin(INTERVAL '15 minutes', ts) AS opens,
+        date_bin(INTERVAL '3 months', ts, TIMESTAMP '2001-01-20') AS season, count(*) AS n FROM e GROUP BY 1, 2";
+    let server = Server::with(&STREAMS);
+    server.send("e", json!([{"ts": "1500-01-10T12:20:00Z"}, {"ts": "9999-12-31T23:59:59Z"}]));
+    let expected = json!([
+        ["1500-01-10T12:15:00Z", "1499-10-20T00:00:00Z", 1],
+        ["9999-12-31T23:45:00Z", "9999-10-20T00:00:00Z", 1]
+    ]);
+    server.assert(bins, expected.clone());
+    server.define(&[&format!("CREATE MATERIALIZED VIEW bins AS {bins}")]);
+    server.assert("SELECT * FROM bins", expected);
+}
+
+#[test]
+fn the_two_zeros_are_one_distinct_value() {
+    let totals = "SELECT count(DISTINCT f) AS n, avg(DISTINCT f) AS mean, count(DISTINCT k) AS keys,
+        cardinality(array_agg(DISTINCT f)) AS listed FROM e";
+    let server = Server::with(&STREAMS);
+    server.send("e", [-0.0, 0.0, 3.0].map(|f| json!({"ts": at(0), "k": "a", "f": f})).into());
+    server.assert(totals, json!([[2, 1.5, 1, 2]]));
+    server.define(&[&format!("CREATE MATERIALIZED VIEW totals AS {totals}")]);
+    server.assert("SELECT * FROM totals", json!([[2, 1.5, 1, 2]]));
+}
+
+#[test]
+fn a_filter_meets_only_the_versions_that_count() {
+    let server = Server::with(&STREAMS);
+    server.define(&["CREATE MATERIALIZED VIEW by_v AS SELECT v, count(*) AS n FROM o GROUP BY v"]);
+    let version = |id, v, gone| json!({"id": id, "ts": at(0), "v": v, "gone": gone});
+    server.send("o", json!([version(1, 0, false), version(2, 5, false), version(3, 1, false)]));
+    server.full_run();
+    server.send("o", json!([version(1, 2, false), version(2, 20, false), version(3, 0, true)]));
+    server.assert("SELECT v FROM by_v WHERE 10 / v > 1", json!([[2]]));
+    server.assert("SELECT id FROM o WHERE 10 / v > 1", json!([[1]]));
+    server.assert("SELECT count(*) FROM o WHERE id < 9 AND 10 / coalesce(v, 0) > 1", json!([[1]]));
+    server.assert("SELECT b.v FROM o a JOIN o b ON a.id = b.id AND 10 / b.v > 1", json!([[2]]));
 }

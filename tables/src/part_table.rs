@@ -2,7 +2,7 @@
 //!
 //! Filters on the key prune every run before the merge: bounds on its leading columns choose a range by
 //! binary search, and any other filter that reads only key columns drops entries from that range. Filters on
-//! aggregates must wait for merged values, so they are left to the plan.
+//! aggregates, and those that can fail, must wait for merged values, so they are left to the plan.
 
 use std::sync::Arc;
 
@@ -80,8 +80,8 @@ impl TableProvider for PartTable {
         let schema = DFSchema::try_from(self.schema.clone())?;
         let support = |filter: &&Expr| {
             let is_key = |name| self.schema.index_of(name).is_ok_and(|place| place < key_columns);
-            // Entries include groups that are gone, on which a routed query must not fail.
-            let is_safe = self.is_finished || cannot_fail(&unnormalize_col((*filter).clone()), &schema);
+            // Entries include groups that are gone, on which a query must not fail.
+            let is_safe = cannot_fail(&unnormalize_col((*filter).clone()), &schema);
             if is_safe && filter.column_refs().iter().all(|column| is_key(column.name())) {
                 TableProviderFilterPushDown::Exact
             } else {

@@ -335,3 +335,18 @@ async fn run_deepest() {
     let unions = " UNION ALL SELECT 1".repeat(MAX_TABLES - 1);
     assert_eq!(run(&format!("SELECT count(*) FROM (SELECT 1{unions})")).await, MAX_TABLES.to_string());
 }
+
+#[tokio::test]
+async fn date_bin_agrees_with_datafusions_where_that_reaches() {
+    let times = "(SELECT arrow_cast(value * 86399999937 - 4000000000000000, 'Timestamp(µs, \"UTC\")') AS ts
+                  FROM range(0, 90000, 29))";
+    for width in ["1 microsecond", "7 minutes", "9 days 1 hour", "1 month", "5 months", "1500 nanoseconds"] {
+        for origin in ["", ", TIMESTAMP '2001-01-31 06:30:00'"] {
+            let bin = format!("date_bin(INTERVAL '{width}', ts{origin})");
+            let sql = format!("SELECT to_char({bin}, '%F %T%.6f') FROM {times} ORDER BY ts");
+            // Before 1970, DataFusion's own rounds a start between two microseconds up.
+            let sql = if width.ends_with("nanoseconds") { sql + " DESC LIMIT 99" } else { sql };
+            assert!(run(&sql).await == run_in(&SessionContext::new(), &sql).await.unwrap(), "{bin}");
+        }
+    }
+}

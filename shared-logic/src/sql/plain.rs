@@ -19,6 +19,7 @@ use datafusion::logical_expr::{
 
 use super::{Source, Table, simplify};
 use crate::catalog::{Stream, hidden, timestamp_type};
+use crate::functions::fence;
 use crate::{Error, Result};
 
 pub fn scan(name: impl Into<TableReference>, source: Source) -> DfResult<LogicalPlanBuilder> {
@@ -55,11 +56,13 @@ fn current_rows(table: &TableScan, stream: &Arc<Stream>) -> DfResult<LogicalPlan
         counts = counts.and(column(deleted).eq(lit(mark)).is_not_true());
     }
     let events = Source { table: Table::Events(stream.clone()), schema: stream.schema_with(&hidden::ALL) };
-    scan(name.clone(), events)?
-        .window([rank.alias(RANK)])?
-        .filter(counts)?
-        .project(table.projected_schema.columns().into_iter().map(Expr::from))?
-        .build()
+    // The query's own filter could fail on a superseded version, so it must not be merged with `counts`. One on
+    // the key alone may pass: it spares the ranking of the other keys.
+    let output = table.projected_schema.fields().iter().map(|field| match field.name() {
+        key if stream.key().iter().any(|part| part == key) => column(key),
+        other => fence(column(other)).alias_qualified(Some(name.clone()), other),
+    });
+    scan(name.clone(), events)?.window([rank.alias(RANK)])?.filter(counts)?.project(output)?.build()
 }
 
 /// The `session(time, gap)` of a `GROUP BY`. Its value is the time of the session's first event.

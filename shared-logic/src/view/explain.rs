@@ -1,5 +1,8 @@
 //! `EXPLAIN` of a view: what it keeps, and what an update costs.
 
+use arrow::array::IntervalMonthDayNanoArray;
+use arrow::datatypes::IntervalMonthDayNano;
+use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
 use super::CompiledView;
@@ -25,9 +28,24 @@ impl CompiledView {
             lines.push(format!("  update cost: {}", part.explanation.cost));
         }
         lines.push("each query merges the parts that it reads, then runs:".into());
-        lines.extend(
-            self.finish.display_indent().to_string().lines().map(|line| format!("  {line}")).collect_vec(),
-        );
-        lines
+        lines.extend(self.finish.display_indent().to_string().lines().map(|line| format!("  {line}")));
+        lines.iter().map(|line| with_sql_intervals(line)).collect()
     }
+}
+
+/// DataFusion prints an interval as a Rust struct, even within the names of columns.
+fn with_sql_intervals(line: &str) -> String {
+    const OPENING: &str = "IntervalMonthDayNano(\"IntervalMonthDayNano { ";
+    let in_sql = |piece: &str| {
+        let (fields, rest) = piece.split_once(" }\")")?;
+        let values = fields.split(", ").filter_map(|field| Some(field.split_once(": ")?.1));
+        let (months, days, nanos) = values.collect_tuple()?;
+        let interval =
+            IntervalMonthDayNano::new(months.parse().ok()?, days.parse().ok()?, nanos.parse().ok()?);
+        let text = array_value_to_string(&IntervalMonthDayNanoArray::from(vec![interval]), 0).ok()?;
+        Some(format!("INTERVAL '{text}'{rest}"))
+    };
+    let mut pieces = line.split(OPENING);
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |done, piece| done + &in_sql(piece).unwrap_or_else(|| format!("{OPENING}{piece}")))
 }

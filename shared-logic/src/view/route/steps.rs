@@ -14,8 +14,8 @@ use super::conditions::comparison;
 use super::grid::{ALWAYS, DAY, Grid, SECOND, overlap};
 use crate::catalog::timestamp_type;
 
-/// From 1900 to 2096. Further out, the nanoseconds in which `date_bin` counts overflow, and a float of
-/// seconds rounds the last microsecond of a bucket into the next.
+/// From 1900 to 2096. Further out, a cast to nanoseconds overflows, and a float of seconds
+/// rounds the last microsecond of a bucket into the next.
 const ORDINARY: Range<i64> = -25_567 * DAY..46_021 * DAY;
 /// Before the 1970s, many zones were odd minutes and seconds away from UTC.
 const ZONED: Range<i64> = 0..ORDINARY.end;
