@@ -37,13 +37,17 @@ pub struct Binding<'a> {
 pub struct Bound {
     pub plan: LogicalPlan,
     pub reads_events: bool,
+    /// See [`sql::is_chain`].
+    pub is_chain: bool,
 }
 
 impl Binding<'_> {
     /// Returns the optimized plan.
     pub fn bind(&self, plan: LogicalPlan, optimizing: &Optimizing) -> Result<Bound> {
         let mut reads_events = false;
-        let plan = sql::expand(plan)?.transform_up_with_subqueries(|plan| {
+        let plan = sql::expand(plan)?;
+        let is_chain = sql::is_chain(&plan);
+        let plan = plan.transform_up_with_subqueries(|plan| {
             let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
             let Some(Source { table, schema }) = Source::of(scan).cloned() else {
                 return Ok(Transformed::no(plan));
@@ -68,7 +72,9 @@ impl Binding<'_> {
                 ..scan.clone()
             })))
         })?;
-        Ok(Bound { plan: optimizing.optimize(plan.data)?, reads_events })
+        let plan =
+            if is_chain { optimizing.optimize_chain(plan.data) } else { optimizing.optimize(plan.data) };
+        Ok(Bound { plan: plan?, reads_events, is_chain })
     }
 }
 

@@ -184,7 +184,11 @@ impl Engine {
     }
 
     async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
-        let session = if bound.reads_events { sql::session() } else { &self.narrow };
+        let session = match bound {
+            Bound { is_chain: true, .. } => sql::chain_session(),
+            Bound { reads_events: true, .. } => sql::session(),
+            _ => &self.narrow,
+        };
         Ok(session.query_planner().create_physical_plan(&bound.plan, session).await?)
     }
 

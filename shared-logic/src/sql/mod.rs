@@ -3,6 +3,7 @@
 //! Plans made here are not bound to data: their leaves are [`Source`]s, which name what to read. The view
 //! compiler turns them into state, and a query binds them to a snapshot.
 
+mod chain;
 mod expression;
 mod hidden;
 mod order;
@@ -13,6 +14,7 @@ mod source;
 mod templates;
 
 use arrow::datatypes::DataType;
+pub use chain::{chain_session, is_chain};
 pub use expression::{Condition, row_expression};
 pub(crate) use expression::{physical, require_deterministic, simplify, simplify_at};
 pub(crate) use plain::SessionWindow;

@@ -10,6 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::prelude::SessionConfig;
 
+use super::chain;
 use crate::{Result, functions};
 
 /// Building a session takes longer than a small query, so there is one, and it holds no tables.
@@ -47,16 +48,24 @@ fn register(session: &mut SessionState) -> Result<()> {
 pub struct Optimizing {
     started: DateTime<Utc>,
     aliases: Arc<AliasGenerator>,
+    options: &'static Arc<ConfigOptions>,
 }
 
 impl Optimizing {
     pub fn now() -> Self {
-        Self { started: Utc::now(), aliases: Arc::default() }
+        Self { started: Utc::now(), aliases: Arc::default(), options: session().config_options() }
     }
 
     /// As [`optimize`], at this context's moment.
     pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(session().optimizer().optimize(analyze(plan)?, self, |_, _| ())?)
+    }
+
+    /// As [`Self::optimize`], for a plan that was a chain before it was bound.
+    pub fn optimize_chain(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let options = chain::chain_session().config_options();
+        let context = Self { started: self.started, aliases: self.aliases.clone(), options };
+        Ok(chain::optimizer().optimize(analyze(plan)?, &context, |_, _| ())?)
     }
 }
 
@@ -70,7 +79,7 @@ impl OptimizerConfig for Optimizing {
     }
 
     fn options(&self) -> Arc<ConfigOptions> {
-        session().config_options().clone()
+        self.options.clone()
     }
 
     fn function_registry(&self) -> Option<&dyn FunctionRegistry> {

@@ -1,0 +1,84 @@
+//! Short planning for the queries that dashboards send most.
+//!
+//! A *chain* reads one table in one partition, and only filters, projects, groups, sorts and limits it. Most
+//! of DataFusion's rules cannot improve such a plan, yet trying them takes longer than running it.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
+use datafusion::optimizer::eliminate_filter::EliminateFilter;
+use datafusion::optimizer::eliminate_limit::EliminateLimit;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::push_down_limit::PushDownLimit;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
+use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+
+use super::{Source, Table, session};
+
+/// Whether an unbound plan is a chain on the state of a view.
+pub fn is_chain(plan: &LogicalPlan) -> bool {
+    let input = match plan {
+        LogicalPlan::TableScan(scan) => {
+            return matches!(Source::of(scan), Some(Source { table: Table::Part { .. }, .. }));
+        }
+        LogicalPlan::Filter(filter) => &filter.input,
+        LogicalPlan::Projection(projection) => &projection.input,
+        LogicalPlan::SubqueryAlias(alias) => &alias.input,
+        LogicalPlan::Aggregate(aggregate) => &aggregate.input,
+        LogicalPlan::Sort(sort) => &sort.input,
+        LogicalPlan::Limit(limit) => &limit.input,
+        _ => return false,
+    };
+    !plan.expressions().iter().any(needs_more_rules) && is_chain(input)
+}
+
+/// A subquery must become a join, and these aggregates need their input sorted or grouped for them.
+fn needs_more_rules(expr: &Expr) -> bool {
+    let found = expr.exists(|expr| {
+        Ok(match expr {
+            Expr::AggregateFunction(call) => call.params.distinct || !call.params.order_by.is_empty(),
+            Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_) => true,
+            _ => false,
+        })
+    });
+    found.unwrap_or(true)
+}
+
+/// The session that plans chains.
+pub fn chain_session() -> &'static SessionState {
+    static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+        let mut config = session().config().clone().with_target_partitions(1);
+        config.options_mut().optimizer.max_passes = 1;
+        SessionStateBuilder::new_from_existing(session().clone())
+            .with_config(config)
+            .with_physical_optimizer_rules(vec![
+                Arc::new(CombinePartialFinalAggregate::new()),
+                Arc::new(EnsureCooperative::new()),
+                Arc::new(SanityCheckPlan::new()),
+            ])
+            .build()
+    });
+    &SESSION
+}
+
+pub(super) fn optimizer() -> &'static Optimizer {
+    static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
+        Optimizer::with_rules(vec![
+            Arc::new(SimplifyExpressions::new()),
+            Arc::new(EliminateDuplicatedExpr::new()),
+            Arc::new(EliminateFilter::new()),
+            Arc::new(EliminateLimit::new()),
+            Arc::new(PushDownLimit::new()),
+            Arc::new(PushDownFilter::new()),
+            Arc::new(OptimizeProjections::new()),
+        ])
+    });
+    &OPTIMIZER
+}
