@@ -1,8 +1,9 @@
 //! The stable order of encoded keys.
 
-use std::ops::Range;
+use std::ops::{BitOr, Range, Shl};
 
 use arrow::array::{Array, BinaryArray};
+use itertools::Itertools;
 
 /// Rows in key order, with equal keys in their original order.
 pub(crate) struct Sorted {
@@ -12,18 +13,54 @@ pub(crate) struct Sorted {
 }
 
 const HEAD: usize = 16;
+/// Longer keys seldom differ in so few places that they could be packed.
+const PACKED_KEY: usize = 4 * HEAD;
 
 impl Sorted {
-    /// Sorts on 16 bytes held inline, taken after the prefix that all keys share, and reads the rest of a key
-    /// only on a tie. The standard stable sort finds sorted stretches, so on concatenated runs it merges.
+    /// The standard stable sort finds sorted stretches, so on concatenated runs it merges.
     pub fn new(keys: &BinaryArray) -> Self {
-        let rows = 0..keys.len();
         let lengths = keys.offsets().lengths();
         let (shortest, longest) = lengths.fold((usize::MAX, 0), |(low, high), n| (low.min(n), high.max(n)));
-        let first = rows.clone().next().map_or(0, |row| head(keys, row, 0));
-        let differing = rows.clone().fold(0, |bits, row| bits | (head(keys, row, 0) ^ first));
-        let shared = shortest.min(differing.leading_zeros() as usize / 8);
-        let mut heads: Vec<(u64, u64, u32)> = rows
+        let differing = |skipped: usize| {
+            let mut heads = (0..keys.len()).map(|row| head(keys, row, skipped));
+            let first = heads.next().unwrap_or(0);
+            heads.fold(0, |bits, head| bits | (head ^ first))
+        };
+        let first = differing(0);
+        if longest <= PACKED_KEY {
+            let bits = [first].into_iter().chain((HEAD..longest).step_by(HEAD).map(differing));
+            let places: Vec<usize> = bits.flat_map(u128::to_be_bytes).positions(|bits| bits != 0).collect();
+            match places.len() {
+                0..=4 => return Self::packed::<u64>(keys, &places),
+                5..=12 => return Self::packed::<u128>(keys, &places),
+                _ => {}
+            }
+        }
+        Self::by_heads(keys, shortest.min(first.leading_zeros() as usize / 8), longest)
+    }
+
+    /// Sorts integers that hold a key's bytes at the only `places` where keys differ, and then its row.
+    fn packed<N>(keys: &BinaryArray, places: &[usize]) -> Self
+    where
+        N: Copy + Ord + From<u32> + Into<u128> + Shl<u32, Output = N> + BitOr<Output = N>,
+    {
+        let pack = |row: usize| {
+            let key = keys.value(row);
+            let bytes = places.iter().map(|&place| key.get(place).map_or(0, |&byte| u32::from(byte)));
+            bytes.fold(N::from(0), |packed, byte| packed << 8 | N::from(byte)) << 32 | N::from(row as u32)
+        };
+        let mut packed: Vec<N> = (0..keys.len()).map(pack).collect();
+        packed.sort();
+        let key = |place: usize| packed[place].into() >> 32;
+        Self {
+            starts: starts(packed.len(), |place| key(place - 1) != key(place)),
+            rows: packed.iter().map(|&entry| entry.into() as u32).collect(),
+        }
+    }
+
+    /// Sorts on 16 bytes held inline, taken after the `shared` ones, and reads the rest of a key only on a tie.
+    fn by_heads(keys: &BinaryArray, shared: usize, longest: usize) -> Self {
+        let mut heads: Vec<(u64, u64, u32)> = (0..keys.len())
             .map(|row| {
                 let head = head(keys, row, shared);
                 ((head >> 64) as u64, head as u64, row as u32)
@@ -37,8 +74,7 @@ impl Sorted {
             if has_tails && order.is_eq() { tail(a.2).cmp(tail(b.2)) } else { order }
         };
         heads.sort_by(compare);
-        let opens = |&place: &usize| place == 0 || compare(&heads[place - 1], &heads[place]).is_ne();
-        let starts = (0..heads.len()).filter(opens).chain([heads.len()]).map(|place| place as u32).collect();
+        let starts = starts(heads.len(), |place| compare(&heads[place - 1], &heads[place]).is_ne());
         Self { rows: heads.iter().map(|entry| entry.2).collect(), starts }
     }
 
@@ -53,11 +89,25 @@ impl Sorted {
     }
 }
 
+/// The places among `rows` sorted keys that open a group, and then `rows`. The first always does.
+fn starts(rows: usize, opens: impl Fn(usize) -> bool) -> Vec<u32> {
+    // Writing every place and keeping some has no branch, which would be a poor guess here.
+    let (mut starts, mut groups) = (vec![0; rows + 1], rows.min(1));
+    for place in 1..rows {
+        starts[groups] = place as u32;
+        groups += usize::from(opens(place));
+    }
+    starts[groups] = rows as u32;
+    starts.truncate(groups + 1);
+    starts
+}
+
 /// A key's 16 bytes after the first `skipped`. Padding with zeros is safe because no key is a prefix of another.
 #[inline]
 fn head(keys: &BinaryArray, row: usize, skipped: usize) -> u128 {
     let offsets = keys.value_offsets();
-    let (start, end) = (offsets[row] as usize + skipped, offsets[row + 1] as usize);
+    let end = offsets[row + 1] as usize;
+    let start = end.min(offsets[row] as usize + skipped);
     // Reading on into the next key and masking it off is faster than a copy of varying length.
     let rest = &keys.value_data()[start..];
     let bytes = rest.first_chunk().copied().unwrap_or_else(|| {
@@ -72,20 +122,31 @@ fn head(keys: &BinaryArray, row: usize, skipped: usize) -> u128 {
 mod tests {
     use super::*;
 
+    #[track_caller]
+    fn assert_sorts(key: impl Fn(u32) -> Vec<u8>, rows: u32) {
+        let mut expected: Vec<u32> = (0..rows).collect();
+        expected.sort_by_key(|&n| key(n));
+        let groups: Vec<_> = expected.chunk_by(|&a, &b| key(a) == key(b)).collect();
+        let sorted = Sorted::new(&BinaryArray::from_iter_values((0..rows).map(&key)));
+        assert_eq!(sorted.groups().collect_vec(), groups);
+    }
+
     #[test]
-    fn keys_sort_stably_wherever_they_differ() {
-        for shared in [0, 3, 16, 40] {
-            for middle in [0, 14, 15, 16, 30] {
-                let key = |n: u32| {
-                    [vec![7; shared], vec![(n % 3) as u8], vec![0; middle], vec![(n * n % 5) as u8]].concat()
-                };
-                let keys = BinaryArray::from_iter_values((0..50).map(key));
-                let mut expected: Vec<u32> = (0..50).collect();
-                expected.sort_by_key(|&n| key(n));
-                let sorted = Sorted::new(&keys);
-                let groups: Vec<_> = expected.chunk_by(|&a, &b| key(a) == key(b)).collect();
-                assert_eq!(sorted.groups().collect::<Vec<_>>(), groups);
-            }
+    fn keys_sort_stably_wherever_and_however_much_they_differ() {
+        let shapes = itertools::iproduct!([0, 3, 16, 40], [0, 14, 15, 16, 30], [1, 3, 4, 11, 12, 20]);
+        for (shared, middle, varying) in shapes {
+            let key = |n: u32| {
+                [vec![7; shared], vec![(n % 3) as u8; varying], vec![0; middle], vec![(n * n % 5) as u8]]
+                    .concat()
+            };
+            [0, 1, 50].into_iter().for_each(|rows| assert_sorts(key, rows));
+        }
+    }
+
+    #[test]
+    fn keys_of_unequal_length_sort_by_their_bytes() {
+        for longest in [3, 10, 20, 70] {
+            assert_sorts(|n| [vec![9; (n * 7 % longest) as usize], vec![(n % 2) as u8]].concat(), 200);
         }
     }
 }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take, take_arrays};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use itertools::Itertools;
 
 use super::grouping::{Grouping, MERGE};
+use super::numbering::{Numbering, numbering};
 use super::{Groups, bookkeeping, span_columns, spans};
 use crate::Result;
 use crate::state::{Block, Collector, Sorted};
@@ -18,7 +17,7 @@ use crate::state::{Block, Collector, Sorted};
 pub(super) struct Hashed<'a> {
     groups: &'a Groups,
     /// `None` when there is no key, and so one group.
-    keys: Option<Box<dyn GroupValues>>,
+    keys: Option<Box<dyn Numbering>>,
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
     row_counts: Vec<i64>,
     group_of: Vec<usize>,
@@ -30,9 +29,7 @@ impl<'a> Hashed<'a> {
         let key = Arc::new(layout.schema.project(&(0..layout.key_columns).collect_vec())?);
         Ok(Self {
             groups,
-            keys: (layout.key_columns > 0)
-                .then(|| new_group_values(key, &GroupOrdering::None))
-                .transpose()?,
+            keys: (layout.key_columns > 0).then(|| numbering(key)).transpose()?,
             accumulators: groups.folds.iter().map(|placed| placed.fold.accumulator()).try_collect()?,
             row_counts: Vec::new(),
             group_of: Vec::new(),
@@ -47,8 +44,7 @@ impl Collector for Hashed<'_> {
         }
         let total = match &mut self.keys {
             Some(keys) => {
-                keys.intern(&rows.columns()[..self.groups.layout.key_columns], &mut self.group_of)?;
-                keys.len()
+                keys.number(&rows.columns()[..self.groups.layout.key_columns], &mut self.group_of)?
             }
             None => {
                 self.group_of.resize(rows.num_rows(), 0);
@@ -73,7 +69,7 @@ impl Collector for Hashed<'_> {
     fn memory(&self) -> usize {
         let states: usize = self.accumulators.iter().map(|accumulator| accumulator.size()).sum();
         // Sorting the groups makes a second copy.
-        2 * (states + self.keys.as_ref().map_or(0, |keys| keys.size()) + 8 * self.row_counts.len())
+        2 * (states + self.keys.as_ref().map_or(0, |keys| keys.memory()) + 8 * self.row_counts.len())
     }
 
     fn finish(mut self: Box<Self>) -> Result<Block> {
@@ -81,7 +77,7 @@ impl Collector for Hashed<'_> {
         if total == 0 {
             return Ok(self.groups.layout.empty());
         }
-        let mut columns = self.keys.map(|mut keys| keys.emit(EmitTo::All)).transpose()?.unwrap_or_default();
+        let mut columns = self.keys.map(|keys| keys.keys()).transpose()?.unwrap_or_default();
         for accumulator in &mut self.accumulators {
             columns.extend(accumulator.state(EmitTo::All)?);
         }

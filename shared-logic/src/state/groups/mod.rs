@@ -8,6 +8,7 @@ mod collect;
 mod collected;
 mod fold;
 mod grouping;
+mod numbering;
 mod retract;
 mod rollup;
 
@@ -96,6 +97,18 @@ impl Groups {
         let sessions = spans.as_ref().map(|(gap, spans)| (*gap, &spans[..]));
         let grouping = Grouping::new(&Sorted::new(&all.keys), effects, sessions);
         Ok((all, grouping))
+    }
+
+    /// The chosen columns of finished rows, where each entry is a whole group. Without sessions, a block has
+    /// one entry for each key.
+    fn finish_alone(&self, block: &Block, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        let total = block.len();
+        let merging = Merging { entries: block.clone(), groups: (0..total).collect(), total };
+        let finish = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
+            None => Ok(block.entries.column(column).clone()),
+            Some(fold) => Ok(merging.fold(&self.folds[fold])?.evaluate(EmitTo::All)?),
+        };
+        columns.iter().map(finish).collect()
     }
 
     fn tombstones(&self, of: &Block) -> Result<Block> {
@@ -206,6 +219,12 @@ impl Keeper for Groups {
 
     fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
         let schema = Arc::new(self.finished.project(columns)?);
+        if let ([only], None) = (blocks, self.gap)
+            && !only.is_empty()
+            && !self.row_counts(only).contains(&0)
+        {
+            return assemble(&schema, self.finish_alone(only, columns)?, only.len());
+        }
         let (all, grouping) = self.group(blocks)?;
         if grouping.leaders.is_empty() {
             return Ok(RecordBatch::new_empty(schema));

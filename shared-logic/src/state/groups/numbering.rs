@@ -1,0 +1,240 @@
+//! Numbering the distinct keys of input rows.
+//!
+//! Most keys are a few numbers and short strings. Packed into words, they lie in the hash table itself, and
+//! one comparison settles a match. DataFusion's tables, which take any type, look each column up elsewhere.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
+use arrow::compute::{concat, take, take_arrays};
+use arrow::datatypes::{ArrowNativeType, DataType, SchemaRef};
+use datafusion::common::HashMap;
+use datafusion::logical_expr::EmitTo;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use itertools::Itertools;
+
+use crate::Result;
+use crate::state::block::used_bytes;
+use crate::state::nullable_schema;
+
+/// The last byte of a packed string is its length, or one of these.
+const LONG_TEXT: u128 = 0xFE << 120;
+const NULL_TEXT: u128 = 0xFF << 120;
+
+pub(super) trait Numbering: Send {
+    /// Sets `groups` to the number of each row's key, and returns how many keys there are so far.
+    fn number(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<usize>;
+
+    fn memory(&self) -> usize;
+
+    /// The key columns, in the order of their numbers. There must have been a row.
+    fn keys(self: Box<Self>) -> Result<Vec<ArrayRef>>;
+}
+
+/// `key` has at least one column.
+pub(super) fn numbering(key: SchemaRef) -> Result<Box<dyn Numbering>> {
+    let words = key.fields().iter().map(|field| words(field.data_type())).sum::<Option<usize>>();
+    Ok(match words {
+        Some(1) => Box::new(Packed::<1>::default()),
+        Some(2) => Box::new(Packed::<2>::default()),
+        Some(3) => Box::new(Packed::<3>::default()),
+        Some(4..=5) => Box::new(Packed::<5>::default()),
+        Some(6..=8) => Box::new(Packed::<8>::default()),
+        _ => Box::new(General(new_group_values(key, &GroupOrdering::None)?)),
+    })
+}
+
+/// The words that a value takes. Floats have none, since equal ones may differ in their bits.
+fn words(kind: &DataType) -> Option<usize> {
+    match kind {
+        DataType::Utf8 => Some(2),
+        _ if kind.is_floating() => None,
+        _ => matches!(kind.primitive_width(), Some(4 | 8)).then_some(1),
+    }
+}
+
+struct General(Box<dyn GroupValues>);
+
+impl Numbering for General {
+    fn number(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<usize> {
+        self.0.intern(columns, groups)?;
+        Ok(self.0.len())
+    }
+
+    fn memory(&self) -> usize {
+        self.0.size()
+    }
+
+    fn keys(mut self: Box<Self>) -> Result<Vec<ArrayRef>> {
+        Ok(self.0.emit(EmitTo::All)?)
+    }
+}
+
+#[derive(Default)]
+struct Packed<const WORDS: usize> {
+    numbers: HashMap<Key<WORDS>, u32>,
+    /// The keys that have a NULL number, by which of their words are NULL.
+    with_nulls: HashMap<(Key<WORDS>, u8), u32>,
+    /// Strings that do not fit two words stand in a key as their number here.
+    long_texts: Option<Box<dyn GroupValues>>,
+    /// The key columns of the rows that brought new keys, batch by batch.
+    firsts: Vec<Vec<ArrayRef>>,
+    firsts_memory: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Key<const WORDS: usize>([u64; WORDS]);
+
+impl<const WORDS: usize> std::hash::Hash for Key<WORDS> {
+    /// An array would be hashed as bytes of unknown length, which is slower.
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.0.iter().for_each(|&word| hasher.write_u64(word));
+    }
+}
+
+impl<const WORDS: usize> Packed<WORDS> {
+    /// The keys of the rows, and for each a bit for every word that is a NULL number.
+    fn pack(&mut self, columns: &[ArrayRef]) -> Result<(Vec<Key<WORDS>>, Vec<u8>)> {
+        let rows = columns[0].len();
+        let (mut keys, mut nulls, mut word) = (vec![Key([0; WORDS]); rows], vec![0; rows], 0);
+        for column in columns {
+            if let Some(texts) = column.as_string_opt() {
+                self.pack_texts(texts, |row, text| {
+                    (keys[row].0[word], keys[row].0[word + 1]) = (text as u64, (text >> 64) as u64);
+                })?;
+                word += 2;
+                continue;
+            }
+            match column.data_type().primitive_width() {
+                Some(4) => pack_numbers::<u32, WORDS>(column, &mut keys, word),
+                _ => pack_numbers::<u64, WORDS>(column, &mut keys, word),
+            }
+            for row in column.nulls().into_iter().flat_map(|valid| valid.iter().positions(|valid| !valid)) {
+                keys[row].0[word] = 0;
+                nulls[row] |= 1 << word;
+            }
+            word += 1;
+        }
+        Ok((keys, nulls))
+    }
+
+    fn pack_texts(&mut self, texts: &StringArray, mut set: impl FnMut(usize, u128)) -> Result<()> {
+        let (bytes, mut long) = (texts.value_data(), Vec::new());
+        for (row, bounds) in texts.value_offsets().windows(2).enumerate() {
+            let (rest, length) = (&bytes[bounds[0] as usize..], (bounds[1] - bounds[0]) as usize);
+            if texts.is_null(row) {
+                set(row, NULL_TEXT);
+            } else if length < 16 {
+                // Reading on into the next string and masking it off is faster than a copy of varying length.
+                let text = rest.first_chunk().copied().unwrap_or_else(|| {
+                    let mut padded = [0; 16];
+                    padded[..rest.len()].copy_from_slice(rest);
+                    padded
+                });
+                set(row, u128::from_le_bytes(text) & !(u128::MAX << (8 * length)) | (length as u128) << 120);
+            } else {
+                long.push(row as u32);
+            }
+        }
+        if !long.is_empty() {
+            let known = match self.long_texts.take() {
+                Some(known) => known,
+                None => new_group_values(nullable_schema([DataType::Utf8]), &GroupOrdering::None)?,
+            };
+            let (long, mut numbers) = (UInt32Array::from(long), Vec::new());
+            let chosen: ArrayRef =
+                if long.len() == texts.len() { Arc::new(texts.clone()) } else { take(texts, &long, None)? };
+            self.long_texts.insert(known).intern(&[chosen], &mut numbers)?;
+            for (&row, number) in long.values().iter().zip(numbers) {
+                set(row as usize, LONG_TEXT | number as u128);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn pack_numbers<T: ArrowNativeType + Into<u64>, const WORDS: usize>(
+    column: &ArrayRef,
+    keys: &mut [Key<WORDS>],
+    word: usize,
+) {
+    for (key, &value) in keys.iter_mut().zip(column.to_data().buffer::<T>(0)) {
+        key.0[word] = value.into();
+    }
+}
+
+impl<const WORDS: usize> Numbering for Packed<WORDS> {
+    fn number(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<usize> {
+        let (keys, nulls) = self.pack(columns)?;
+        let (mut total, mut firsts) = (self.numbers.len() + self.with_nulls.len(), Vec::new());
+        if total == 0 {
+            // Growing from nothing would rehash the table a dozen times in one batch.
+            self.numbers.reserve(keys.len() / 2);
+        }
+        groups.clear();
+        groups.extend(keys.into_iter().zip(nulls).zip(0..).map(|((key, nulls), row)| {
+            let new = || {
+                firsts.push(row);
+                total += 1;
+                total as u32 - 1
+            };
+            let number = match nulls {
+                0 => self.numbers.entry(key).or_insert_with(new),
+                _ => self.with_nulls.entry((key, nulls)).or_insert_with(new),
+            };
+            *number as usize
+        }));
+        if !firsts.is_empty() {
+            let firsts = take_arrays(columns, &UInt32Array::from(firsts), None)?;
+            self.firsts_memory += used_bytes(&firsts);
+            self.firsts.push(firsts);
+        }
+        Ok(total)
+    }
+
+    fn memory(&self) -> usize {
+        let long_texts = self.long_texts.as_ref().map_or(0, |texts| texts.size());
+        self.numbers.allocation_size() + self.with_nulls.allocation_size() + long_texts + self.firsts_memory
+    }
+
+    fn keys(self: Box<Self>) -> Result<Vec<ArrayRef>> {
+        let column = |place: usize| concat(&self.firsts.iter().map(|batch| &*batch[place]).collect_vec());
+        Ok((0..self.firsts.first().map_or(0, Vec::len)).map(column).try_collect()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Int32Array, Int64Array};
+    use arrow::buffer::NullBuffer;
+
+    use super::*;
+
+    #[test]
+    fn packed_keys_make_the_same_groups_as_datafusion() {
+        let texts = ["", "\0", "a", "a\0", "fifteen bytes..", "sixteen bytes...", "sixteen bytes..!", "é"];
+        let text = |step: usize| -> ArrayRef {
+            Arc::new(StringArray::from_iter((0..900).map(|row| texts.get(row / step % 9))))
+        };
+        // A NULL may lie on any value.
+        let valid = || Some(NullBuffer::from_iter((0..900).map(|row| row % 7 != 0)));
+        let big: ArrayRef = Arc::new(Int64Array::new((0..900).map(|row| row % 4 - 1).collect(), valid()));
+        let small: ArrayRef = Arc::new(Int32Array::new((0..900).map(|row| row % 3 - 1).collect(), valid()));
+        for columns in [big, small, text(1), text(11), text(50)].into_iter().powerset().skip(1) {
+            let key = nullable_schema(columns.iter().map(|column| column.data_type().clone()));
+            let general = Box::new(General(new_group_values(key.clone(), &GroupOrdering::None).unwrap()));
+            let [ours, theirs] = [numbering(key).unwrap(), general].map(|mut numbering| {
+                let (mut groups, mut all, mut total) = (Vec::new(), Vec::new(), 0);
+                for (start, rows) in [(0, 1), (1, 500), (501, 399)] {
+                    let batch = columns.iter().map(|column| column.slice(start, rows)).collect_vec();
+                    total = numbering.number(&batch, &mut groups).unwrap();
+                    all.extend(groups.iter().map(|&group| group as u32));
+                }
+                (total, take_arrays(&numbering.keys().unwrap(), &UInt32Array::from(all), None).unwrap())
+            });
+            assert_eq!(ours, (theirs.0, columns));
+        }
+    }
+}
