@@ -96,7 +96,7 @@ impl SpeedLayer {
                     _ = manifests.changed() => {}
                     () = self.budget.retry() => {}
                     () = tokio::time::sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {}
-                    done = self.compactions.next() => merged = Some(done),
+                    done = self.compactions.next(self.current.as_deref()) => merged = Some(done),
                     built = building => ready = Some(built.expect("a view's failure is kept in its state")),
                 }
             });

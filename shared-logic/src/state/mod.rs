@@ -23,7 +23,7 @@ pub(crate) use latest::Latest;
 pub use run::{BlockList, Blocks, Fence, MemoryRun, Run};
 pub(crate) use sorted::Sorted;
 pub use stack::{Stack, align, in_blocks};
-pub use tiers::{batch_tier, delta_tier};
+pub use tiers::{batch_tier, delta_tier, idle_tier};
 
 use crate::{Error, Result};
 

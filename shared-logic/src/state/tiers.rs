@@ -14,6 +14,23 @@ pub fn delta_tier(runs: &[Arc<dyn Run>], first: usize) -> Option<Range<usize>> {
     (first..=runs.len()).rev().map(|end| tier(&runs[..end], first, 0)).find(|tier| tier.len() >= WIDTH)
 }
 
+/// The runs of a delta to merge while no events arrive, which spares every query that work. A run is
+/// rewritten only once the newer ones add a fair share to it.
+pub fn idle_tier(runs: &[Arc<dyn Run>], first: usize) -> Option<Range<usize>> {
+    const SHARE: u64 = 8;
+    /// A larger merge would hold up those that are due when events come again.
+    const MOST_BYTES: usize = 64 << 20;
+    let (mut newer, mut bytes, mut start) = (0, 0, None);
+    for (place, run) in runs.iter().enumerate().skip(first).rev() {
+        bytes += run.memory();
+        if bytes <= MOST_BYTES && newer > 0 && run.entries() <= SHARE * newer {
+            start = Some(place);
+        }
+        newer += run.entries();
+    }
+    Some(start?..runs.len())
+}
+
 /// The runs to write as one file, when those from `new` on are not yet in the batch view.
 pub fn batch_tier(runs: &[Arc<dyn Run>], new: usize) -> Range<usize> {
     /// A run this small is cheaper to rewrite than to keep apart.

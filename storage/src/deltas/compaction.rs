@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::ViewId;
-use dovetail_shared_logic::state::{Run, Stack, delta_tier};
+use dovetail_shared_logic::state::{Run, Stack, delta_tier, idle_tier};
 
 use super::Snapshot;
 
@@ -22,15 +22,26 @@ pub struct Compaction {
 impl Compaction {
     /// The tier with the most runs, if any is due.
     pub fn due(snapshot: &Snapshot) -> Option<Self> {
+        Self::all(snapshot, delta_tier).max_by_key(|compaction| compaction.tier.len())
+    }
+
+    /// The smallest merge that is worth doing while no events arrive.
+    pub fn idle(snapshot: &Snapshot) -> Option<Self> {
+        let entries = |runs: &[Arc<dyn Run>]| runs.iter().map(|run| run.entries()).sum::<u64>();
+        Self::all(snapshot, idle_tier).min_by_key(|merge| entries(&merge.stack.runs[merge.tier.clone()]))
+    }
+
+    fn all(
+        snapshot: &Snapshot,
+        tier: impl Fn(&[Arc<dyn Run>], usize) -> Option<Range<usize>> + Copy,
+    ) -> impl Iterator<Item = Self> {
         let kept = snapshot.views.iter().filter_map(|(&view, state)| Some((view, state.kept.as_ref().ok()?)));
-        let due = kept.flat_map(|(view, kept)| {
+        kept.flat_map(move |(view, kept)| {
             let parts = kept.stacks.iter().zip(&kept.batch_runs).enumerate();
             parts.filter_map(move |(part, (stack, &first))| {
-                Some((view, part, stack, delta_tier(&stack.runs, first)?))
+                tier(&stack.runs, first).map(|tier| Self { view, part, stack: stack.clone(), tier })
             })
-        });
-        let (view, part, stack, tier) = due.max_by_key(|(.., tier)| tier.len())?;
-        Some(Self { view, part, stack: stack.clone(), tier })
+        })
     }
 
     pub fn merge(&self) -> Result<Arc<dyn Run>> {
