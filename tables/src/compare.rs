@@ -66,15 +66,27 @@ pub fn drift(served: &Kept, recomputed: &Kept) -> Result<Comparison> {
     {
         let Some(result) = &part.result else { continue };
         let columns = (0..result.names.len()).collect_vec();
+        let exact = columns.iter().copied().filter(|&column| !result.approximate[column]).collect_vec();
         let scans =
             [served, recomputed].into_iter().flat_map(|stack| stack.scans(&KeyRange::default())).collect();
         for slice in align(scans) {
             let slice = slice?;
             let (old, new) = slice.split_at(served.runs.len());
-            let rows = |blocks: &[Option<Block>]| {
-                part.keeper.rows(&blocks.iter().flatten().cloned().collect_vec(), &columns)
+            let rows = |blocks: &[Option<Block>], columns: &[usize]| {
+                part.keeper.rows(&blocks.iter().flatten().cloned().collect_vec(), columns)
             };
-            comparison.add(&rows(old)?, &rows(new)?, &result.names, &result.approximate)?;
+            // Sketches are slow to finish, and only a sample shows them.
+            let recomputed = rows(new, &exact)?;
+            if Difference::between(&rows(old, &exact)?, &recomputed, &[])?.rows() == 0 {
+                comparison.rows += recomputed.num_rows() as u64;
+            } else {
+                comparison.add(
+                    &rows(old, &columns)?,
+                    &rows(new, &columns)?,
+                    &result.names,
+                    &result.approximate,
+                )?;
+            }
         }
     }
     Ok(comparison)

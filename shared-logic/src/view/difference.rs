@@ -43,12 +43,11 @@ impl Difference {
 
     fn new(left: &RecordBatch, right: &RecordBatch, exact: &[usize], floats: &[usize]) -> Result<Self> {
         let right = assemble(left.schema_ref(), right.columns().to_vec(), right.num_rows())?;
+        if agree_row_by_row(left, &right, exact, floats)? {
+            return Ok(Self { left: left.slice(0, 0), right: right.slice(0, 0) });
+        }
         let both = concat_batches(left.schema_ref(), [left, &right])?;
-        let floats: Vec<Float64Array> = (floats.iter())
-            .map(|&column| {
-                cast(both.column(column), &DataType::Float64).map(|array| array.as_primitive().clone())
-            })
-            .try_collect()?;
+        let floats: Vec<_> = floats.iter().map(|&column| doubles(&both, column)).try_collect()?;
         let values =
             |row: u32| floats.iter().map(move |c| c.is_valid(row as usize).then(|| c.value(row as usize)));
         let order = |a: &u32, b: &u32| {
@@ -78,6 +77,25 @@ impl Difference {
         let take = |rows: Vec<u32>| take_record_batch(&both, &UInt32Array::from(rows));
         Ok(Self { left: take(only_left)?, right: take(only_right)? })
     }
+}
+
+/// Rows from two states of one view come in the same order, and nearly always agree.
+fn agree_row_by_row(
+    left: &RecordBatch,
+    right: &RecordBatch,
+    exact: &[usize],
+    floats: &[usize],
+) -> Result<bool> {
+    let mut same = left.num_rows() == right.num_rows()
+        && exact.iter().all(|&column| left.column(column) == right.column(column));
+    for &column in floats {
+        same = same && doubles(left, column)?.iter().zip(&doubles(right, column)?).all(|(a, b)| agree(a, b));
+    }
+    Ok(same)
+}
+
+fn doubles(rows: &RecordBatch, column: usize) -> Result<Float64Array> {
+    Ok(cast(rows.column(column), &DataType::Float64)?.as_primitive().clone())
 }
 
 fn encode(rows: &RecordBatch, columns: &[usize]) -> Result<BinaryArray> {
