@@ -211,6 +211,10 @@ impl Server {
         fs::write(self.folder().join(name), content).unwrap();
     }
 
+    pub fn process_id(&self) -> u32 {
+        self.process.child.0.id()
+    }
+
     /// Sends SIGKILL.
     pub fn kill(&mut self) {
         self.process.child.kill();
@@ -218,7 +222,7 @@ impl Server {
 
     /// Sends the signal of this name, such as `STOP`.
     pub fn signal(&self, name: &str) {
-        let id = self.process.child.0.id().to_string();
+        let id = self.process_id().to_string();
         assert!(
             Command::new("sh").args(["-c", "kill -s \"$0\" \"$1\"", name, &id]).status().unwrap().success()
         );
