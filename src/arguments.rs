@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::limits::Limits;
+use crate::logging::LogFormat;
 use crate::scaling::Scaling;
 
 /// Live, exact SQL views over event streams: a Lambda architecture in one binary
@@ -94,27 +95,32 @@ pub struct Settings {
     /// The time zone of the batch schedule
     #[arg(long, value_name = "ZONE", default_value = "UTC")]
     pub batch_time_zone: String,
-    /// The memory for deltas, batch work, cached batch views and queries together
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = memory_limit)]
-    pub memory_limit: ByteSize,
-    /// The longest that a query may work
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]
-    pub query_timeout: Duration,
+    /// How long after its scheduled time a run may end, before the status reports it
+    #[arg(long, value_name = "TIME", default_value = "6h", value_parser = humantime::parse_duration)]
+    pub batch_deadline: Duration,
     /// How long a file that is no longer needed stays before it is deleted
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
     pub cleanup_grace: Duration,
     /// The token that allows everything
-    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "TOKEN", value_parser = token)]
     pub admin_token: Option<String>,
     /// The token that allows events and loads
-    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "TOKEN", value_parser = token)]
     pub write_token: Option<String>,
     /// The token that allows queries
-    #[arg(long, value_name = "TOKEN", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "TOKEN", value_parser = token)]
     pub read_token: Option<String>,
+    /// With no tokens, serve other machines all the same: anyone who reaches the server may do anything
+    #[arg(long)]
+    pub allow_anonymous: bool,
     /// What to log: a level such as `debug`, or a list of `module=level`
     #[arg(long, value_name = "FILTER", default_value = "info")]
     pub log: String,
+    /// How to write the log
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    #[command(flatten)]
+    pub limits: Limits,
 }
 
 /// The flags of any client.
@@ -219,6 +225,9 @@ pub struct Batch {
 
 #[derive(Args)]
 pub struct Status {
+    /// Show only what needs a person, and fail if anything does
+    #[arg(long)]
+    pub check: bool,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -247,9 +256,7 @@ pub fn memory_limit(text: &str) -> Result<ByteSize, String> {
     Ok(size)
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(time) if time.is_zero() => Err("no query could finish; give a time such as 30s or 10m".into()),
-        parsed => parsed.map_err(|error| error.to_string()),
-    }
+/// A secret that was read from a file often ends in a line break, which no client could send.
+fn token(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned()).filter(|token| !token.is_empty()).ok_or("a token may not be empty")
 }

@@ -1,6 +1,6 @@
 //! `dovetail cluster`: the scheduler and the executors of a Ballista cluster, which computes batch views.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -16,7 +16,8 @@ use dovetail_storage::{Backends, S3Settings};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+
+use crate::logging::{self, LogFormat};
 
 /// Ballista logs several lines for each task.
 const LOG: &str = "info,ballista=warn";
@@ -44,6 +45,9 @@ pub struct Scheduler {
     /// What to log: a level such as `debug`, or a list of `module=level`
     #[arg(long, value_name = "FILTER", default_value = LOG)]
     log: String,
+    /// How to write the log
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
 }
 
 #[derive(Args)]
@@ -75,13 +79,15 @@ pub struct Executor {
     /// What to log: a level such as `debug`, or a list of `module=level`
     #[arg(long, value_name = "FILTER", default_value = LOG)]
     log: String,
+    /// How to write the log
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
 }
 
 pub fn run(command: &Cluster) -> Result<()> {
-    let (Cluster::Scheduler(Scheduler { log, .. }) | Cluster::Executor(Executor { log, .. })) = command;
-    let filter = EnvFilter::try_new(log).context("--log is not a filter")?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+    let (Cluster::Scheduler(Scheduler { log, log_format, .. })
+    | Cluster::Executor(Executor { log, log_format, .. })) = command;
+    logging::start(log, *log_format)?;
 
     let (main, queries) = (runtime("main")?, runtime("query")?);
     let ended = match command {

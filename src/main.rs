@@ -5,6 +5,8 @@ mod client;
 mod cluster;
 mod configuration;
 mod demo;
+mod limits;
+mod logging;
 mod probes;
 mod scaling;
 mod server;

@@ -8,7 +8,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use dovetail_serving_layer::{Role, Tokens};
+use dovetail_serving_layer::{Resources, Role, Tokens, check_origin};
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
 use prometheus_client::encoding::text;
@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 struct Process {
     storage: Storage,
     tokens: Tokens,
+    resources: Resources,
 }
 
 /// A process that stands by is ready too, or a rolling update would wait for ever.
@@ -28,6 +29,7 @@ pub async fn serve(
     listener: TcpListener,
     storage: Storage,
     tokens: Tokens,
+    resources: Resources,
     stop: CancellationToken,
 ) -> Result<()> {
     let elsewhere = "this process does not have the serving role; send requests to one that has";
@@ -36,11 +38,14 @@ pub async fn serve(
         .route("/readyz", get(async || "ready\n"))
         .route("/metrics", get(metrics))
         .fallback(async move || failure(StatusCode::NOT_FOUND, "not_found", elsewhere))
-        .with_state(Arc::new(Process { storage, tokens }));
+        .with_state(Arc::new(Process { storage, tokens, resources }));
     Ok(axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await?)
 }
 
 async fn metrics(State(process): State<Arc<Process>>, headers: HeaderMap) -> Response {
+    if let Err(error) = check_origin(&process.tokens, &headers) {
+        return failure(StatusCode::FORBIDDEN, "forbidden", &error.message);
+    }
     let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token =
         credentials.and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()));
@@ -51,8 +56,9 @@ async fn metrics(State(process): State<Arc<Process>>, headers: HeaderMap) -> Res
         }
         Err(error) => return failure(StatusCode::UNAUTHORIZED, "unauthenticated", &error.message),
     }
-    let mut out = String::new();
-    match text::encode(&mut out, &registry(&process.storage)) {
+    let (mut out, mut registry) = (String::new(), registry(&process.storage));
+    process.resources.register(&mut registry);
+    match text::encode(&mut out, &registry) {
         Ok(()) => ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], out)
             .into_response(),
         Err(error) => failure(StatusCode::INTERNAL_SERVER_ERROR, "internal", &error.to_string()),

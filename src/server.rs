@@ -3,7 +3,7 @@
 //! Nothing depends on a clean stop, since every acknowledged step is durable. So stopping only gives
 //! work in flight a moment to end.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,9 +11,8 @@ use std::time::Duration;
 use std::{fs, future};
 
 use anyhow::{Context, Result, anyhow, bail};
-use chrono::Utc;
 use dovetail_batch_layer::{BatchLayer, Schedule};
-use dovetail_serving_layer::{PostgresTls, SchemaRequest, Service, Tokens, serve_postgres};
+use dovetail_serving_layer::{PostgresTls, Resources, SchemaRequest, Service, Tokens, serve_postgres};
 use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_speed_layer::SpeedLayer;
 use dovetail_storage::Storage;
@@ -26,11 +25,10 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Serve, Settings};
-use crate::probes;
 use crate::scaling::Scaling;
+use crate::{logging, probes};
 
 /// How long the layers get to stop, and then how long their blocking threads get.
 const STOP_TIME: Duration = Duration::from_secs(3);
@@ -85,10 +83,7 @@ fn run_scaled(
     program: impl Program,
 ) -> Result<()> {
     // Ballista logs several lines for each task.
-    let filter =
-        EnvFilter::try_new(format!("ballista=warn,{}", settings.log)).context("--log is not a filter")?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-    logs.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+    logging::start(&format!("ballista=warn,{}", settings.log), settings.log_format)?;
     let workers = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES);
     workers.thread_name(|index| format!("worker-{index}")).build_global()?;
 
@@ -117,15 +112,20 @@ async fn supervise(
         admin: settings.admin_token.clone(),
         write: settings.write_token.clone(),
         read: settings.read_token.clone(),
+        allow_anonymous: settings.allow_anonymous,
     };
+    tokens.check()?;
     let listener = listen(&settings.listen, "--listen", &tokens).await?;
     let address = listener.local_addr()?;
 
-    let eighth = usize::try_from(settings.memory_limit.as_u64() / 8)?;
+    let resources =
+        Resources { folder: data.to_owned(), memory_limit: settings.limits.memory_limit.as_u64() };
+    let eighth = usize::try_from(resources.memory_limit / 8)?;
     let backends = scaling.backends(data, eighth as u64);
     let postgres = if backends.roles.serving { listen_for_postgres(settings, &tokens).await? } else { None };
     let storage = tokio::task::block_in_place(|| Storage::connect(&backends))?;
     let engine = Engine::new(storage.clone(), 3 * eighth)?;
+    engine.limit_spilling(settings.limits.max_spill_size)?;
     let stop = CancellationToken::new();
     let batch = dovetail_batch_layer::Options {
         schedule: schedule.clone(),
@@ -150,9 +150,12 @@ async fn supervise(
     }
     let serving = dovetail_serving_layer::Options {
         tokens: tokens.clone(),
-        query_timeout: settings.query_timeout,
+        limits: settings.limits.of_serving(),
+        resources: resources.clone(),
+        query_timeout: settings.limits.query_timeout,
         schedule: schedule_text.to_owned(),
-        next_run: Arc::new(move || schedule.next_after(Utc::now())),
+        run_after: Arc::new(move |time| schedule.next_after(time)),
+        batch_deadline: settings.batch_deadline,
         queries: queries.clone(),
         batch_engine: if scaling.ballista.is_some() { "ballista" } else { "embedded" },
     };
@@ -161,7 +164,7 @@ async fn supervise(
     let life = async {
         if !backends.roles.serving {
             announce(address);
-            return Ok(probes::serve(listener, storage.clone(), tokens, stop.clone()).await?);
+            return Ok(probes::serve(listener, storage.clone(), tokens, resources, stop.clone()).await?);
         }
         if !backends.roles.speed {
             tracing::info!("serving begins with the first snapshot from a process with the speed role");

@@ -1,5 +1,6 @@
 //! End-to-end tests of the real binary. They form one target, since each target links DataFusion anew.
 
+mod access;
 mod ballista;
 mod batch_runs;
 mod change_feed;
@@ -14,7 +15,9 @@ mod harness;
 mod ingest;
 mod kafka;
 mod large_state;
+mod limits;
 mod loads;
+mod monitoring;
 mod openapi;
 mod postgres;
 mod process;

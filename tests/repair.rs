@@ -44,6 +44,7 @@ fn a_corrupt_delta_is_reported_as_drift_and_repaired_by_the_landing() {
     let [served, recomputed]: [Value; 2] = ["served", "recomputed"].map(values);
     assert_eq!((served, recomputed), (json!(["nut", "10"]), json!(["nut", "5"])));
     assert!(server.get("/metrics").text().contains("dovetail_drifted_rows{view=\"by_item\"} 1"));
+    assert!(crate::monitoring::problems(&server).contains("1 wrong rows in the view by_item"));
 
     server.assert("SELECT * FROM by_item", json!([["bolt", 1], ["nut", 5]]));
     assert!(server.cli(&["verify"]).status.success());

@@ -236,6 +236,7 @@ mod tests {
         store.put(&upload, b"").unwrap();
         cleaner.pass().unwrap();
         let load = Load {
+            limits: Default::default(),
             stream: STREAM,
             stream_name: "e".into(),
             key: None,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use dovetail_shared_logic::{Error, ErrorKind, Result};
-use subtle::ConstantTimeEq;
+use subtle::{Choice, ConstantTimeEq};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -43,11 +43,29 @@ pub struct Tokens {
     pub admin: Option<String>,
     pub write: Option<String>,
     pub read: Option<String>,
+    /// With no tokens, whether other machines may connect all the same.
+    pub allow_anonymous: bool,
 }
 
 impl Tokens {
     pub(crate) fn is_empty(&self) -> bool {
         self.admin.is_none() && self.write.is_none() && self.read.is_none()
+    }
+
+    /// Refuses settings that would give someone more than was meant.
+    pub fn check(&self) -> Result<()> {
+        let same = |a: &Option<String>, b: &Option<String>| a.is_some() && a == b;
+        if same(&self.admin, &self.write) || same(&self.admin, &self.read) || same(&self.write, &self.read) {
+            return Err(Error::invalid(
+                "two roles have the same token; give each its own, or leave one unset",
+            ));
+        }
+        if self.allow_anonymous && !self.is_empty() {
+            return Err(Error::invalid(
+                "--allow-anonymous is for a server without tokens; set one or the other",
+            ));
+        }
+        Ok(())
     }
 
     /// The role of whoever presents this token. With no tokens set, everyone is an administrator.
@@ -63,7 +81,7 @@ impl Tokens {
         for (token, granted) in
             [(&self.read, Role::Read), (&self.write, Role::Write), (&self.admin, Role::Admin)]
         {
-            if token.as_ref().is_some_and(|token| token.as_bytes().ct_eq(presented.as_bytes()).into()) {
+            if token.as_ref().is_some_and(|token| equal(token.as_bytes(), presented.as_bytes())) {
                 role = Some(granted);
             }
         }
@@ -72,13 +90,21 @@ impl Tokens {
 
     /// Refuses to listen where other machines could connect with no token.
     pub fn check_address(&self, address: IpAddr) -> Result<()> {
-        if self.is_empty() && !address.to_canonical().is_loopback() {
+        if self.is_empty() && !self.allow_anonymous && !address.to_canonical().is_loopback() {
             return Err(Error::invalid(format!(
-                "listening on {address} would let anyone in: set DOVETAIL_ADMIN_TOKEN, or listen on 127.0.0.1"
+                "listening on {address} would let anyone in: set DOVETAIL_ADMIN_TOKEN, listen on 127.0.0.1, or \
+                 pass --allow-anonymous if that is meant"
             )));
         }
         Ok(())
     }
+}
+
+/// Takes a time that depends on the length of `presented` alone. Comparing slices would show the token's.
+fn equal(token: &[u8], presented: &[u8]) -> bool {
+    let pairs = presented.iter().zip(token.iter().cycle());
+    let same: Choice = pairs.fold(token.len().ct_eq(&presented.len()), |same, (a, b)| same & a.ct_eq(b));
+    same.into()
 }
 
 #[cfg(test)]
@@ -87,7 +113,7 @@ mod tests {
 
     #[test]
     fn only_an_exact_token_gives_its_role() {
-        let tokens = Tokens { admin: Some("aaa".into()), write: None, read: Some("rrr".into()) };
+        let tokens = Tokens { admin: Some("aaa".into()), read: Some("rrr".into()), ..Tokens::default() };
         assert_eq!(tokens.role(Some("aaa")), Ok(Role::Admin));
         assert_eq!(tokens.role(Some("rrr")), Ok(Role::Read));
         for wrong in [None, Some(""), Some("aa"), Some("aaaa")] {
@@ -100,6 +126,7 @@ mod tests {
         let everywhere = IpAddr::from([0, 0, 0, 0]);
         assert!(Tokens::default().check_address(everywhere).is_err());
         assert!(Tokens::default().check_address(IpAddr::from([127, 0, 0, 1])).is_ok());
+        assert!(Tokens { allow_anonymous: true, ..Tokens::default() }.check_address(everywhere).is_ok());
         assert!(Tokens { admin: Some("a".into()), ..Tokens::default() }.check_address(everywhere).is_ok());
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read};
 
 use bytes::Bytes;
+use bytesize::ByteSize;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +55,8 @@ impl Compression {
             .map_err(|error| Error::invalid(format!("the body is not valid {}: {error}", self.name())))?;
         if plain.len() > limit {
             let message = format!(
-                "the body is over {} MiB once decompressed; send smaller requests, or a load",
-                limit >> 20
+                "the body is over {} once decompressed (--max-request-size); send smaller requests, or a load",
+                ByteSize::b(limit as u64)
             );
             return Err(Error::new(ErrorKind::TooLarge, message));
         }

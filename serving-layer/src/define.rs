@@ -43,6 +43,7 @@ enum Started {
 impl Service {
     /// Makes the catalog match a schema file, one statement at a time, and returns what that altered.
     pub async fn apply_schema(self: &Arc<Self>, request: SchemaRequest) -> Result<Vec<Altered>> {
+        self.options.limits.sql.admit(&request.sql)?;
         let mut done = Vec::new();
         match self.apply_steps(&request, &mut done).await {
             // A backfill from an earlier attempt may have landed first, and then there is less to do.

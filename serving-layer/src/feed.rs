@@ -17,10 +17,11 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::limits::Share;
 use crate::results::{self, Rows};
 use crate::service::{find_materialized, stopping};
 use crate::sql::select_all;
-use crate::{ReplyPosition, Service};
+use crate::{Limits, ReplyPosition, Service};
 
 const MAX_CHANGES: usize = 4096;
 const MAX_CHANGE_BYTES: usize = 16 << 20;
@@ -106,6 +107,7 @@ pub(crate) struct FeedReader {
     followed: watch::Receiver<Followed>,
     /// The number of the next change to read. `None` before the first snapshot.
     cursor: Option<u64>,
+    _open: Share,
 }
 
 impl Service {
@@ -117,6 +119,7 @@ impl Service {
     ) -> Result<FeedReader> {
         let snapshot = self.snapshot()?;
         let view = find_materialized(&snapshot.manifest.catalog, view)?.name.clone();
+        let open = self.allowances.feeds.take(1)?;
         let now = ReplyPosition::of(&snapshot);
         let start = || {
             let history = History::new(now.clone(), 0);
@@ -131,7 +134,7 @@ impl Service {
             .await
             .map(|followed| resume.and_then(|position| followed.history.resume(&position)))
             .map_err(|_| stopping())?;
-        Ok(FeedReader { service: self.clone(), view, followed, cursor })
+        Ok(FeedReader { service: self.clone(), view, followed, cursor, _open: open })
     }
 }
 
@@ -161,7 +164,12 @@ impl FeedReader {
             let request = Request { statement, params: Vec::new(), layer: Layer::Merged, routing: true };
             let mut outcome = service.query(&snapshot, request).await?;
             outcome.position = position.clone();
-            event("snapshot", position, results::document(outcome).await?)
+            let mut memory = service.allowances.json_memory.empty_share();
+            event(
+                "snapshot",
+                position,
+                results::document(outcome, &service.options.limits, &mut memory).await?,
+            )
         };
         self.service.on_query_runtime(reading).await.map(Arc::new)
     }
@@ -202,7 +210,7 @@ async fn record_changes(service: Arc<Service>, view: String, sender: watch::Send
         let difference = changes::between(&service.engine, &old, &new, &view).await?;
         drop(old);
         let change = match &difference {
-            Some((removed, added)) => change(position.clone(), removed, added)?,
+            Some((removed, added)) => change(position.clone(), removed, added, &service.options.limits)?,
             None => None,
         };
         sender.send_modify(|followed| {
@@ -222,6 +230,7 @@ fn change(
     position: ReplyPosition,
     removed: &[RecordBatch],
     added: &[RecordBatch],
+    limits: &Limits,
 ) -> Result<Option<FeedEvent>> {
     if removed.iter().chain(added).all(|batch| batch.num_rows() == 0) {
         return Ok(None);
@@ -229,7 +238,7 @@ fn change(
     let mut json = Vec::new();
     for (label, batches) in [(r#"{"removed":"#, removed), (r#","added":"#, added)] {
         json.extend_from_slice(label.as_bytes());
-        let mut rows = Rows::open(&mut json);
+        let mut rows = Rows::open(&mut json, limits.result_rows, limits.result_bytes);
         batches.iter().try_for_each(|batch| rows.write(batch))?;
         rows.close();
     }

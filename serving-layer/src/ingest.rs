@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use dovetail_shared_logic::catalog::{Catalog, Stream, StreamId};
-use dovetail_shared_logic::decode::{self, Decoded, Decoder, Format, OnError, Reject};
+use dovetail_shared_logic::decode::{self, Decoded, Decoder, EventLimits, Format, OnError, Reject};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::log::Append;
@@ -17,13 +17,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
+use crate::limits::Share;
 use crate::service::{find_stream, stopping};
 use crate::{Compression, ReplyPosition, Service};
 
-/// The most bytes of events in one request, after decompression.
-pub(crate) const MAX_EVENT_BYTES: usize = 256 << 20;
-/// With the speed layer further behind than this many events, writers are told to slow down.
-const MAX_BACKLOG: u64 = 4_000_000;
 /// A reply lists this many rejects at most. `system.rejects` has them all.
 const MAX_LISTED_REJECTS: usize = 1000;
 
@@ -81,6 +78,18 @@ impl From<&Reject> for Rejected {
 impl Service {
     /// Stores `events`. They are durable when this returns `Ok`.
     pub async fn ingest(self: &Arc<Self>, stream: &str, events: Events, wait: Wait) -> Result<Ingested> {
+        let memory = self.allowances.ingest_memory.take(events.body.len())?;
+        self.ingest_within(memory, stream, events, wait).await
+    }
+
+    /// As [`Self::ingest`], for a body that took its share of `--max-ingest-memory` as it arrived.
+    pub(crate) async fn ingest_within(
+        self: &Arc<Self>,
+        mut memory: Share,
+        stream: &str,
+        events: Events,
+        wait: Wait,
+    ) -> Result<Ingested> {
         let (manifest, catalog) = {
             let snapshot = self.snapshot()?;
             self.check_backlog(&snapshot)?;
@@ -90,11 +99,13 @@ impl Service {
         let turn = self.decoders.turns.clone().acquire_owned().await.map_err(|_| stopping())?;
         let (tally, position) = self
             .blocking(move |service| {
+                let limits = &service.options.limits;
                 let body = match events.compression {
-                    Some(compression) => compression.decompress(&events.body, MAX_EVENT_BYTES)?,
+                    Some(compression) => compression.decompress(&events.body, limits.request_bytes)?,
                     None => events.body,
                 };
-                let decoder = service.decoders.get(&catalog, &stream)?;
+                memory.grow_to(body.len())?;
+                let decoder = service.decoders.get(&catalog, &stream, limits.event)?;
                 let decoded = decoder.decode(events.format, body, events.on_error)?;
                 // Waiting for the disk needs no core, and many waiters make a group commit.
                 drop(turn);
@@ -113,9 +124,13 @@ impl Service {
         let catalog = &snapshot.manifest.catalog;
         let end = self.storage.log.end().borrow().only(|stream| catalog.stream(stream).is_some());
         let backlog = end.since(&snapshot.position);
-        if backlog > MAX_BACKLOG {
-            let message =
-                format!("the speed layer is {backlog} events behind; nothing was stored, try again");
+        let limit = self.options.limits.backlog;
+        if backlog > limit {
+            self.metrics.count_backlog_refusal();
+            let message = format!(
+                "the speed layer is {backlog} events behind, and the limit is {limit} (--max-backlog); \
+                 nothing was stored, try again"
+            );
             return Err(Error::new(ErrorKind::Busy, message));
         }
         Ok(())
@@ -166,13 +181,13 @@ impl Default for Decoders {
 }
 
 impl Decoders {
-    fn get(&self, catalog: &Catalog, stream: &Arc<Stream>) -> Result<Arc<Decoder>> {
+    fn get(&self, catalog: &Catalog, stream: &Arc<Stream>, limits: EventLimits) -> Result<Arc<Decoder>> {
         if let Some(compiled) = self.compiled.lock().get(&stream.id)
             && compiled.stream == *stream
         {
             return Ok(compiled.decoder.clone());
         }
-        let decoder = Arc::new(Decoder::new(stream.clone())?);
+        let decoder = Arc::new(Decoder::new(stream.clone())?.within(limits));
         let mut compiled = self.compiled.lock();
         compiled.retain(|&id, _| catalog.stream(id).is_some());
         compiled.insert(stream.id, Compiled { stream: stream.clone(), decoder: decoder.clone() });

@@ -45,6 +45,7 @@ impl Service {
             key: request.key,
             format: request.format,
             on_error: request.on_error,
+            limits: self.options.limits.event,
             upload: String::new(),
             accepted: 0,
             rejected: 0,
@@ -88,6 +89,7 @@ impl Service {
         path: String,
         body: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
     ) -> Result<Box<dyn Upload>> {
+        let _memory = self.allowances.ingest_memory.take(SPOOL_BYTES)?;
         let mut upload = self.blocking(move |service| service.storage.store.create(&path)).await?;
         loop {
             let (mut chunks, mut bytes) = (Vec::new(), 0);

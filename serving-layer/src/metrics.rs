@@ -1,19 +1,20 @@
 //! Prometheus metrics. Counters are kept as requests pass; gauges are read from the status at each scrape.
 
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::jobs::{Job, JobState};
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::Service;
 use crate::jobs::JobKind;
+use crate::problems::Problem;
 use crate::status::{Status, StreamStatus, ViewStatus};
 
 type Labels = Vec<(&'static str, String)>;
@@ -23,15 +24,43 @@ pub(crate) struct Metrics {
     rejected: Family<Labels, Counter>,
     requests: Family<Labels, Counter>,
     latency: Family<Labels, Histogram>,
+    statements: Family<Labels, Histogram>,
+    /// The members of `statements`, by transport, so that a query looks nothing up.
+    timers: [Histogram; 2],
+    backlog_refusals: Counter,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Transport {
+    Http,
+    Postgres,
+}
+
+/// Records a statement's time when it is dropped, so that one which is cancelled counts too.
+pub(crate) struct Timer(Histogram, Instant);
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.0.observe(self.1.elapsed().as_secs_f64());
+    }
+}
+
+fn latencies() -> Family<Labels, Histogram> {
+    Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 4.0, 10)))
 }
 
 impl Default for Metrics {
     fn default() -> Self {
+        let statements = latencies();
         Self {
             accepted: Family::default(),
             rejected: Family::default(),
             requests: Family::default(),
-            latency: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 4.0, 10))),
+            latency: latencies(),
+            timers: ["http", "postgres"]
+                .map(|name| statements.get_or_create(&label("transport", name)).clone()),
+            statements,
+            backlog_refusals: Counter::default(),
         }
     }
 }
@@ -41,6 +70,14 @@ impl Metrics {
         let labels = label("stream", stream);
         self.accepted.get_or_create(&labels).inc_by(accepted);
         self.rejected.get_or_create(&labels).inc_by(rejected);
+    }
+
+    pub(crate) fn time_statement(&self, transport: Transport) -> Timer {
+        Timer(self.timers[transport as usize].clone(), Instant::now())
+    }
+
+    pub(crate) fn count_backlog_refusal(&self) {
+        self.backlog_refusals.inc();
     }
 
     /// `route` is a pattern, not a path, so that clients cannot add labels without end.
@@ -55,7 +92,7 @@ impl Metrics {
 impl Service {
     /// The metrics as OpenMetrics text.
     pub(crate) fn scrape(&self) -> Result<String> {
-        let Metrics { accepted, rejected, requests, latency } = &self.metrics;
+        let Metrics { accepted, rejected, requests, latency, statements, .. } = &self.metrics;
         let mut registry = Registry::with_prefix("dovetail");
         registry.register(
             "ingested_events",
@@ -65,11 +102,43 @@ impl Service {
         registry.register("rejected_events", "Events skipped by this process, loads aside", rejected.clone());
         registry.register("http_requests", "Requests answered", requests.clone());
         registry.register("http_request_seconds", "Time until the reply began", latency.clone());
-        register_status(&mut registry, &self.status()?);
+        registry.register(
+            "query_seconds",
+            "Time from a statement's start to its last row",
+            statements.clone(),
+        );
+        let (rejects, memory) = (self.stored_rejects()?, self.engine.memory_used() as u64);
+        registry.register("stored_rejects", "Rows in system.rejects", ConstGauge::new(rejects));
+        registry.register(
+            "query_memory_bytes",
+            "Held by sorts, joins and aggregates",
+            ConstGauge::new(memory),
+        );
+        self.options.resources.register(&mut registry);
+        let status = self.status()?;
+        self.register_limits(&mut registry, &status);
+        register_status(&mut registry, &status);
         register_runs(&mut registry, self.storage.jobs.list());
         let mut out = String::new();
         text::encode(&mut out, &registry).map_err(|error| Error::internal(error.to_string()))?;
         Ok(out)
+    }
+
+    fn register_limits(&self, registry: &mut Registry, status: &Status) {
+        let lag: u64 = status.streams.iter().map(|stream| stream.lag_events).sum();
+        let backlog = ("backlog", lag, self.options.limits.backlog, self.metrics.backlog_refusals.get());
+        let shared =
+            self.allowances.all().map(|one| (one.name, one.used() as u64, one.size as u64, one.refusals()));
+        let (used, sizes, refusals) = (gauges([]), gauges([]), Family::<Labels, Counter>::default());
+        for (name, in_use, size, refused) in shared.into_iter().chain([backlog]) {
+            let labels = label("limit", name);
+            used.get_or_create(&labels).set(in_use);
+            sizes.get_or_create(&labels).set(size);
+            refusals.get_or_create(&labels).inc_by(refused);
+        }
+        registry.register("limit_used", "How much of a shared limit is in use", used);
+        registry.register("limit_size", "The setting of a shared limit", sizes);
+        registry.register("limit_refusals", "Requests that were told to try again", refusals);
     }
 }
 
@@ -94,6 +163,9 @@ fn register_status(registry: &mut Registry, status: &Status) {
     per_view("drifted_rows", "Rows that the last landing found different", |view| {
         view.drifted_rows.unwrap_or(0)
     });
+    let count = |kind: &str| status.problems.iter().filter(|problem| problem.kind == kind).count() as u64;
+    let problems = Problem::KINDS.map(|kind| (label("kind", kind), count(kind)));
+    registry.register("problems", "What `dovetail status --check` reports", gauges(problems));
 }
 
 fn register_runs(registry: &mut Registry, mut runs: Vec<Job>) {

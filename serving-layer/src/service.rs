@@ -20,19 +20,24 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::feed::Feeds;
 use crate::ingest::Decoders;
-use crate::metrics::Metrics;
-use crate::{ReplyPosition, Tokens};
+use crate::limits::Allowances;
+use crate::metrics::{Metrics, Transport};
+use crate::{Limits, ReplyPosition, Resources, Tokens};
 
 #[derive(Clone)]
 pub struct Options {
     pub tokens: Tokens,
+    pub limits: Limits,
+    pub resources: Resources,
     /// The longest that a query may work, and that a request waits for a position.
     pub query_timeout: Duration,
     /// The name of what computes batch views, for status reports.
     pub batch_engine: &'static str,
-    /// The batch schedule as the user wrote it, and its next time: both only for the status.
+    /// The batch schedule as the user wrote it, its first time after a given one, and how long after
+    /// that a run may end: all only for the status.
     pub schedule: String,
-    pub next_run: Arc<dyn Fn() -> Option<DateTime<Utc>> + Send + Sync>,
+    pub run_after: Arc<dyn Fn(DateTime<Utc>) -> Option<DateTime<Utc>> + Send + Sync>,
+    pub batch_deadline: Duration,
     /// Where queries run, so that none can stall the threads that serve connections.
     pub queries: Handle,
 }
@@ -47,6 +52,8 @@ pub struct Service {
     pub(crate) decoders: Decoders,
     pub(crate) feeds: Feeds,
     pub(crate) metrics: Metrics,
+    pub(crate) allowances: Allowances,
+    pub(crate) started: DateTime<Utc>,
     /// Makes looking up a load's key and submitting its job one step.
     pub(crate) load_submission: Mutex<()>,
 }
@@ -60,6 +67,8 @@ impl Service {
     ) -> Arc<Self> {
         Arc::new(Self {
             snapshots: storage.deltas.subscribe(),
+            allowances: Allowances::new(&options.limits),
+            started: Utc::now(),
             storage,
             engine,
             options,
@@ -128,6 +137,24 @@ impl Service {
     {
         let task = AbortOnDropHandle::new(self.options.queries.spawn(work));
         async { task.await.map_err(lost)? }
+    }
+
+    /// As [`Self::on_query_runtime`], for a client's statement: it counts against `--max-queries` until it
+    /// has really ended, and is timed. A refusal does not wait for a thread of the query runtime.
+    pub(crate) fn run_statement<T, F>(
+        &self,
+        transport: Transport,
+        work: F,
+    ) -> Result<impl Future<Output = Result<T>> + Send + use<T, F>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let running = (self.allowances.queries.take(1)?, self.metrics.time_statement(transport));
+        Ok(self.on_query_runtime(async move {
+            let _running = running;
+            work.await
+        }))
     }
 
     /// Runs `work` on a blocking thread. It runs to its end even if the caller leaves, so steps that

@@ -51,6 +51,7 @@ impl Service {
     /// A change returns once queries see it. It goes on if the caller leaves, while a query ends.
     pub async fn execute(self: &Arc<Self>, request: SqlRequest, role: Role) -> Result<Outcome> {
         role.require(&[Role::Read])?;
+        self.options.limits.sql.admit(&request.sql)?;
         let statement = statement::parse(&request.sql)?;
         if matches!(statement, Statement::Define(_) | Statement::Delete { .. }) {
             role.require(&[])?;

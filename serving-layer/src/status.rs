@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use dovetail_shared_logic::catalog::{Mode, Stream};
+use dovetail_shared_logic::catalog::{Mode, Stream, rejects};
 use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::jobs::{Job, JobId, Progress, Task};
@@ -13,6 +13,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::jobs::{JobKind, Record};
+use crate::problems::Problem;
 use crate::{ReplyPosition, Service};
 
 #[derive(Serialize, ToSchema)]
@@ -22,6 +23,8 @@ pub(crate) struct Status {
     pub(crate) views: Vec<ViewStatus>,
     batch: BatchStatus,
     backends: Backends,
+    /// What needs a person.
+    pub(crate) problems: Vec<Problem>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -88,16 +91,18 @@ impl Service {
         let log_end = self.storage.log.end().borrow().clone();
         let (log, jobs) = (&*self.storage.log, self.storage.jobs.list());
         let streams = manifest.catalog.streams.values();
+        let streams: Vec<_> =
+            streams.map(|stream| stream_status(log, stream, &manifest, &log_end, &snapshot)).collect();
+        let views = view_statuses(log, &snapshot, &jobs);
         let last_run = jobs.iter().rfind(|job| JobKind::Run.holds(job) && job.is_finished());
         Ok(Status {
             position: ReplyPosition::of(&snapshot),
-            streams: streams
-                .map(|stream| stream_status(log, stream, &manifest, &log_end, &snapshot))
-                .collect(),
-            views: view_statuses(log, &snapshot, &jobs),
+            problems: self.problems(&streams, &views, &jobs),
+            streams,
+            views,
             batch: BatchStatus {
                 schedule: self.options.schedule.clone(),
-                next_run: (self.options.next_run)(),
+                next_run: (self.options.run_after)(Utc::now()),
                 last_run: last_run.cloned().map(Record::from),
             },
             backends: Backends {
@@ -107,6 +112,13 @@ impl Service {
                 engine: self.options.batch_engine,
             },
         })
+    }
+
+    /// The rows of `system.rejects`, wherever their events came from.
+    pub(crate) fn stored_rejects(&self) -> Result<u64> {
+        let (snapshot, manifest) = (self.snapshot()?, self.storage.manifests.latest());
+        let log_end = self.storage.log.end().borrow().clone();
+        Ok(stream_status(&*self.storage.log, rejects(), &manifest, &log_end, &snapshot).events)
     }
 }
 

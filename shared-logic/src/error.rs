@@ -104,6 +104,12 @@ impl From<DataFusionError> for Error {
         {
             return ours.clone();
         }
+        // Only its text tells this from a disk that has failed.
+        if root.message().contains("datafusion.runtime.max_temp_directory_size") {
+            let message = "the query needs more temporary disk space than --max-spill-size leaves it; \
+                narrow it, or raise the limit";
+            return Self::new(ErrorKind::TooLarge, message);
+        }
         let kind = match root {
             DataFusionError::IoError(_) => ErrorKind::Unavailable,
             DataFusionError::ResourcesExhausted(_) => ErrorKind::TooLarge,
@@ -112,6 +118,10 @@ impl From<DataFusionError> for Error {
         };
         let message = match root {
             DataFusionError::SQL(error, _) => error.to_string(),
+            DataFusionError::ResourcesExhausted(detail) => format!(
+                "the query needs more memory than --memory-limit leaves it; narrow it, or raise the limit \
+                 ({detail})"
+            ),
             other => other.message().into_owned(),
         };
         Self::new(kind, message)

@@ -1,6 +1,6 @@
 //! `dovetail status`: the state of the streams, the views and the batch layer.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,10 +13,36 @@ struct State {
     streams: Vec<Value>,
     views: Vec<Value>,
     batch: Value,
+    problems: Vec<Problem>,
+}
+
+#[derive(Deserialize)]
+struct Problem {
+    message: String,
 }
 
 pub fn run(arguments: &Status) -> Result<()> {
     let mut state: State = Client::new(&arguments.connection)?.read("/v1/status")?;
+    if arguments.check {
+        return check(&state.problems);
+    }
+    show(&mut state)?;
+    if !state.problems.is_empty() {
+        output::line("\nProblems")?;
+    }
+    state.problems.iter().try_for_each(|problem| output::line(format_args!("  {}", problem.message)))
+}
+
+fn check(problems: &[Problem]) -> Result<()> {
+    if problems.is_empty() {
+        return output::line("ok");
+    }
+    // A closed output ends other commands quietly, but must not turn this one into a success.
+    let _ = problems.iter().try_for_each(|problem| output::line(&problem.message));
+    bail!("the server needs attention")
+}
+
+fn show(state: &mut State) -> Result<()> {
     for view in &mut state.views {
         if let Ok(Progress { done, total }) = Progress::deserialize(&view["progress"]) {
             view["state"] = format!("{} {}%", text(&view["state"]), done * 100 / total.max(1)).into();

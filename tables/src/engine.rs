@@ -25,6 +25,7 @@ use dovetail_storage::manifest::Manifest;
 use futures::TryStreamExt;
 
 use crate::bind::{Binding, Bound};
+use crate::paced;
 use crate::routing::route;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,6 +74,16 @@ impl Engine {
             narrow,
             context: Arc::new(TaskContext::from(sql::session()).with_runtime(runtime)),
         }))
+    }
+
+    /// Bounds the temporary files of all queries together.
+    pub fn limit_spilling(&self, bytes: usize) -> Result<()> {
+        Ok(self.context.runtime_env().disk_manager.set_max_temp_directory_size(bytes as u64)?)
+    }
+
+    /// What the sorts, joins and aggregates of all queries hold now.
+    pub fn memory_used(&self) -> usize {
+        self.context.memory_pool().reserved()
     }
 
     pub async fn query(&self, snapshot: &Arc<Snapshot>, request: Request) -> Result<Answer> {
@@ -189,7 +200,7 @@ impl Engine {
             Bound { reads_events: true, .. } => sql::session(),
             _ => &self.narrow,
         };
-        Ok(session.query_planner().create_physical_plan(&bound.plan, session).await?)
+        Ok(paced(session.query_planner().create_physical_plan(&bound.plan, session).await?)?)
     }
 
     async fn explain(

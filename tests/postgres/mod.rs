@@ -182,7 +182,7 @@ fn a_bad_certificate_or_an_open_address_stops_the_start() {
 }
 
 /// Connects with protocol 3.0, sends `messages`, and returns the socket.
-fn connect(server: &Server, messages: &[(u8, &[u8])]) -> TcpStream {
+pub fn connect(server: &Server, messages: &[(u8, &[u8])]) -> TcpStream {
     let mut socket = TcpStream::connect(format!("127.0.0.1:{}", server.postgres_port())).unwrap();
     socket.write_all(b"\0\0\0\x10\0\x03\0\0user\0u\0\0").unwrap();
     for (tag, body) in messages {
@@ -193,7 +193,7 @@ fn connect(server: &Server, messages: &[(u8, &[u8])]) -> TcpStream {
 }
 
 /// The tags of the messages up to the first with the tag `last`, and that one's body.
-fn read_until(socket: &mut TcpStream, last: u8) -> (String, String) {
+pub fn read_until(socket: &mut TcpStream, last: u8) -> (String, String) {
     let mut tags = String::new();
     loop {
         let mut head = [0; 5];

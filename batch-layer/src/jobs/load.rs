@@ -105,7 +105,7 @@ fn decode(
     stream: &Arc<Stream>,
     sink: &mut dyn FnMut(Decoded) -> Result<()>,
 ) -> Result<()> {
-    let decoder = Decoder::new(stream.clone())?;
+    let decoder = Decoder::new(stream.clone())?.within(load.limits);
     let file = work.worker.storage.store.open(&load.upload)?;
     work.expect(file.metadata()?.len());
     // A clone shares its place in the file, which tells how far the decoder has come.

@@ -13,7 +13,6 @@ use serde_json::json;
 
 use super::extract::{Name, Query, header};
 use super::{Reply, Shared, body};
-use crate::ingest::MAX_EVENT_BYTES;
 use crate::jobs::Record;
 use crate::loads::LoadRequest;
 use crate::{Compression, Events, Ingested, Wait};
@@ -50,15 +49,18 @@ pub(super) async fn ingest(
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
+    let (limits, mut memory) = (&service.options.limits, service.allowances.ingest_memory.empty_share());
+    let advice = " (--max-request-size); send smaller requests, or a file as a load";
+    let limit = body::Limit { bytes: limits.request_bytes, advice };
     let events = Events {
         format: Format::from_content_type(header(&headers, "content-type")?)?,
         compression: Compression::named(header(&headers, "content-encoding")?)?,
         on_error: parameters.on_error.unwrap_or_default(),
         key: idempotency_key(&headers)?,
-        body: body::read(&headers, body, MAX_EVENT_BYTES).await?,
+        body: body::read(&headers, body::chunks(body, limits.idle_timeout), limit, &mut memory).await?,
     };
     let wait = parameters.wait.unwrap_or_default();
-    let ingested = service.ingest(&stream, events, wait).await?;
+    let ingested = service.ingest_within(memory, &stream, events, wait).await?;
     let status =
         if wait == Wait::Visible && !ingested.visible { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok((status, Json(ingested)).into_response())
@@ -95,7 +97,7 @@ pub(super) async fn load(
         key: idempotency_key(&headers)?,
         wait: parameters.wait.unwrap_or(false),
     };
-    let mut chunks = body::chunks(body);
+    let mut chunks = std::pin::pin!(body::chunks(body, service.options.limits.idle_timeout));
     let loaded = service.load(&stream, request, &mut chunks).await?;
     if !body::awaits_consent(&headers) {
         // A repeated load leaves the file unread, but its sender reads no reply until all is sent.

@@ -1,5 +1,7 @@
 //! Extractors that refuse a request in the API's own error form.
 
+use std::sync::Arc;
+
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
@@ -7,8 +9,11 @@ use dovetail_shared_logic::{Error, Result};
 use serde::de::DeserializeOwned;
 
 use super::{Failure, Reply, body};
+use crate::Service;
 
-const MAX_JSON_BYTES: usize = 8 << 20;
+/// Room for the longest SQL that can be allowed, with its escapes and parameters.
+const JSON_LIMIT: body::Limit =
+    body::Limit { bytes: 8 << 20, advice: ", the most for any route but those of events; send less" };
 
 /// The one variable part of a route's path.
 pub(super) struct Name(pub(super) String);
@@ -36,12 +41,14 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 /// A JSON object, whatever the `Content-Type`, since `curl -d` names another. No body reads as `{}`.
 pub(super) struct Fields<T>(pub(super) T);
 
-impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Fields<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Fields<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, _: &S) -> Reply<Self> {
+    async fn from_request(request: Request, service: &Arc<Service>) -> Reply<Self> {
         let (parts, body) = request.into_parts();
-        let bytes = body::read(&parts.headers, body, MAX_JSON_BYTES).await?;
+        let chunks = body::chunks(body, service.options.limits.idle_timeout);
+        let mut memory = service.allowances.json_memory.empty_share();
+        let bytes = body::read(&parts.headers, chunks, JSON_LIMIT, &mut memory).await?;
         let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
         let fields = serde_json::from_slice(json).map_err(|error| {
             Error::invalid(format!("the body is not the JSON that this route takes: {error}"))

@@ -13,19 +13,31 @@ use dovetail_shared_logic::{Error, ErrorKind, Result};
 
 use super::extract::header;
 use super::{Failure, Reply, Shared, body};
-use crate::{Role, Service};
+use crate::{Role, Service, Tokens};
+
+/// Routes that are answered past `--max-connections`, since that is when an operator needs them.
+const ALWAYS_ANSWERED: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/v1/status"];
+
+/// Marks a request whose connection is past the limit.
+#[derive(Clone)]
+pub(super) struct Crowded(pub(super) Error);
 
 pub(super) async fn admit(State(service): Shared, request: Request, next: Next) -> Response {
     let started = Instant::now();
     let route = request.extensions().get::<MatchedPath>().cloned();
     let request = body::read_out_if_dropped(request);
-    let admitted = if service.options.tokens.is_empty() { check_local(request.headers()) } else { Ok(()) };
+    let admitted = match request.extensions().get::<Crowded>() {
+        Some(Crowded(refusal)) if !ALWAYS_ANSWERED.contains(&request.uri().path()) => Err(refusal.clone()),
+        _ => check_origin(&service.options.tokens, request.headers()),
+    };
     let response = match admitted {
         Ok(()) => next.run(request).await,
         Err(error) => Failure::from(error).into_response(),
     };
     let route = route.as_ref().map_or("unknown", MatchedPath::as_str);
-    service.metrics.count_request(route, response.status().as_u16(), started.elapsed());
+    let (status, took) = (response.status().as_u16(), started.elapsed());
+    service.metrics.count_request(route, status, took);
+    tracing::debug!(route, status, seconds = took.as_secs_f64(), "answered a request");
     response
 }
 
@@ -46,7 +58,12 @@ pub(super) async fn authorize(
 
 /// With no tokens, only programs on this machine may call. A web page in the user's browser also
 /// connects from this machine, but it shows itself by its `Origin`, or by its own name in `Host`.
-fn check_local(headers: &HeaderMap) -> Result<()> {
+///
+/// `--allow-anonymous` lets in any `Host`, as a server that others can reach has other names.
+pub fn check_origin(tokens: &Tokens, headers: &HeaderMap) -> Result<()> {
+    if !tokens.is_empty() {
+        return Ok(());
+    }
     let refuse = |name: &str, value: &str| {
         let message =
             format!("a server without tokens refuses the foreign {name} {value:?}; set DOVETAIL_ADMIN_TOKEN");
@@ -54,12 +71,17 @@ fn check_local(headers: &HeaderMap) -> Result<()> {
     };
     let host = header(headers, "host")?;
     if let Some(host) = host
+        && !tokens.allow_anonymous
         && !is_loopback(host)
     {
         return refuse("Host", host);
     }
+    let is_own = |origin: &str| {
+        let secure = origin.strip_prefix("https://").filter(|_| tokens.allow_anonymous);
+        host.is_some() && origin.strip_prefix("http://").or(secure) == host
+    };
     match header(headers, "origin")? {
-        Some(origin) if host.is_none() || origin.strip_prefix("http://") != host => refuse("Origin", origin),
+        Some(origin) if !is_own(origin) => refuse("Origin", origin),
         _ => Ok(()),
     }
 }
@@ -82,7 +104,7 @@ mod tests {
         if let Some(origin) = origin {
             headers.insert("origin", origin.parse().unwrap());
         }
-        check_local(&headers).is_ok()
+        check_origin(&Tokens::default(), &headers).is_ok()
     }
 
     #[test]

@@ -15,16 +15,22 @@ mod queries;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::Request;
 use axum::routing::MethodRouter;
-use axum::serve::ListenerExt;
 use axum::{Extension, Router, middleware};
-use dovetail_shared_logic::Result;
-use tokio::net::TcpListener;
+use dovetail_shared_logic::{Error, Result};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use self::error::Failure;
-use crate::{Role, Service};
+pub use self::guard::check_origin;
+use crate::{Role, Service, connections};
 
 /// How long requests in flight get to finish once the server is told to stop.
 const LAST_CALL: Duration = Duration::from_secs(2);
@@ -37,21 +43,40 @@ type Shared = axum::extract::State<Arc<Service>>;
 pub async fn serve(listener: TcpListener, service: Arc<Service>) -> Result<()> {
     service.options.tokens.check_address(listener.local_addr()?.ip())?;
     let stop = service.stop.clone();
-    let listener = listener.tap_io(|connection| {
-        if let Err(error) = connection.set_nodelay(true) {
-            tracing::debug!(%error, "could not set TCP_NODELAY");
-        }
-    });
-    // As a plain service the router is shared by all connections, not rebuilt for each.
-    let routes = router(service).into_make_service();
-    let serving = axum::serve(listener, routes).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let routes = router(service.clone());
+    let converse = |socket, refusal| converse(service.clone(), routes.clone(), socket, refusal);
+    let serving = connections::accept(listener, &service, &service.allowances.http_connections, converse);
     let overdue = async {
         stop.cancelled().await;
         tokio::time::sleep(LAST_CALL).await;
     };
     tokio::select! {
-        served = serving => Ok(served?),
+        () = serving => Ok(()),
         () = overdue => Ok(()),
+    }
+}
+
+/// Serves one connection. One that is past the limit comes with its `refusal`, and gets a single reply.
+async fn converse(service: Arc<Service>, routes: Router, socket: TcpStream, refusal: Option<Error>) {
+    let patience = service.options.limits.idle_timeout;
+    // Without this, a client that stops reading would hold its reply's memory for ever.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(patience));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(patience);
+    http.keep_alive(refusal.is_none());
+    let routes = TowerToHyperService::new(routes);
+    let answer = service_fn(move |mut request: Request<Incoming>| {
+        if let Some(refusal) = &refusal {
+            request.extensions_mut().insert(guard::Crowded(refusal.clone()));
+        }
+        routes.call(request)
+    });
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), answer));
+    // An error here is the client's: it left, fell silent or did not speak HTTP.
+    if service.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
     }
 }
 

@@ -11,6 +11,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::{Extension, Json};
+use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use dovetail_shared_logic::{Error, Result};
 use dovetail_tables::Layer;
@@ -24,6 +25,8 @@ use super::error::{self, named_in_body};
 use super::extract::{Fields, Name, Query, header};
 use super::{Failure, Reply, Shared};
 use crate::feed::FeedEvent;
+use crate::limits::Share;
+use crate::metrics::Transport;
 use crate::results::{self, Answer, Export, ExportFormat};
 use crate::service::{find_view, stopping};
 use crate::sql::{quoted, select_all};
@@ -121,7 +124,7 @@ pub(super) async fn verify(
     Fields(request): Fields<VerifyRequest>,
 ) -> Reply<Json<Verified>> {
     let verifier = service.clone();
-    let verifying = service.on_query_runtime(async move { verifier.verify(request).await });
+    let verifying = service.run_statement(Transport::Http, async move { verifier.verify(request).await })?;
     Ok(Json(service.until_stopped(verifying).await.map_err(named_in_body)?))
 }
 
@@ -160,16 +163,33 @@ async fn answer(service: Arc<Service>, request: SqlRequest, role: Role, headers:
         return export(service, request, role, format).await;
     }
     let runner = service.clone();
-    let answering = async move { results::document(runner.execute(request, role).await?).await };
-    let json = service.on_query_runtime(answering).await.map_err(named_in_body)?;
+    let answering = async move {
+        let outcome = runner.execute(request, role).await?;
+        let mut memory = runner.allowances.json_memory.empty_share();
+        let json = results::document(outcome, &runner.options.limits, &mut memory).await?;
+        Ok(Bytes::from_owner(Unsent { json, _memory: memory }))
+    };
+    let json = service.run_statement(Transport::Http, answering)?.await.map_err(named_in_body)?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+/// A result counts against `--max-json-memory` until its client has taken all of it.
+struct Unsent {
+    json: Vec<u8>,
+    _memory: Share,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
 }
 
 async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: ExportFormat) -> Reply {
     let (begin, begun) = oneshot::channel();
     let (sender, mut pieces) = mpsc::channel::<Vec<u8>>(2);
     let runner = service.clone();
-    let exporting = service.on_query_runtime(async move {
+    let exporting = service.run_statement(Transport::Http, async move {
         // A client that stops reading must not hold the query's files and memory for ever.
         let send = async |piece| {
             let sent = sender.send_timeout(piece, runner.options.query_timeout).await;
@@ -187,7 +207,7 @@ async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: 
             }
         }
         send(export.finish()?).await
-    });
+    })?;
     let Ok(position) = begun.await else {
         return Err(named_in_body(exporting.await.err().unwrap_or_else(stopping)).into());
     };

@@ -136,6 +136,7 @@ impl Connection {
     }
 
     async fn simple(&mut self, script: &str) -> Reply {
+        self.service.options.limits.sql.admit(script)?;
         let statements = statement::split(script)?;
         if statements.is_empty() {
             return self.execute(&mut Portal::default(), 0).await;
@@ -200,6 +201,7 @@ impl Connection {
     async fn prepare(&mut self, parse: Parse) -> Reply<Out> {
         let name = parse.name.unwrap_or_default();
         make_room(&mut self.statements, &name, "prepared statement")?;
+        self.service.options.limits.sql.admit(&parse.query)?;
         let mut texts = statement::split(&parse.query)?.into_iter();
         let statement = match (texts.next(), texts.next()) {
             (None, _) => Statement::Empty,

@@ -26,6 +26,7 @@ pub(super) enum Cause {
     UnknownSavepoint,
     UnknownSetting,
     NameTaken,
+    TooManyConnections,
     Cancelled,
     Stopping,
 }
@@ -56,6 +57,7 @@ impl Cause {
             Self::UnknownSavepoint => "3B001",
             Self::UnknownSetting => "42704",
             Self::NameTaken => "42P05",
+            Self::TooManyConnections => "53300",
             Self::Cancelled => "57014",
             Self::Stopping => "57P01",
         }

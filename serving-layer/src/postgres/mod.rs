@@ -21,7 +21,6 @@ mod wire;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion_postgres::pgwire::tokio::TlsAcceptor;
 use datafusion_postgres::pgwire::tokio::tokio_rustls::rustls::ServerConfig;
@@ -30,13 +29,9 @@ use datafusion_postgres::pgwire::tokio::tokio_rustls::rustls::pki_types::pem::Pe
 use datafusion_postgres::pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use dovetail_shared_logic::{Error, Result};
 use tokio::net::TcpListener;
-use tokio_util::task::TaskTracker;
 
 use self::startup::Door;
-use crate::Service;
-
-/// Accepting fails when file descriptors run out, and would fail again at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
+use crate::{Service, connections};
 
 /// A certificate and its key, known to fit each other.
 pub struct PostgresTls(TlsAcceptor);
@@ -68,17 +63,6 @@ impl PostgresTls {
 /// Serves Postgres clients until the service stops. With `tls`, plain connections are refused.
 pub async fn serve_postgres(listener: TcpListener, tls: Option<PostgresTls>, service: Arc<Service>) {
     let door = Arc::new(Door::new(service.clone(), tls.map(|tls| tls.0)));
-    let connections = TaskTracker::new();
-    while let Some(accepted) = service.stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((socket, _)) => drop(connections.spawn(door.clone().serve(socket))),
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a Postgres connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
-    drop(listener);
-    connections.close();
-    connections.wait().await;
+    let serve = |socket, refusal| door.clone().serve(socket, refusal);
+    connections::accept(listener, &service, &service.allowances.postgres_connections, serve).await;
 }

@@ -24,6 +24,7 @@ use super::error::Reply;
 use super::rows::{self, Columns, Formats};
 use super::settings::Settings;
 use super::{catalog, parameters};
+use crate::metrics::Transport;
 use crate::service::stopping;
 use crate::{Role, Service, SqlRequest};
 
@@ -133,7 +134,7 @@ impl Query {
         let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
         let (begin, begun) = oneshot::channel();
         let (sender, mut batches) = mpsc::channel(1);
-        let working = service.on_query_runtime(async move {
+        let working = service.run_statement(Transport::Postgres, async move {
             let mut rows = query.rows(&runner, &settings, values).await?;
             let columns = Arc::new(Columns::new(&rows.schema(), &formats)?);
             begin.send(columns.clone()).map_err(|_| stopping())?;
@@ -145,7 +146,7 @@ impl Query {
                 })?;
             }
             Ok(Vec::new())
-        });
+        })?;
         let Ok(columns) = begun.await else {
             return Err(working.await.err().unwrap_or_else(stopping).into());
         };

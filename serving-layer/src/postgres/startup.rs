@@ -15,6 +15,7 @@ use datafusion_postgres::pgwire::messages::startup::{Authentication, BackendKeyD
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Out, PgWireFrontendMessage as In};
 use datafusion_postgres::pgwire::tokio::TlsAcceptor;
 use datafusion_postgres::pgwire::tokio::server::negotiate_tls;
+use dovetail_shared_logic::Error;
 use futures::SinkExt;
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
@@ -54,12 +55,12 @@ impl Door {
         Self { service, tls, keys: RandomPidSecretKeyGenerator::default(), cancels: Mutex::default() }
     }
 
-    /// Serves one connection to its end.
-    pub(super) async fn serve(self: Arc<Self>, tcp: TcpStream) {
+    /// Serves one connection to its end. One that comes with a `refusal` can only cancel a query.
+    pub(super) async fn serve(self: Arc<Self>, tcp: TcpStream, refusal: Option<Error>) {
         let Some(Ok(Some(mut socket))) = self.in_time(negotiate_tls(tcp, self.tls.clone())).await else {
             return;
         };
-        let settings = match self.in_time(self.admit(&mut socket)).await {
+        let settings = match self.in_time(self.admit(&mut socket, refusal)).await {
             Some(Ok(Some(settings))) => settings,
             Some(Err(failure)) => return wire::close(&mut socket, &failure).await,
             Some(Ok(None)) | None => return,
@@ -76,7 +77,7 @@ impl Door {
     }
 
     /// Returns `None` after a cancel request, which has no reply.
-    async fn admit(&self, socket: &mut Socket) -> Reply<Option<Settings>> {
+    async fn admit(&self, socket: &mut Socket, refusal: Option<Error>) -> Reply<Option<Settings>> {
         let startup = match wire::receive(socket, STARTUP_BYTES).await? {
             In::Startup(startup) => startup,
             // Taken without TLS too: most clients send it so, and its secret can only cancel.
@@ -86,6 +87,9 @@ impl Door {
             }
             _ => return Err(Cause::Protocol.with("a connection begins with a startup message")),
         };
+        if let Some(refusal) = refusal {
+            return Err(Cause::TooManyConnections.with(refusal.message));
+        }
         if self.tls.is_some() && !socket.is_secure() {
             return Err(Cause::TlsRequired.with("this server only takes TLS: connect with sslmode=require"));
         }

@@ -1,6 +1,7 @@
 //! The JSON reply of a query. It is built in memory, so its size is limited.
 
 use arrow::array::RecordBatch;
+use bytesize::ByteSize;
 use dovetail_shared_logic::{Error, ErrorKind, Result, sql};
 use futures::TryStreamExt;
 use serde::Serialize;
@@ -8,10 +9,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::cells::{Cells, write_value};
-use crate::{Outcome, ReplyPosition};
-
-const MAX_ROWS: usize = 1_000_000;
-const MAX_BYTES: usize = 256 << 20;
+use crate::limits::Share;
+use crate::{Limits, Outcome, ReplyPosition};
 
 #[derive(Serialize, ToSchema)]
 struct Column {
@@ -30,8 +29,8 @@ pub(crate) struct Answer {
     views: Vec<String>,
 }
 
-/// `columns`, `rows`, `position` and `views`.
-pub(crate) async fn document(outcome: Outcome) -> Result<Vec<u8>> {
+/// `columns`, `rows`, `position` and `views`. `memory` grows with the result.
+pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Share) -> Result<Vec<u8>> {
     let Outcome { rows: mut batches, position, views } = outcome;
     let schema = batches.schema();
     let columns: Vec<_> = schema
@@ -42,9 +41,10 @@ pub(crate) async fn document(outcome: Outcome) -> Result<Vec<u8>> {
     let mut out = br#"{"columns":"#.to_vec();
     write_value(&columns, &mut out);
     out.extend_from_slice(br#","rows":"#);
-    let mut rows = Rows::open(&mut out);
+    let mut rows = Rows::open(&mut out, limits.result_rows, limits.result_bytes);
     while let Some(batch) = batches.try_next().await? {
         rows.write(&batch)?;
+        memory.grow_to(rows.out.len())?;
     }
     rows.close();
     out.extend_from_slice(br#","position":"#);
@@ -59,12 +59,14 @@ pub(crate) async fn document(outcome: Outcome) -> Result<Vec<u8>> {
 pub(crate) struct Rows<'a> {
     out: &'a mut Vec<u8>,
     written: usize,
+    most_rows: usize,
+    most_bytes: usize,
 }
 
 impl<'a> Rows<'a> {
-    pub(crate) fn open(out: &'a mut Vec<u8>) -> Self {
+    pub(crate) fn open(out: &'a mut Vec<u8>, most_rows: usize, most_bytes: usize) -> Self {
         out.push(b'[');
-        Self { out, written: 0 }
+        Self { out, written: 0, most_rows, most_bytes }
     }
 
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -72,8 +74,8 @@ impl<'a> Rows<'a> {
         let mut columns =
             columns.map(|(field, array)| Cells::new(field, array)).collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
-            if self.written == MAX_ROWS || self.out.len() > MAX_BYTES {
-                return Err(too_large());
+            if self.written == self.most_rows {
+                return Err(too_large(format_args!("{} rows (--max-result-rows)", self.most_rows)));
             }
             self.out.extend_from_slice(if self.written == 0 { b"[" } else { b",[" });
             for (index, cells) in columns.iter_mut().enumerate() {
@@ -84,6 +86,12 @@ impl<'a> Rows<'a> {
             }
             self.out.push(b']');
             self.written += 1;
+            if self.out.len() > self.most_bytes {
+                return Err(too_large(format_args!(
+                    "{} (--max-result-size)",
+                    ByteSize::b(self.most_bytes as u64)
+                )));
+            }
         }
         Ok(())
     }
@@ -93,11 +101,10 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn too_large() -> Error {
+fn too_large(limit: std::fmt::Arguments) -> Error {
     let message = format!(
-        "a JSON reply holds at most {MAX_ROWS} rows and {} MiB; add a LIMIT, or ask for CSV, NDJSON, \
-         Arrow or Parquet with the Accept header",
-        MAX_BYTES >> 20
+        "a JSON reply holds at most {limit}; add a LIMIT, or ask for CSV, NDJSON, Arrow or Parquet with the \
+         Accept header"
     );
     Error::new(ErrorKind::TooLarge, message)
 }
@@ -112,7 +119,7 @@ mod tests {
         let mut context = SessionContext::new();
         datafusion_functions_json::register_all(&mut context).unwrap();
         let mut out = Vec::new();
-        let mut rows = Rows::open(&mut out);
+        let mut rows = Rows::open(&mut out, usize::MAX, usize::MAX);
         for batch in context.sql(query).await.unwrap().collect().await.unwrap() {
             rows.write(&batch).unwrap();
         }

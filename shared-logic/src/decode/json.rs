@@ -41,7 +41,9 @@ impl<'a> Json<'a> {
             _ => Err(Fault::new("an event must be a JSON object, such as {\"name\": \"value\"}")),
         };
         let (length, fault) = match read {
-            Ok(length) if self.may_follow(&text[length..]) => (length, None),
+            Ok(length) if self.may_follow(&text[length..]) => {
+                (length, lines.limits.too_deep(&text[..length]).map(Fault::new))
+            }
             other => {
                 let (length, fault) = self.diagnose(lines, start, other.err())?;
                 (length, Some(fault))

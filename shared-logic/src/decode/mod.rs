@@ -15,6 +15,7 @@ mod delimited;
 mod header;
 mod ipc;
 mod json;
+mod limits;
 mod number;
 mod object;
 mod output;
@@ -38,6 +39,7 @@ use serde::{Deserialize, Serialize};
 use self::computed::Computed;
 use self::delimited::Delimited;
 use self::json::Json;
+pub use self::limits::EventLimits;
 use self::output::Output;
 use self::time::TimeRules;
 use crate::catalog::{self, Column, Stream, Undeclared};
@@ -136,6 +138,7 @@ pub struct Decoder {
     required: Vec<Option<&'static str>>,
     time: TimeRules,
     computed: Vec<Computed>,
+    limits: EventLimits,
 }
 
 impl Decoder {
@@ -162,8 +165,13 @@ impl Decoder {
             required: stream.columns.iter().map(|column| why_required(&stream, column)).collect(),
             time: TimeRules::new(&stream.options)?,
             computed: Computed::compile(&stream)?,
+            limits: EventLimits::HIGHEST,
             stream,
         })
+    }
+
+    pub fn within(self, limits: EventLimits) -> Self {
+        Self { limits, ..self }
     }
 
     pub fn stream(&self) -> &Arc<Stream> {
@@ -192,9 +200,9 @@ impl Decoder {
         };
         let output = Output::new(self, on_error, &mut collect);
         match format {
-            Format::Json => window::whole(Json::new(output), &body),
-            Format::Csv => window::whole(Delimited::new(output, b','), &body),
-            Format::Tsv => window::whole(Delimited::new(output, b'\t'), &body),
+            Format::Json => window::whole(Json::new(output), &body, self.limits),
+            Format::Csv => window::whole(Delimited::new(output, b','), &body, self.limits),
+            Format::Tsv => window::whole(Delimited::new(output, b'\t'), &body, self.limits),
             Format::Arrow => columnar::arrow(output, &body[..]),
             Format::Parquet => columnar::parquet(output, body),
         }?;
@@ -211,9 +219,9 @@ impl Decoder {
     ) -> Result<()> {
         let output = Output::new(self, on_error, sink);
         match format {
-            Format::Json => window::slide(Json::new(output), &mut reader),
-            Format::Csv => window::slide(Delimited::new(output, b','), &mut reader),
-            Format::Tsv => window::slide(Delimited::new(output, b'\t'), &mut reader),
+            Format::Json => window::slide(Json::new(output), &mut reader, self.limits),
+            Format::Csv => window::slide(Delimited::new(output, b','), &mut reader, self.limits),
+            Format::Tsv => window::slide(Delimited::new(output, b'\t'), &mut reader, self.limits),
             Format::Arrow => columnar::arrow(output, reader),
             Format::Parquet => Err(Error::invalid("Parquet is read from its end, so it must come as a file")),
         }

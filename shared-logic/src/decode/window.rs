@@ -5,7 +5,7 @@
 
 use std::io::{self, Read};
 
-use super::{MAX_EVENT_BYTES, too_large};
+use super::{EventLimits, MAX_EVENT_BYTES, too_large};
 use crate::{Error, Result};
 
 pub const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -24,13 +24,14 @@ pub trait Parser {
 /// A window, with line numbers counted only when they are asked for.
 pub struct Lines<'a> {
     pub text: &'a [u8],
+    pub limits: EventLimits,
     counted: usize,
     line: u64,
 }
 
 impl<'a> Lines<'a> {
     pub fn from_line(text: &'a [u8], line: u64) -> Self {
-        Self { text, counted: 0, line }
+        Self { text, limits: EventLimits::HIGHEST, counted: 0, line }
     }
 
     /// The line of a byte. Calls must go from the start of the window to its end.
@@ -47,29 +48,25 @@ impl<'a> Lines<'a> {
     /// An event past the limit cannot be kept as a reject either, so it refuses the whole input.
     #[inline]
     pub fn check_size(&mut self, start: usize, end: usize) -> Result<()> {
-        if end - start <= MAX_EVENT_BYTES {
+        if end - start <= self.limits.bytes.min(MAX_EVENT_BYTES) {
             return Ok(());
         }
         let line = self.at(start);
-        let message = format!(
-            "line {line}: the event is longer than {} MiB: split it, or look for a quote or a bracket that \
-             is not closed",
-            MAX_EVENT_BYTES >> 20
-        );
+        let message = format!("line {line}: {}", self.limits.too_long());
         Err(Error { line: Some(line), ..too_large(message) })
     }
 }
 
-pub fn whole(parser: impl Parser, text: &[u8]) -> Result<()> {
-    last(parser, Lines { text, counted: 0, line: 1 })
+pub fn whole(parser: impl Parser, text: &[u8], limits: EventLimits) -> Result<()> {
+    last(parser, Lines { text, limits, counted: 0, line: 1 })
 }
 
-pub fn slide(mut parser: impl Parser, reader: &mut dyn Read) -> Result<()> {
+pub fn slide(mut parser: impl Parser, reader: &mut dyn Read, limits: EventLimits) -> Result<()> {
     const WINDOW: usize = 2 * MARGIN;
     let (mut text, mut line) = (Vec::new(), 1);
     loop {
         reader.take((WINDOW - text.len()) as u64).read_to_end(&mut text).map_err(unreadable)?;
-        let mut lines = Lines { text: &text, counted: 0, line };
+        let mut lines = Lines { text: &text, limits, counted: 0, line };
         if text.len() < WINDOW {
             return last(parser, lines);
         }

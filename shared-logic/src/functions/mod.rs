@@ -5,6 +5,7 @@
 
 mod approx_distinct;
 mod arithmetic;
+mod bounded;
 mod date_bin;
 mod date_trunc;
 mod distinct_zero;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub use arithmetic::CheckedArithmetic;
 use arrow::array::{Array, BooleanArray};
 use arrow::buffer::NullBuffer;
+pub use bounded::bound_results;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 pub(crate) use fence::fence;
@@ -50,7 +52,7 @@ pub fn register(state: &mut SessionState) -> Result<()> {
     }
     state.register_udf(Arc::new(windows::Hop::default().into()))?;
     state.register_udf(Arc::new(windows::Session::default().into()))?;
-    Ok(())
+    bound_results(state)
 }
 
 /// Whether rows can be taken out of the aggregate exactly, by negating every column of their state and

@@ -9,13 +9,14 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, Select, SetExpr, Statement, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use itertools::Itertools;
 
+use super::dialect::Grammar;
 use crate::{Error, ErrorKind, Result};
 
 /// The length of a statement or a script.
-pub const MAX_BYTES: usize = 1 << 20;
+pub const MAX_BYTES: usize = 4 << 20;
 /// Brackets, calls and subqueries inside one another.
 pub const MAX_NESTING: usize = 64;
 /// The depth of an expression, where each operator of a chain counts as a level.
@@ -25,17 +26,46 @@ pub const MAX_TABLES: usize = 256;
 /// The stack on which SQL within these limits can be parsed, planned and run, even in a debug build.
 pub const STACK_BYTES: usize = 16 << 20;
 
-pub(super) fn check_length(sql: &str) -> Result<()> {
-    if sql.len() <= MAX_BYTES {
+/// What a server takes from its clients. Stored definitions need only be within [`MAX_BYTES`] and
+/// [`MAX_NESTING`], so that a lower setting breaks no view.
+#[derive(Clone, Copy, Debug)]
+pub struct SqlLimits {
+    pub bytes: usize,
+    pub nesting: usize,
+}
+
+impl SqlLimits {
+    pub fn admit(self, sql: &str) -> Result<()> {
+        check_length(sql, self.bytes)?;
+        // Most statements have too few brackets to be worth a second reading.
+        if sql.bytes().filter(|byte| b"([{".contains(byte)).count() <= self.nesting {
+            return Ok(());
+        }
+        // Text that has no tokens is left to the parser, which says where it is at fault.
+        let tokens = Tokenizer::new(&Grammar::default(), sql).tokenize().unwrap_or_default();
+        check_tokens(tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))), self.nesting)
+    }
+}
+
+pub(super) fn check_length(sql: &str, limit: usize) -> Result<()> {
+    if sql.len() <= limit {
         return Ok(());
     }
-    let message = format!("the SQL is {} bytes long, and the limit is {MAX_BYTES}", sql.len());
+    let message = format!(
+        "the SQL is {} bytes long, and the limit is {limit} (--max-sql-size): split it, or send long lists \
+         of values to a stream",
+        sql.len()
+    );
     Err(Error::new(ErrorKind::TooLarge, message))
 }
 
 pub(super) fn too_nested() -> Error {
+    nested_beyond(MAX_NESTING)
+}
+
+fn nested_beyond(limit: usize) -> Error {
     let message = format!(
-        "the SQL is nested too deeply (the limit is {MAX_NESTING} levels): check its brackets, or move \
+        "the SQL is nested too deeply (--max-sql-nesting allows {limit} levels): check its brackets, or move \
          inner parts into WITH queries or views"
     );
     Error::new(ErrorKind::TooLarge, message)
@@ -43,7 +73,7 @@ pub(super) fn too_nested() -> Error {
 
 /// Refuses the nesting that the parser follows without counting: of brackets in types, of
 /// `ARRAY<ARRAY<…>>` and `INT[][]…`, and of `INTERVAL INTERVAL …`.
-pub(super) fn check_tokens<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
+pub(super) fn check_tokens<'a>(tokens: impl Iterator<Item = &'a Token>, limit: usize) -> Result<()> {
     let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
     let (mut open, mut unbracketed) = (0_usize, 0);
     for (first, second, third) in tokens.tuple_windows() {
@@ -59,8 +89,8 @@ pub(super) fn check_tokens<'a>(tokens: impl Iterator<Item = &'a Token>) -> Resul
                 (Token::RBracket, Token::LBracket, Token::RBracket | Token::Number(..))
             );
         unbracketed += usize::from(nests);
-        if open > MAX_NESTING || unbracketed > MAX_NESTING {
-            return Err(too_nested());
+        if open > limit || unbracketed > MAX_NESTING {
+            return Err(nested_beyond(limit));
         }
     }
     Ok(())

@@ -20,7 +20,7 @@ const SHORT_STATEMENT: usize = 200;
 pub(super) fn read<T: Send>(sql: &str, rule: impl FnOnce(&mut Reader) -> Result<T> + Send) -> Result<T> {
     let Source { mut tokens, text } = Source::new(sql)?;
     let significant = || tokens.iter().map(|token| &token.token).filter(|token| !is_space(token));
-    limits::check_tokens(significant())?;
+    limits::check_tokens(significant(), limits::MAX_NESTING)?;
     let count = significant().count();
     // The parser's own end has no location, and SQL that breaks off should be pointed at too.
     let end = tokens.iter().rfind(|token| !is_space(&token.token)).map(|token| token.span.end);
@@ -54,7 +54,7 @@ pub(super) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(sql: &'a str) -> Result<Self> {
-        limits::check_length(sql)?;
+        limits::check_length(sql, limits::MAX_BYTES)?;
         let sql = sql.trim_start_matches('\u{feff}');
         let tokens = Tokenizer::new(&Grammar::default(), sql).tokenize_with_location();
         let mut tokens = tokens.map_err(|error| syntax(error.into()))?;

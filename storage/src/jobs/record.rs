@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use dovetail_shared_logic::Error;
 use dovetail_shared_logic::catalog::change::Change;
 use dovetail_shared_logic::catalog::{StreamId, ViewId};
-use dovetail_shared_logic::decode::{Format, OnError, Reject};
+use dovetail_shared_logic::decode::{EventLimits, Format, OnError, Reject};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -145,6 +145,9 @@ pub struct Load {
     pub key: Option<String>,
     pub format: Format,
     pub on_error: OnError,
+    /// Those of the server that took the file.
+    #[serde(default)]
+    pub limits: EventLimits,
     /// The store's path, under `uploads/`, of the body as it was sent.
     pub upload: String,
     pub accepted: u64,

@@ -24,7 +24,8 @@ use datafusion::sql::sqlparser::ast::{self, Expr, Ident, ObjectName, visit_expre
 use datafusion_postgres::datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_postgres::datafusion_pg_catalog::setup_pg_catalog;
 use dovetail_shared_logic::catalog::Catalog;
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Error, Result, functions};
+use dovetail_tables::paced;
 
 use self::tables::Tables;
 use super::settings::Settings;
@@ -52,7 +53,9 @@ static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| {
     setup_pg_catalog(&context, DATABASE, EmptyContextProvider).map_err(|error| *error)?;
     let tables = context.catalog(DATABASE).and_then(|catalog| catalog.schema(PG_CATALOG));
     let tables = tables.ok_or_else(|| Error::internal("pg_catalog was not set up"))?;
-    Ok(Library { session: context.state(), tables })
+    let mut session = context.state();
+    functions::bound_results(&mut session)?;
+    Ok(Library { session, tables })
 });
 
 /// Whether a query is about the catalog or the session, and not about streams and views.
@@ -103,7 +106,7 @@ pub(super) async fn answer(
         SessionStateBuilder::new_from_existing(library.session.clone()).with_catalog_list(Arc::new(catalogs));
     let session = session.build();
     let plan = session.statement_to_plan(Statement::Statement(Box::new(statement))).await?;
-    Ok(execute_stream(session.create_physical_plan(&plan).await?, session.task_ctx())?)
+    Ok(execute_stream(paced(session.create_physical_plan(&plan).await?)?, session.task_ctx())?)
 }
 
 fn parts(name: &ObjectName) -> Vec<String> {
