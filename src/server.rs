@@ -33,6 +33,7 @@ use crate::{logging, probes};
 /// How long the layers get to stop, and then how long their blocking threads get.
 const STOP_TIME: Duration = Duration::from_secs(3);
 const THREAD_STOP_TIME: Duration = Duration::from_secs(1);
+const SIGXFSZ: i32 = 25;
 
 /// What a server does besides serving.
 pub trait Program {
@@ -107,6 +108,8 @@ async fn supervise(
     mut program: impl Program,
 ) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Once this has a handler, a write past `ulimit -f` fails like one to a full disk, and kills nothing.
+    drop(signal(SignalKind::from_raw(SIGXFSZ))?);
     let schedule = Schedule::parse(schedule_text, &settings.batch_time_zone)?;
     let tokens = Tokens {
         admin: settings.admin_token.clone(),

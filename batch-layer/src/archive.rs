@@ -29,6 +29,8 @@ const THREAD_EVENTS: u64 = 250_000;
 
 pub struct Archiver {
     storage: Storage,
+    /// The most threads that archive for somebody who waits.
+    threads: usize,
     /// Since when [`Archiver::tick`] has seen events waiting. Its lock makes archiving take turns.
     gathering: Mutex<Option<Instant>>,
 }
@@ -58,20 +60,23 @@ struct Round<'a> {
 
 impl Archiver {
     pub fn new(storage: Storage) -> Self {
-        Self { storage, gathering: Mutex::new(None) }
+        Self::with_threads(storage, std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    pub fn with_threads(storage: Storage, threads: usize) -> Self {
+        Self { storage, threads, gathering: Mutex::new(None) }
     }
 
     /// Returns a manifest whose archive covers `up_to` for every stream that still exists and has no gap.
     /// Somebody is waiting for it, so it uses every core.
     pub fn archive(&self, up_to: &Position) -> Result<Arc<Manifest>> {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
         loop {
             let reach = self.storage.log.within_reach(up_to);
             let manifest = self.storage.manifests.latest();
             if pieces(&manifest, &reach, 1).is_empty() {
                 return Ok(manifest);
             }
-            let outcome = self.step(&mut self.gathering.lock(), up_to, threads);
+            let outcome = self.step(&mut self.gathering.lock(), up_to, self.threads);
             // A gap that came to light just now stops only its own stream.
             if self.storage.log.within_reach(up_to).covers(&reach) {
                 outcome?;

@@ -14,6 +14,7 @@ mod fixture;
 mod jobs;
 mod schedule;
 mod standby;
+mod steps;
 mod upkeep;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use dovetail_storage::jobs::{Job, Task};
 use dovetail_tables::Engine;
 use jobs::Worker;
 pub use schedule::Schedule;
+pub use steps::BatchSteps;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -70,6 +72,7 @@ impl BatchLayer {
             engine,
             archiver: archiver.clone(),
             memory_bytes: options.memory_bytes,
+            threads: None,
             cluster: options.cluster.clone(),
             stop: stop.clone(),
         };

@@ -40,7 +40,7 @@ pub async fn reconcile(storage: Storage, mut landings: mpsc::UnboundedReceiver<L
 }
 
 /// Completes the records of the runs that `manifest` has taken up.
-fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>) -> Result<()> {
+pub fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>) -> Result<()> {
     // A run's record names its commit before the commit is made, but another process may have written it.
     let has_landed = |landing: &Landing| {
         landing.old.as_ref().is_some_and(|old| old.manifest.batch_views != manifest.batch_views)

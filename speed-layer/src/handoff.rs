@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::view::CompiledView;
-use dovetail_shared_logic::{Error, ErrorKind, Partition, Position, Result};
+use dovetail_shared_logic::{ErrorKind, Partition, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::{Kept, Snapshot, ViewState};
-use dovetail_storage::jobs::{Run, Task, Trigger};
 use dovetail_storage::manifest::{BatchView, Manifest};
 use dovetail_tables::update::isolated;
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
 use crate::catch_up::{Span, position_at};
+use crate::repair;
 
 /// New deltas chase the log until they are this few events behind, or have tried this often. The rest is added
 /// while writes wait.
@@ -22,19 +22,22 @@ const CLOSE_ENOUGH: u64 = 20_000;
 const MOST_ROUNDS: usize = 8;
 
 /// The views of `manifest` that cannot keep their delta from `current`: their batch view is new, or a load
-/// has landed on a stream that they read. A view that failed for want of storage gets another try as well.
-pub fn stale_views(current: Option<&Snapshot>, manifest: &Manifest) -> Vec<Arc<View>> {
+/// has landed on a stream that they read. So are those that are due for repair.
+pub fn stale_views(storage: &Storage, current: Option<&Snapshot>, manifest: &Manifest) -> Vec<Arc<View>> {
     let loads = manifest.archived();
     let can_keep = |view: &View| {
         let (current, batch) = current.zip(manifest.batch_views.get(&view.id))?;
-        let state = current.views.get(&view.id).filter(|state| state.batch == *batch)?;
+        let state = current
+            .views
+            .get(&view.id)
+            .filter(|state| state.batch == *batch && !repair::is_due(storage, state))?;
         let is_loaded = |&stream| {
             loads.offset(stream, Partition::LOADS) != current.position.offset(stream, Partition::LOADS)
                 || manifest.restates(&current.manifest, stream)
         };
         Some(match &state.kept {
             Ok(kept) => !kept.compiled.is_live() || !kept.compiled.inputs.keys().any(is_loaded),
-            Err(error) => error.kind != ErrorKind::Unavailable,
+            Err(_) => true,
         })
     };
     manifest.catalog.materialized().filter(|view| can_keep(view) != Some(true)).cloned().collect()
@@ -132,21 +135,12 @@ impl Handoff {
     }
 }
 
-/// A batch view that is damaged, or of another layout, is derived data: a run is requested to rebuild it.
 fn open(storage: &Storage, manifest: &Manifest, view: &Arc<View>, batch: &BatchView) -> Result<Kept> {
-    let compiled = CompiledView::new(&manifest.catalog, view)?;
-    match storage.run_files.stacks(&compiled, batch) {
+    let (compiled, files) = (CompiledView::new(&manifest.catalog, view)?, &storage.run_files);
+    match files.damage.found_in(batch).map_or_else(|| files.stacks(&compiled, batch), Err) {
         Ok(stacks) => Ok(Kept::new(Arc::new(compiled), stacks)),
         Err(error) if error.kind == ErrorKind::Damaged => {
-            tracing::warn!("view {} will be rebuilt: {error}", view.name);
-            storage.jobs.submit(Task::Run(Run {
-                only: Some(vec![view.name.clone()]),
-                ..Run::new(Trigger::Repair, false)
-            }))?;
-            Err(Error::new(
-                ErrorKind::Busy,
-                "its batch view cannot be read, and is being rebuilt; try again shortly",
-            ))
+            Err(repair::request(storage, manifest, view, &error))
         }
         Err(error) => Err(error),
     }

@@ -11,23 +11,25 @@ mod catch_up;
 mod compaction;
 mod drift;
 mod handoff;
+mod repair;
+mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use budget::Budget;
 use compaction::Compactions;
-use dovetail_shared_logic::ErrorKind;
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::Snapshot;
 use handoff::Handoff;
+pub use steps::SpeedSteps;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// How long a view that failed for want of storage waits for its next try.
+/// How long a view that is due for repair waits for its next try.
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Options {
@@ -53,8 +55,17 @@ pub struct SpeedLayer {
 impl SpeedLayer {
     /// Runs until `stop`. The first snapshot is published once every view has caught up with the log.
     pub fn start(storage: Storage, options: Options, stop: CancellationToken) -> JoinHandle<()> {
+        let (layer, landed) = Self::new(storage.clone(), options, stop);
+        tokio::spawn(drift::reconcile(storage, landed));
+        tokio::task::spawn_blocking(|| layer.run())
+    }
+
+    fn new(
+        storage: Storage,
+        options: Options,
+        stop: CancellationToken,
+    ) -> (Self, mpsc::UnboundedReceiver<drift::Landing>) {
         let (landings, landed) = mpsc::unbounded_channel();
-        tokio::spawn(drift::reconcile(storage.clone(), landed));
         let layer = Self {
             storage,
             stop,
@@ -66,11 +77,12 @@ impl SpeedLayer {
             budget: Budget::new(options.memory_bytes),
             landings,
         };
-        tokio::task::spawn_blocking(|| layer.run())
+        (layer, landed)
     }
 
     fn run(mut self) {
         let (mut log_end, mut manifests) = (self.storage.log.end(), self.storage.manifests.subscribe());
+        let mut damage = self.storage.run_files.damage.subscribe();
         let mut ready = None;
         loop {
             log_end.mark_unchanged();
@@ -94,6 +106,7 @@ impl SpeedLayer {
                     _ = self.stop.cancelled() => {}
                     _ = log_end.changed() => {}
                     _ = manifests.changed() => {}
+                    _ = damage.changed() => {}
                     () = self.budget.retry() => {}
                     () = tokio::time::sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {}
                     done = self.compactions.next(self.current.as_deref()) => merged = Some(done),
@@ -140,10 +153,9 @@ impl SpeedLayer {
         self.storage.deltas.publish(current.clone());
         self.compactions.start(&current, &self.runtime);
         self.current = Some(current.clone());
-        let mut errors = current.views.values().filter_map(|state| state.error());
-        let lacks_storage = errors.any(|error| error.kind == ErrorKind::Unavailable);
+        let needs_repair = current.views.values().any(|state| repair::is_due(&self.storage, state));
         let pending = self.retry.filter(|_| !is_switch);
-        self.retry = lacks_storage.then(|| pending.unwrap_or_else(|| Instant::now() + RETRY_PAUSE));
+        self.retry = needs_repair.then(|| pending.unwrap_or_else(|| Instant::now() + RETRY_PAUSE));
         if is_switch {
             // Nobody listens only when the runtime is shutting down.
             let _ = self.landings.send(drift::Landing { old, new: current.clone() });
@@ -160,7 +172,7 @@ impl SpeedLayer {
         if is_served && self.retry.is_none_or(|time| time > Instant::now()) {
             return None;
         }
-        let stale = handoff::stale_views(self.current.as_deref(), &manifest);
+        let stale = handoff::stale_views(&self.storage, self.current.as_deref(), &manifest);
         if stale.is_empty() {
             return Some(Handoff::unchanged(manifest));
         }

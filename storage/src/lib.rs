@@ -8,6 +8,7 @@ mod backends;
 mod chunks;
 pub mod clock;
 pub mod deltas;
+pub mod disk;
 pub mod jobs;
 mod leases;
 pub mod log;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 pub use backends::{Backends, KafkaSettings, Roles, S3Settings};
 use clock::Clock;
 use deltas::{DeltaStore, MemoryDeltas, RedisDeltas};
+use disk::{Disk, RealDisk};
 use dovetail_shared_logic::{Error, Position, Result};
 use jobs::Jobs;
 use log::{EmbeddedLog, KafkaLog, Log};
@@ -70,8 +72,13 @@ impl Storage {
 
     /// As [`Storage::open`], on any backends.
     pub fn connect(backends: &Backends) -> Result<Self> {
+        Self::connect_on(Arc::new(RealDisk), backends)
+    }
+
+    /// As [`Storage::connect`], with the data folder on `disk`.
+    pub fn connect_on(disk: Arc<dyn Disk>, backends: &Backends) -> Result<Self> {
         backends.check_roles()?;
-        let files = LocalStore::open(&backends.folder)?;
+        let files = LocalStore::open_on(disk, &backends.folder)?;
         placement::check_folder(&files, backends)?;
         let identity: Arc<str> = placement::identity(&files)?.into();
         let clock = Arc::new(Clock::default());
@@ -91,7 +98,7 @@ impl Storage {
             None => Arc::new(EmbeddedLog::open(files.clone(), clock)?),
         };
         if backends.kafka.is_none() {
-            check_log(&manifests.latest(), &log.end().borrow())?;
+            check_log(&manifests.latest(), &*log)?;
         }
         let jobs = match &peers {
             Some(peers) => peers.jobs.clone(),
@@ -118,13 +125,22 @@ fn check_manifests(store: &dyn Store, manifests: &Manifests) -> Result<()> {
 }
 
 /// Refuses an embedded log that has lost its manifests, or its end: new events would take offsets that count
-/// as archived.
-fn check_log(manifest: &Manifest, end: &Position) -> Result<()> {
-    if manifest.number == 0 && *end != Position::default() {
+/// as archived. Refuses one that has lost its beginning too.
+fn check_log(manifest: &Manifest, log: &dyn Log) -> Result<()> {
+    let (archived, end) = (manifest.archived(), log.end().borrow().clone());
+    if manifest.number == 0 && end != Position::default() {
         return Err(damage("manifests/", "it is empty, though the data folder holds events"));
     }
-    if manifest.archived().since(end) > 0 {
+    if archived.since(&end) > 0 {
         return Err(damage("log/", "it ends before events that were archived from it"));
+    }
+    for (stream, partition, end) in end.only(|stream| manifest.catalog.stream(stream).is_some()).iter() {
+        if log.read(manifest, stream, partition, archived.offset(stream, partition)..end).is_err() {
+            return Err(damage(
+                "log/",
+                "a segment before its first is missing, with events that are not archived",
+            ));
+        }
     }
     Ok(())
 }
@@ -149,6 +165,19 @@ mod tests {
     use dovetail_shared_logic::{ErrorKind, Partition};
 
     use super::*;
+
+    #[test]
+    fn a_log_that_lost_its_first_segment_before_it_was_archived_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let storage = Storage::open(folder.path(), 0).unwrap();
+        drop(storage.manifests.writer().unwrap());
+        storage.log.append(log::conformance::numbers(StreamId::REJECTS, 0..2)).unwrap();
+        storage.log.seal().unwrap();
+        storage.store.delete(&storage.store.list("log").unwrap()[0]).unwrap();
+        drop(storage);
+        let error = Storage::open(folder.path(), 0).err().unwrap();
+        assert!(error.kind == ErrorKind::Damaged && error.message.contains("not archived"), "{error}");
+    }
 
     #[test]
     fn a_folder_that_lost_its_manifests_or_its_log_is_refused() {

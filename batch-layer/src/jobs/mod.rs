@@ -30,6 +30,8 @@ pub(crate) struct Worker {
     pub engine: Arc<Engine>,
     pub archiver: Arc<Archiver>,
     pub memory_bytes: usize,
+    /// The threads of each job, or `None` for one on each core.
+    pub threads: Option<usize>,
     pub cluster: Option<Cluster>,
     pub stop: CancellationToken,
 }
@@ -61,7 +63,7 @@ impl Worker {
     }
 
     /// Says whether there was a job.
-    fn take_one(&self, wanted: impl Fn(&Job) -> bool, runtime: Handle) -> Result<bool> {
+    pub fn take_one(&self, wanted: impl Fn(&Job) -> bool, runtime: Handle) -> Result<bool> {
         let Some(job) = self.storage.jobs.claim(wanted)? else { return Ok(false) };
         let recorded = self.carry_out(&job, runtime);
         self.storage.jobs.release(&job.id);
@@ -74,8 +76,8 @@ impl Worker {
         self.storage.manifests.refresh()?;
         let work = Work::new(self, job.id.clone(), runtime);
         // A pool of its own keeps a job from holding up the speed layer's updates.
-        let pool =
-            rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).thread_name(|_| "batch".into()).build();
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.unwrap_or(0));
+        let pool = pool.stack_size(STACK_BYTES).thread_name(|_| "batch".into()).build();
         let outcome = pool.map_err(|error| Error::unavailable(error.to_string())).and_then(|pool| {
             pool.install(|| {
                 isolated(|| match &job.task {

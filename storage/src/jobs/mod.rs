@@ -12,12 +12,12 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use chrono::Utc;
 use claims::{Claim, settle};
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Error, ErrorKind, Result};
 use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 pub use record::{Backfill, Erase, Job, JobId, JobState, Load, Progress, Run, Task, Trigger, ViewReport};
@@ -43,6 +43,8 @@ pub struct Jobs {
     turn: Mutex<Versions>,
     /// The jobs that workers of this process are doing. It is locked before `jobs`.
     claims: Mutex<HashMap<JobId, Claim>>,
+    /// The jobs whose stored records are behind, for want of storage.
+    unstored: Mutex<BTreeSet<JobId>>,
     changes: watch::Sender<()>,
 }
 
@@ -59,9 +61,10 @@ impl Jobs {
             {
                 changed |= !std::mem::replace(&mut run.reconciled, true);
             }
-            // Stored at once, because the manifest lists a commit only for a while.
-            if changed {
-                document::write(&*jobs.store, path, &job)?;
+            // Stored soon, because the manifest lists a commit only for a while. But a full disk must not keep
+            // the server from starting.
+            if changed && document::write(&*jobs.store, path, &job).is_err() {
+                jobs.unstored.lock().insert(job.id.clone());
             }
             jobs.remember(job);
         }
@@ -82,6 +85,7 @@ impl Jobs {
             jobs: RwLock::default(),
             turn: Mutex::default(),
             claims: Mutex::default(),
+            unstored: Mutex::default(),
             changes,
         }
     }
@@ -133,8 +137,12 @@ impl Jobs {
             commit: None,
             manifest: None,
         };
-        self.save(&job)?;
-        Ok(job)
+        let saved = self.save(&job);
+        if self.bell.is_none() && saved.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable) {
+            // The record may be in place, and the next start would do the job. The error allows for that.
+            self.store.delete(&path(&job.id)).ok();
+        }
+        saved.map(|()| job)
     }
 
     pub fn get(&self, id: &JobId) -> Option<Job> {
@@ -178,6 +186,7 @@ impl Jobs {
     }
 
     /// Deletes the records of finished jobs, but for the newest `keep` of each kind and those still `needed`.
+    /// Then stores the records that are behind.
     pub fn prune(&self, keep: usize, needed: impl Fn(&Job) -> bool) -> Result<()> {
         let _turn = self.turn.lock();
         let mut seen = HashMap::new();
@@ -194,7 +203,7 @@ impl Jobs {
             self.store.delete(&path(&id))?;
             self.jobs.write().remove(&id);
         }
-        Ok(())
+        self.store_unstored()
     }
 
     /// `edit` says whether there is anything to store.
@@ -237,14 +246,38 @@ impl Jobs {
     /// Writes a record that no other process can be changing.
     fn save(&self, job: &Job) -> Result<()> {
         let stored = document::write(&*self.store, &path(&job.id), job);
-        // A job that has ended must not look busy because the disk is full. A restart settles its record.
-        if stored.is_ok() || job.is_finished() {
+        if stored.is_ok() {
             self.remember(job.clone());
+            // What still cannot be stored stays listed.
+            self.store_unstored().ok();
+        } else if job.is_finished() {
+            self.end_in_memory(job.clone());
         }
         if let Some(bell) = &self.bell {
             bell.ring();
         }
         stored
+    }
+
+    /// A job that has ended must not look busy because the disk is full. If it landed, a restart learns that
+    /// from the manifest. If not, a restart would do it after all, so its record is deleted, which takes no space.
+    fn end_in_memory(&self, mut job: Job) {
+        if job.manifest.is_none() && self.store.delete(&path(&job.id)).is_err() {
+            let doubt =
+                |error| Error::internal(format!("the job may or may not be done at the next start: {error}"));
+            job.error = job.error.map(doubt);
+        }
+        self.unstored.lock().insert(job.id.clone());
+        self.remember(job);
+    }
+
+    fn store_unstored(&self) -> Result<()> {
+        let mut unstored = self.unstored.lock();
+        while let Some(id) = unstored.first() {
+            self.get(id).map_or(Ok(()), |job| document::write(&*self.store, &path(id), &job))?;
+            unstored.pop_first();
+        }
+        Ok(())
     }
 
     fn read(&self, id: &JobId) -> Result<Option<(Job, Version)>> {

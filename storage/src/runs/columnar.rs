@@ -1,5 +1,6 @@
 //! A run as Parquet sorted by key. Each row group is a block, and the footer lists their first and last keys.
-//! The manifest holds the checksum of the whole file, which is verified on opening.
+//! The manifest holds the checksum of the whole file, which is verified on opening. The file may be damaged
+//! later, so opening also sums each stride of it, and every read verifies the strides that it touches.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
+use bytes::Bytes;
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::state::{Block, BlockList, Fence, Keeper, Layout};
 use itertools::Itertools;
@@ -19,13 +21,14 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use quick_cache::Weighter;
 
-use super::Checksummed;
+use super::{Checksummed, Damage};
 use crate::chunks::{Chunks, read_at};
 use crate::damage;
 use crate::manifest::RunFile;
 
 pub const EXTENSION: &str = "parquet";
 const FENCES_KEY: &str = "dovetail.fences";
+const STRIDE: u64 = 16 << 10;
 
 /// Decoded blocks, by the number of their open run and their number in it.
 pub type Cache = quick_cache::sync::Cache<(u64, usize), Block, ByMemory>;
@@ -95,6 +98,9 @@ pub fn write(
 pub struct ColumnarRun {
     file: File,
     entry: RunFile,
+    /// The CRC-32 of each stride.
+    checksums: Vec<u32>,
+    damage: Damage,
     metadata: ArrowReaderMetadata,
     fences: Vec<Fence>,
     keeper: Arc<dyn Keeper>,
@@ -103,13 +109,21 @@ pub struct ColumnarRun {
 }
 
 impl ColumnarRun {
-    pub fn open(file: File, entry: &RunFile, keeper: Arc<dyn Keeper>, cache: Arc<Cache>) -> Result<Self> {
+    pub fn open(
+        file: File,
+        entry: &RunFile,
+        keeper: Arc<dyn Keeper>,
+        cache: Arc<Cache>,
+        found: Damage,
+    ) -> Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        const STRIDE: u64 = 1 << 20;
+        const READ_BYTES: u64 = 64 * STRIDE;
         let path = &entry.path;
-        let mut crc = crc32fast::Hasher::new();
-        for start in (0..entry.bytes).step_by(STRIDE as usize) {
-            crc.update(&read_at(&file, path, start, STRIDE.min(entry.bytes - start))?);
+        let (mut crc, mut checksums) = (crc32fast::Hasher::new(), Vec::new());
+        for start in (0..entry.bytes).step_by(READ_BYTES as usize) {
+            let bytes = read_at(&file, path, start, READ_BYTES.min(entry.bytes - start))?;
+            crc.update(&bytes);
+            checksums.extend(bytes.chunks(STRIDE as usize).map(crc32fast::hash));
         }
         if crc.finalize() != entry.checksum {
             return Err(damage(path, "it does not match its checksum"));
@@ -122,13 +136,34 @@ impl ColumnarRun {
         let keys: Vec<Vec<u8>> = keys.try_collect().map_err(|error| damage(path, error))?;
         let fences = keys.into_iter().tuples().map(|(first, last)| Fence { first, last }).collect();
         let number = OPENED.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { file, entry: entry.clone(), metadata, fences, keeper, cache, number })
+        Ok(Self {
+            file,
+            entry: entry.clone(),
+            checksums,
+            damage: found,
+            metadata,
+            fences,
+            keeper,
+            cache,
+            number,
+        })
+    }
+
+    fn read(&self, start: u64, length: u64) -> Result<Bytes> {
+        let (path, first) = (&self.entry.path, start / STRIDE);
+        let end = (start + length).next_multiple_of(STRIDE).min(self.entry.bytes);
+        let bytes = read_at(&self.file, path, first * STRIDE, end - first * STRIDE)?;
+        let mut strides = bytes.chunks(STRIDE as usize).zip(&self.checksums[first as usize..]);
+        if strides.any(|(stride, &checksum)| crc32fast::hash(stride) != checksum) {
+            return Err(damage(path, "it does not match its checksum"));
+        }
+        Ok(bytes.slice((start % STRIDE) as usize..(start % STRIDE + length) as usize))
     }
 
     fn decode(&self, number: usize) -> Result<Block> {
         let (path, group) = (&self.entry.path, self.metadata.metadata().row_group(number));
         let start = group.column(0).byte_range().0;
-        let bytes = read_at(&self.file, path, start, group.compressed_size() as u64)?;
+        let bytes = self.read(start, group.compressed_size() as u64)?;
         let rows = group.num_rows() as usize;
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
             Chunks(vec![(start, bytes)]),
@@ -155,7 +190,8 @@ impl BlockList for ColumnarRun {
     }
 
     fn block(&self, number: usize) -> Result<Block> {
-        self.cache.get_or_insert_with(&(self.number, number), || self.decode(number))
+        let block = self.cache.get_or_insert_with(&(self.number, number), || self.decode(number));
+        block.inspect_err(|error| self.damage.note(&self.entry.path, error))
     }
 }
 

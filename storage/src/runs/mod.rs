@@ -5,12 +5,14 @@
 //! costs the same however large the index is.
 
 mod columnar;
+mod damage;
 mod paged;
 
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Arc, Weak};
 
+pub use damage::Damage;
 use dovetail_shared_logic::state::{Block, LAYOUT_VERSION, Run, Stack};
 use dovetail_shared_logic::view::{CompiledView, Part};
 use dovetail_shared_logic::{Error, Result};
@@ -23,6 +25,7 @@ use crate::store::{Store, Upload};
 pub const FOLDER: &str = "views";
 
 pub struct RunFiles {
+    pub damage: Damage,
     store: Arc<dyn Store>,
     cache: Arc<columnar::Cache>,
     /// Successive batch views share files, and so should share their cached blocks.
@@ -31,7 +34,8 @@ pub struct RunFiles {
 
 impl RunFiles {
     pub fn new(store: Arc<dyn Store>, cache_bytes: u64) -> Self {
-        Self { store, cache: Arc::new(columnar::cache(cache_bytes)), open: Mutex::default() }
+        let cache = Arc::new(columnar::cache(cache_bytes));
+        Self { damage: Damage::default(), store, cache, open: Mutex::default() }
     }
 
     /// Writes a run of `part` durably. An empty run needs no file.
@@ -64,16 +68,21 @@ impl RunFiles {
         if let Some(run) = self.open.lock().get(&file.path).and_then(Weak::upgrade) {
             return Ok(run);
         }
-        let (handle, keeper) = (self.store.open(&file.path)?, part.keeper.clone());
-        let run: Arc<dyn Run> = if file.path.ends_with(columnar::EXTENSION) {
-            Arc::new(columnar::ColumnarRun::open(handle, file, keeper, self.cache.clone())?)
-        } else {
-            Arc::new(paged::PagedRun::open(handle, file, keeper)?)
-        };
+        let run = self.open_anew(file, part).inspect_err(|error| self.damage.note(&file.path, error))?;
         let mut open = self.open.lock();
         open.retain(|_, run| run.strong_count() > 0);
         open.insert(file.path.clone(), Arc::downgrade(&run));
         Ok(run)
+    }
+
+    fn open_anew(&self, file: &RunFile, part: &Part) -> Result<Arc<dyn Run>> {
+        let (handle, keeper, damage) =
+            (self.store.open(&file.path)?, part.keeper.clone(), self.damage.clone());
+        Ok(if file.path.ends_with(columnar::EXTENSION) {
+            Arc::new(columnar::ColumnarRun::open(handle, file, keeper, self.cache.clone(), damage)?)
+        } else {
+            Arc::new(paged::PagedRun::open(handle, file, keeper, damage)?)
+        })
     }
 
     /// The state that a batch view holds. `Damaged` means that it must be recomputed.

@@ -20,7 +20,7 @@ use dovetail_shared_logic::Result;
 use dovetail_shared_logic::state::{Block, Blocks, Keeper, KeyRange, Layout, Run, seek};
 use rayon::prelude::*;
 
-use super::Checksummed;
+use super::{Checksummed, Damage};
 use crate::chunks::read_at;
 use crate::damage;
 use crate::manifest::RunFile;
@@ -85,6 +85,7 @@ pub fn write(
 pub struct PagedRun {
     file: File,
     entry: RunFile,
+    damage: Damage,
     /// Where each page starts, and then where the last ends.
     starts: Vec<u64>,
     first_keys: BinaryArray,
@@ -100,7 +101,7 @@ struct Found {
 }
 
 impl PagedRun {
-    pub fn open(file: File, entry: &RunFile, keeper: Arc<dyn Keeper>) -> Result<Self> {
+    pub fn open(file: File, entry: &RunFile, keeper: Arc<dyn Keeper>, found: Damage) -> Result<Self> {
         let bad_index = || damage(&entry.path, "its index does not match its checksum");
         let end = read_at(&file, &entry.path, entry.bytes.saturating_sub(8), 8)?.get_u64_le();
         let index = read_at(&file, &entry.path, end, entry.bytes.checked_sub(end).ok_or_else(bad_index)?)?;
@@ -113,7 +114,8 @@ impl PagedRun {
             first_keys.extend(get_bytes(&mut rest).map(Some));
         }
         let values = value_converter(keeper.layout())?;
-        Ok(Self { file, entry: entry.clone(), starts, first_keys: first_keys.finish(), keeper, values })
+        let first_keys = first_keys.finish();
+        Ok(Self { file, entry: entry.clone(), damage: found, starts, first_keys, keeper, values })
     }
 
     /// The pages, from `low` on, that may hold keys from those that begin with `first` until `reaches` fails.
@@ -123,7 +125,12 @@ impl PagedRun {
     }
 
     /// Adds the entries of `pages` whose keys are `wanted`.
-    fn read(
+    fn read(&self, pages: Range<usize>, found: &mut Found, wanted: impl FnMut(&[u8]) -> bool) -> Result<()> {
+        self.read_verified(pages, found, wanted)
+            .inspect_err(|error| self.damage.note(&self.entry.path, error))
+    }
+
+    fn read_verified(
         &self,
         pages: Range<usize>,
         found: &mut Found,

@@ -1,12 +1,12 @@
 //! The store in a local folder.
 //!
 //! Files are written under `tmp/`, synced, and renamed into place. The folder is locked while it is open,
-//! so whatever `tmp/` holds at that moment was left by a crash and is removed.
+//! so whatever `tmp/` holds at that moment was left by a crash and is removed. A name that has
+//! appeared but is not yet synced is never relied on: whoever finds one syncs it first.
 
 use std::fs::{self, File, TryLockError};
 use std::hash::{DefaultHasher, Hasher};
-use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, BufWriter, ErrorKind, IoSlice, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use tempfile::NamedTempFile;
 
 use super::{Store, Upload, Version};
+use crate::disk::{Disk, RealDisk, UNFINISHED};
 
 const SCRATCH: &str = "tmp";
 
@@ -23,6 +24,7 @@ pub struct LocalStore(Arc<Folder>);
 
 struct Folder {
     root: PathBuf,
+    disk: Arc<dyn Disk>,
     /// Keeps an empty folder from being removed just as a file moves into it.
     shape: RwLock<()>,
     /// Makes comparing a version and replacing the file one step.
@@ -30,14 +32,29 @@ struct Folder {
     _lock: File,
 }
 
+impl Folder {
+    fn sync_name(&self, file: &Path) -> io::Result<()> {
+        let mut parents = file.ancestors().skip(1).take_while(|parent| parent.starts_with(&self.root));
+        parents.try_for_each(|parent| self.disk.sync_folder(parent))
+    }
+}
+
 impl LocalStore {
     /// Creates the folder if need be, and holds it against other servers until the last clone is dropped.
     pub fn open(root: &Path) -> Result<Self> {
+        Self::open_on(Arc::new(RealDisk), root)
+    }
+
+    pub(crate) fn open_on(disk: Arc<dyn Disk>, root: &Path) -> Result<Self> {
         let unusable = |error| failure("use the data folder", root, error);
         let root = std::path::absolute(root).map_err(unusable)?;
         let existing = root.ancestors().position(Path::exists).unwrap_or(0);
         fs::create_dir_all(&root).map_err(unusable)?;
-        root.ancestors().skip(1).take(existing).try_for_each(sync_folder).map_err(unusable)?;
+        root.ancestors()
+            .skip(1)
+            .take(existing)
+            .try_for_each(|above| disk.sync_folder(above))
+            .map_err(unusable)?;
 
         let lock = File::create(root.join("lock")).map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
@@ -52,11 +69,17 @@ impl LocalStore {
         for entry in fs::read_dir(root.join(SCRATCH)).map_err(unusable)? {
             let path = entry.map_err(unusable)?.path();
             // The folder may have been somebody's before it was ours: take only what we name.
-            if path.extension().is_some_and(|extension| extension == "unfinished") {
+            if path.to_string_lossy().ends_with(UNFINISHED) {
                 fs::remove_file(path).map_err(unusable)?;
             }
         }
-        Ok(Self(Arc::new(Folder { root, shape: RwLock::new(()), replacing: Mutex::new(()), _lock: lock })))
+        sync_inherited(&*disk, &root).map_err(unusable)?;
+        let (shape, replacing) = (RwLock::new(()), Mutex::new(()));
+        Ok(Self(Arc::new(Folder { root, disk, shape, replacing, _lock: lock })))
+    }
+
+    pub(crate) fn disk(&self) -> &Arc<dyn Disk> {
+        &self.0.disk
     }
 
     /// Where `path` lies on disk.
@@ -69,12 +92,12 @@ impl LocalStore {
 
     fn start(&self, path: &str) -> Result<LocalUpload> {
         let target = self.locate(path)?;
-        let file = tempfile::Builder::new()
-            .suffix(".unfinished")
-            // The umask decides, as for any file, so that other tools can read the master dataset.
-            .permissions(fs::Permissions::from_mode(0o666))
-            .tempfile_in(self.0.root.join(SCRATCH))
+        let file = self
+            .0
+            .disk
+            .create(&self.0.root.join(SCRATCH))
             .map_err(|error| failure("write", &target, error))?;
+        let file = Unfinished { disk: self.0.disk.clone(), file, length: 0 };
         Ok(LocalUpload { folder: self.0.clone(), target, file: BufWriter::with_capacity(64 << 10, file) })
     }
 
@@ -82,13 +105,19 @@ impl LocalStore {
         let mut upload = self.start(path)?;
         upload.write_all(bytes)?;
         let target = upload.target.clone();
-        match upload.publish(replace) {
-            Ok(_) => Ok(true),
-            Err(error) if !replace && error.kind() == ErrorKind::AlreadyExists && target.exists() => {
-                Ok(false)
-            }
-            Err(error) => Err(failure("write", &target, error)),
-        }
+        let is_written = match upload.publish(replace) {
+            Ok(_) => true,
+            Err(error) if !replace && error.kind() == ErrorKind::AlreadyExists && target.exists() => false,
+            Err(error) => return Err(failure("write", &target, error)),
+        };
+        // The file is in place by now, and a restart may find it there.
+        self.0.sync_name(&target).map_err(|error| {
+            Error::internal(format!(
+                "the change may or may not be stored: {}",
+                failure("sync", &target, error)
+            ))
+        })?;
+        Ok(is_written)
     }
 }
 
@@ -161,14 +190,15 @@ impl Store for LocalStore {
     fn delete(&self, path: &str) -> Result<()> {
         let target = self.locate(path)?;
         let failed = |error| failure("delete", &target, error);
-        if_present(fs::remove_file(&target)).map_err(failed)?;
+        if_present(self.0.disk.remove(&target)).map_err(failed)?;
         // The log counts on deletions reaching the disk in order.
-        if_present(target.parent().map_or(Ok(()), sync_folder)).map_err(failed)?;
+        if_present(target.parent().map_or(Ok(()), |parent| self.0.disk.sync_folder(parent)))
+            .map_err(failed)?;
 
         let _shape = self.0.shape.write();
         let nested = Path::new(path).components().count().saturating_sub(2);
         for folder in target.ancestors().skip(1).take(nested) {
-            if fs::remove_dir(folder).is_err() {
+            if self.0.disk.remove_folder(folder).is_err() {
                 break;
             }
         }
@@ -183,23 +213,36 @@ impl Store for LocalStore {
 struct LocalUpload {
     folder: Arc<Folder>,
     target: PathBuf,
-    file: BufWriter<NamedTempFile>,
+    file: BufWriter<Unfinished>,
+}
+
+struct Unfinished {
+    disk: Arc<dyn Disk>,
+    file: NamedTempFile,
+    length: u64,
+}
+
+impl Write for Unfinished {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.disk.write(self.file.as_file(), self.length, &mut [IoSlice::new(bytes)])?;
+        self.length += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl LocalUpload {
+    /// Moves the synced file into place. Its name has yet to be synced.
     fn publish(self, replace: bool) -> io::Result<u64> {
         let Self { folder, target, file } = self;
-        let file = file.into_inner()?;
-        file.as_file().sync_all()?;
-        let size = file.as_file().metadata()?.len();
-        {
-            let _shape = folder.shape.read();
-            target.parent().map_or(Ok(()), fs::create_dir_all)?;
-            if replace { file.persist(&target) } else { file.persist_noclobber(&target) }?;
-        }
-        let mut parents = target.ancestors().skip(1).take_while(|parent| parent.starts_with(&folder.root));
-        parents.try_for_each(sync_folder)?;
-        Ok(size)
+        let Unfinished { disk, file, length } = file.into_inner()?;
+        disk.sync(file.as_file())?;
+        let _shape = folder.shape.read();
+        disk.rename(file, &target, replace)?;
+        Ok(length)
     }
 
     fn named(&self, error: io::Error) -> io::Error {
@@ -219,8 +262,9 @@ impl Write for LocalUpload {
 
 impl Upload for LocalUpload {
     fn finish(self: Box<Self>) -> Result<u64> {
-        let target = self.target.clone();
-        self.publish(false).map_err(|error| failure("write", &target, error))
+        let (folder, target) = (self.folder.clone(), self.target.clone());
+        let length = self.publish(false).and_then(|length| folder.sync_name(&target).map(|()| length));
+        length.map_err(|error| failure("write", &target, error))
     }
 }
 
@@ -230,8 +274,21 @@ fn version(bytes: &[u8]) -> Version {
     Version(format!("{:x}", hasher.finish()))
 }
 
-fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+/// A killed process may have left a segment or a manifest whose name is not durable. Its successor builds on
+/// them. Deeper files count only once a manifest names them, which is after their sync.
+fn sync_inherited(disk: &dyn Disk, root: &Path) -> io::Result<()> {
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    let mut folders = fs::read_dir(root)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    folders.retain(|path| path.is_dir());
+    folders.sort_unstable();
+    for folder in folders.iter().map(PathBuf::as_path).chain(root.ancestors().take(2)) {
+        match disk.sync_folder(folder) {
+            // Such as lost+found, or a parent that is not ours to write.
+            Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
 }
 
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -69,6 +69,8 @@ pub struct Frame {
     pub header: Header,
     /// How much of the file was durable when the record was written.
     pub synced: u64,
+    /// Whether it lies elsewhere than it was written, because bytes before it were added or removed.
+    pub has_moved: bool,
     /// Where its payloads start.
     pub payloads: usize,
 }
@@ -76,25 +78,27 @@ pub struct Frame {
 impl Frame {
     /// The frame that was written at `position` of `file`, if there is one.
     pub fn at(file: &[u8], position: usize) -> Option<Self> {
+        // Event data may look like a frame, but not like one that knows its own place.
+        Self::found_at(file, position).filter(|frame| !frame.has_moved)
+    }
+
+    fn found_at(file: &[u8], position: usize) -> Option<Self> {
         let (checksum, summed) = file.get(position..)?.strip_prefix(MAGIC)?.split_first_chunk()?;
         let (numbers, rest) = summed.split_first_chunk::<24>()?;
         let number = |index: usize| u64::from_le_bytes(numbers.as_chunks().0[index]);
-        // Event data may look like a frame, but not like one that knows its own place.
-        if number(0) != position as u64 {
-            return None;
-        }
         let (json, payloads) = rest.split_at_checked(usize::try_from(number(2)).ok()?)?;
         if crc32fast::hash(&summed[..numbers.len() + json.len()]) != u32::from_le_bytes(*checksum) {
             return None;
         }
         let header = serde_json::from_slice(json).ok()?;
-        Some(Self { header, synced: number(1), payloads: file.len() - payloads.len() })
+        let has_moved = number(0) != position as u64;
+        Some(Self { header, synced: number(1), has_moved, payloads: file.len() - payloads.len() })
     }
 
-    /// Every frame that starts after `position`.
-    pub fn after(file: &[u8], position: usize) -> impl Iterator<Item = Self> {
-        let starts = memchr::memmem::find_iter(file, MAGIC).filter(move |&start| start > position);
-        starts.filter_map(|start| Self::at(file, start))
+    /// Every frame that starts at `position` or later, moved or not.
+    pub fn from_on(file: &[u8], position: usize) -> impl Iterator<Item = Self> {
+        let starts = memchr::memmem::find_iter(file, MAGIC).filter(move |&start| start >= position);
+        starts.filter_map(|start| Self::found_at(file, start))
     }
 
     /// Where the record ends, if its payloads are intact too.

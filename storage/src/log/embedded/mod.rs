@@ -29,11 +29,12 @@ use frame::{Header, encode_payload};
 use index::{Entry, Index};
 use keys::{Key, Keys};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
-use segment::{Disk, RealDisk, Segment, Start};
+use segment::{Segment, Start};
 use tokio::sync::watch;
 
 use super::{Append, Log, Receipt, Stretch, Stretches};
 use crate::clock::Clock;
+use crate::disk::Disk;
 use crate::manifest::Manifest;
 use crate::store::{LocalStore, Store, document, numbered_path};
 
@@ -85,9 +86,9 @@ impl EmbeddedLog {
     pub fn open(files: LocalStore, clock: Arc<Clock>) -> Result<Self> {
         let (tail, index, key_files) = recovery::recover(&files, &clock)?;
         Ok(Self {
+            disk: files.disk().clone(),
             files,
             clock,
-            disk: Arc::new(RealDisk),
             segment_bytes: SEGMENT_BYTES,
             end: watch::Sender::new(tail.position.clone()),
             tail: Mutex::new(tail),
@@ -127,7 +128,8 @@ impl EmbeddedLog {
         let segment = tail.segment.clone();
         if let Err(error) = self.disk.write(&segment.file, tail.length, &mut slices) {
             // The cut is synced, or a crash could bring the remains back in a segment sealed since.
-            if let Err(error) = segment.file.set_len(tail.length).and_then(|()| segment.file.sync_all()) {
+            let cut = self.disk.truncate(&segment.file, tail.length);
+            if let Err(error) = cut.and_then(|()| self.disk.sync(&segment.file)) {
                 tail.stop(segment.failure("undo a failed write to", error));
             }
             return Err(segment.failure("write to", error));

@@ -2,10 +2,11 @@
 //!
 //! Unsynced records may reach the disk in part and in any order, so an intact record after a broken one
 //! proves nothing by itself. But each record says how much of the file was synced when it was written. If
-//! any says that the broken one was, that is damage. Otherwise it is a torn tail, which nobody was promised.
+//! any says that the broken one was, that is damage. So is a newer record that has moved, since no crash
+//! moves bytes. Anything else is a torn tail, which nobody was promised.
 
 use std::collections::VecDeque;
-use std::io::Read;
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::sync::Arc;
 
 use dovetail_shared_logic::{Partition, Position, Result};
@@ -17,6 +18,7 @@ use super::segment::{Segment, Start};
 use super::{FOLDER, Sealed, Tail};
 use crate::clock::Clock;
 use crate::damage;
+use crate::disk::Disk;
 use crate::store::{LocalStore, document, list_numbers, numbered_path};
 
 /// Returns the log's state, and the numbers of its key files.
@@ -43,10 +45,9 @@ pub fn recover(files: &LocalStore, clock: &Clock) -> Result<(Tail, Index, VecDeq
         sealed.push_back(Sealed { number, end: replay.position.clone().unwrap_or_default() });
     }
     let segment = Segment::open(files, last)?;
-    let (start, length) = replay.segment(&segment, true)?;
-    // The records of a killed process may be intact and yet unsynced. They are about to become readable.
-    let file = &segment.file;
-    file.set_len(length).and_then(|()| file.sync_all()).map_err(|error| segment.failure("sync", error))?;
+    let Intact { start, length, unproven } = replay.segment(&segment, true)?;
+    make_durable(&**files.disk(), &segment, length, &unproven)
+        .map_err(|error| segment.failure("sync", error))?;
 
     let tail = Tail {
         segment,
@@ -66,6 +67,30 @@ pub fn recover(files: &LocalStore, clock: &Clock) -> Result<(Tail, Index, VecDeq
     Ok((tail, replay.index, key_files.into()))
 }
 
+/// The last records may be intact and yet not on the disk, and are about to become readable. They are written
+/// again, because Linux keeps the pages of a failed sync in its cache and counts them as stored.
+fn make_durable(disk: &dyn Disk, segment: &Segment, length: u64, unproven: &[u8]) -> io::Result<()> {
+    disk.truncate(&segment.file, length)?;
+    match disk.write(&segment.file, length - unproven.len() as u64, &mut [IoSlice::new(unproven)]) {
+        // Some file systems need space to overwrite. Reads must be served even so.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
+            ) => {}
+        outcome => outcome?,
+    }
+    disk.sync(&segment.file)
+}
+
+/// The intact records of a segment.
+struct Intact {
+    start: u64,
+    length: u64,
+    /// The last of their bytes, which no record shows to have been synced.
+    unproven: Vec<u8>,
+}
+
 struct Replay<'a> {
     clock: &'a Clock,
     index: Index,
@@ -75,8 +100,7 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    /// Returns where the segment's records start, and where its intact ones end.
-    fn segment(&mut self, segment: &Arc<Segment>, is_last: bool) -> Result<(u64, u64)> {
+    fn segment(&mut self, segment: &Arc<Segment>, is_last: bool) -> Result<Intact> {
         let path = &segment.path;
         let mut file = Vec::new();
         (&segment.file).read_to_end(&mut file).map_err(|error| segment.failure("read", error))?;
@@ -87,10 +111,11 @@ impl Replay<'_> {
         self.clock.raise(start.time);
         let position = self.position.get_or_insert_with(|| start.position.clone());
         if *position != start.position {
-            return Err(damage(path, "the segment before it is missing or cut short"));
+            let before = numbered_path(FOLDER, segment.number - 1, "log");
+            return Err(damage(before, format_args!("it is missing, or does not end where {path} begins")));
         }
 
-        let mut at = first;
+        let (mut at, mut synced, mut newest) = (first, first, start.time);
         while let Some(frame) = Frame::at(&file, at)
             && let Some(end) = frame.verified_end(&file)
         {
@@ -100,17 +125,22 @@ impl Replay<'_> {
                 }
                 position.set(part.stream, Partition::FIRST, part.end());
             }
-            self.clock.raise(frame.header.time);
+            newest = frame.header.time;
+            self.clock.raise(newest);
             self.index.extend(Entry::of(segment, &frame.header, frame.payloads as u64));
             if let Some(key) = Key::of(frame.header) {
                 self.keys.insert(segment.number, key);
             }
-            at = end;
+            (at, synced) = (end, at.min(frame.synced as usize));
         }
 
         if at < file.len() {
+            let shows_damage = |later: Frame| match later.has_moved {
+                true => later.header.time > newest,
+                false => later.synced > at as u64,
+            };
             // A segment is synced whole before the next one is created.
-            if !is_last || Frame::after(&file, at).any(|later| later.synced > at as u64) {
+            if !is_last || Frame::from_on(&file, at).any(shows_damage) {
                 return Err(damage(
                     path,
                     format_args!("the record at byte {at} does not match its checksum"),
@@ -122,6 +152,6 @@ impl Replay<'_> {
                 "dropping an unfinished write at the end of the log"
             );
         }
-        Ok((first as u64, at as u64))
+        Ok(Intact { start: first as u64, length: at as u64, unproven: file[synced..at].to_vec() })
     }
 }

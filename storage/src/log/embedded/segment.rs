@@ -1,7 +1,7 @@
 //! Segment files: one line that says where the log stood when the segment began, then records.
 
 use std::fs::File;
-use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::io;
 use std::sync::Arc;
 
 use dovetail_shared_logic::{Error, Position, Result};
@@ -43,28 +43,3 @@ impl Segment {
         Error::unavailable(format!("cannot {action} {}: {error}", self.path))
     }
 }
-
-/// The two calls on which durability rests. Tests replace them to make them fail or wait.
-pub trait Disk: Send + Sync {
-    fn write(&self, mut file: &File, position: u64, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-        // Readers name their positions, so the file's cursor is the writer's alone.
-        file.seek(SeekFrom::Start(position))?;
-        while !slices.is_empty() {
-            match file.write_vectored(slices) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => IoSlice::advance_slices(&mut slices, written),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    fn sync(&self, file: &File) -> io::Result<()> {
-        file.sync_data()
-    }
-}
-
-pub struct RealDisk;
-
-impl Disk for RealDisk {}

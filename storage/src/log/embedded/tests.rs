@@ -7,6 +7,7 @@ use dovetail_shared_logic::ErrorKind;
 use itertools::Itertools;
 
 use super::*;
+use crate::disk::RealDisk;
 use crate::log::conformance::{A, all, end, keyed, numbers, read, suite, trim_everything};
 
 suite!([] | folder | open(folder).unwrap());
@@ -111,6 +112,20 @@ fn a_change_to_any_byte_before_the_tail_is_damage() {
         changed[at] ^= 1;
         fs::write(&path, &changed).unwrap();
         assert_damaged(open(folder.path()), 1);
+    }
+}
+
+#[test]
+fn a_byte_that_is_added_or_removed_before_the_last_record_is_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let (lengths, path) = (fill(folder.path(), 3), segment(folder.path(), 1));
+    let bytes = fs::read(&path).unwrap();
+    for at in [lengths[0], lengths[0] + 100, lengths[1], lengths[2] - 20] {
+        let (before, after) = bytes.split_at(at);
+        for changed in [[before, b"\r", after].concat(), [before, &after[1..]].concat()] {
+            fs::write(&path, changed).unwrap();
+            assert_damaged(open(folder.path()), 1);
+        }
     }
 }
 
