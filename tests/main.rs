@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary. They form one target, since each target links DataFusion anew.
 
 mod access;
+mod as_sent;
 mod ballista;
 mod batch_runs;
 mod change_feed;
@@ -12,6 +13,7 @@ mod deployment;
 mod erasure;
 mod examples;
 mod full_disk;
+mod fuzz;
 mod guarantee;
 mod harness;
 mod ingest;

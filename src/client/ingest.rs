@@ -117,7 +117,10 @@ impl Sender<'_> {
             let tried =
                 self.header.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count();
             match self.post(&self.header, "on_error=refuse&wait=durable") {
-                Ok(_) => self.needs_header = false,
+                Ok(_) => {
+                    self.needs_header = false;
+                    return self.find_wider_header(line, part);
+                }
                 Err(error)
                     if tried < HEADER_LINES
                         && matches!(error.downcast_ref(), Some(Refusal { status: 400, .. })) => {}
@@ -125,6 +128,38 @@ impl Sender<'_> {
             }
         }
         Ok(part)
+    }
+
+    /// A line of a title may name a column too, as `Date,2026-03-01` does. The true header is then a wider line
+    /// below it, which the server takes on its own. Returns what is left of `part`.
+    fn find_wider_header<'p>(&mut self, found: &[u8], mut part: &'p [u8]) -> Result<&'p [u8]> {
+        let width = |line: &[u8]| {
+            line.split(|byte| b",;\t".contains(byte)).filter(|field| !field.trim_ascii().is_empty()).count()
+        };
+        let (mut widest, mut end) = (width(found), 0);
+        for line in part.split_inclusive(|&byte| byte == b'\n').take(HEADER_LINES) {
+            end += line.len();
+            if width(line) <= widest || self.probe(line)?.is_none() {
+                continue;
+            }
+            let lines = &part[..end];
+            let Some(receipt) = self.probe(&[&self.header, lines].concat())? else { continue };
+            if receipt.accepted > 0 {
+                (self.accepted, self.lines_sent) = (receipt.accepted, count_lines(lines));
+                return Ok(&part[end..]);
+            }
+            self.header.extend_from_slice(lines);
+            (part, widest, end) = (&part[end..], width(line), 0);
+        }
+        Ok(part)
+    }
+
+    /// Sends lines that may be no more than a header. `None` means that they are not well-formed.
+    fn probe(&self, lines: &[u8]) -> Result<Option<Receipt>> {
+        match self.post(lines, "on_error=refuse") {
+            Err(error) if matches!(error.downcast_ref(), Some(Refusal { status: 400, .. })) => Ok(None),
+            reply => reply.map(Some),
+        }
     }
 
     fn send(&mut self, events: &[u8]) -> Result<()> {

@@ -3,11 +3,11 @@
 pub mod apply;
 pub mod batch;
 pub mod follow;
-mod http;
+pub mod http;
 pub mod ingest;
 mod input;
 pub mod load;
-mod output;
+pub mod output;
 mod splitter;
 pub mod sql;
 pub mod status;

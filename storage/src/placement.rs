@@ -67,6 +67,7 @@ pub fn identity(folder: &LocalStore) -> Result<String> {
 }
 
 pub fn check_folder(folder: &LocalStore, backends: &Backends) -> Result<()> {
+    crate::backup::check_finished(folder, &backends.folder)?;
     let recorded = match document::read(folder, PLACEMENT)? {
         None if !folder.list("manifests")?.is_empty() => Some(Placement::default()),
         recorded => recorded,

@@ -118,7 +118,9 @@ fn decode(
     let mut sent = BufReader::with_capacity(1 << 20, file.try_clone()?);
     let mut plain: Box<dyn Read> = match sent.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(sent)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(sent)?),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            Box::new(zstd::Decoder::with_buffer(sent)?)
+        }
         _ if load.format == Format::Parquet => return decoder.decode_parquet(file, load.on_error, &mut sink),
         _ => Box::new(sent),
     };

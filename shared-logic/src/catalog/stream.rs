@@ -125,6 +125,8 @@ pub struct StreamOptions {
     pub timestamp_format: Option<String>,
     pub epoch_unit: Option<EpochUnit>,
     pub null_values: Vec<String>,
+    /// A point or a comma, in delimited text. Without it, the delimiter decides.
+    pub decimal_mark: Option<char>,
     pub undeclared: Undeclared,
     pub unique_key: Vec<String>,
     pub primary_key: Vec<String>,

@@ -194,7 +194,8 @@ fn explain(unfit: Unfit, kind: ColumnType) -> String {
     match (unfit, kind) {
         (Unfit::NotANumber, _) => {
             format!(
-                "is not a number, which {kind} needs: send plain digits or NULL, or declare the column TEXT"
+                "is not a number, which {kind} needs: send plain digits or NULL, or declare the column TEXT. In \
+                 delimited text, the stream's null_values can make it NULL"
             )
         }
         (Unfit::Fraction, ColumnType::Decimal { .. }) => {

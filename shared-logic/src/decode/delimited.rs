@@ -55,6 +55,8 @@ impl Parser for Delimited<'_> {
                 // Joined files repeat their header. With one field it could as well be an event.
                 Ok(()) if header.targets.len() > 1 && row == header.text => continue,
                 Ok(()) if std::str::from_utf8(row).is_err() => Err(Fault::not_utf8()),
+                Ok(()) if header.is_spaced => split_spaced(row, header.delimiter, &mut record)
+                    .and_then(|()| read_row(&record, header, &mut self.rows, &mut scratch)),
                 Ok(()) => read_row(&record, header, &mut self.rows, &mut scratch),
             };
             match read {
@@ -105,10 +107,11 @@ fn read_row(
                     | ColumnType::BigInt
                     | ColumnType::Double
                     | ColumnType::Decimal { .. } => {
-                        let plain =
-                            number::plain(utf8(trimmed)?, header.delimiter == b';', &mut scratch.number);
-                        let ambiguous =
-                            || Fault::in_column(&stream.columns[index], refusal(field, AMBIGUOUS));
+                        let mark = stream.options.decimal_mark;
+                        let comma = mark.map_or(header.delimiter == b';', |mark| mark == ',');
+                        let plain = number::plain(utf8(trimmed)?, comma, mark.is_some(), &mut scratch.number);
+                        let reason = if mark.is_some() { OTHER_MARK } else { AMBIGUOUS };
+                        let ambiguous = || Fault::in_column(&stream.columns[index], refusal(field, reason));
                         Some(plain.ok_or_else(ambiguous)?.as_bytes())
                     }
                     _ => Some(field),
@@ -127,8 +130,11 @@ fn read_row(
     Ok(())
 }
 
-const AMBIGUOUS: &str = "may have a thousands separator or a decimal mark: leave out thousands separators, and \
-                         write a decimal comma between semicolons and a decimal point otherwise";
+const AMBIGUOUS: &str = "may have a thousands separator or a decimal mark: set the stream's decimal_mark to '.' \
+                         or ',', or leave out thousands separators, and write a decimal comma between semicolons \
+                         and a decimal point otherwise";
+const OTHER_MARK: &str = "does not fit the stream's decimal_mark: write the number with that mark, and with the \
+                          other only between groups of three digits";
 
 fn is_null_word(field: &[u8]) -> bool {
     ["", "NA", "N/A", "NULL"].iter().any(|word| field.eq_ignore_ascii_case(word.as_bytes()))
@@ -142,15 +148,35 @@ fn check_quotes(row: &[u8], delimiter: u8) -> Result<(), Fault> {
         at += found + 1;
         // A quote elsewhere, as in 12" pizza, is ordinary text.
         if opens_field {
-            at += quoted_length(&row[at..], delimiter).ok_or_else(|| {
-                Fault::new(
-                    "a quote is not closed at the end of its field: close it, and double each quote inside \
-                     a quoted value",
-                )
-            })?;
+            at += quoted_length(&row[at..], delimiter).ok_or_else(unclosed)?;
         }
     }
     Ok(())
+}
+
+/// Splits a row again, without the space after each delimiter. The csv crate cannot skip it.
+fn split_spaced(mut row: &[u8], delimiter: u8, record: &mut ByteRecord) -> Result<(), Fault> {
+    record.clear();
+    loop {
+        let length = if let Some(quoted) = row.strip_prefix(b"\"") {
+            let length = quoted_length(quoted, delimiter).ok_or_else(unclosed)?;
+            record
+                .push_field(String::from_utf8_lossy(&quoted[..length - 1]).replace("\"\"", "\"").as_bytes());
+            length + 1
+        } else {
+            let length = memchr(delimiter, row).unwrap_or(row.len());
+            record.push_field(&row[..length]);
+            length
+        };
+        let Some(rest) = row.get(length + 1..) else { return Ok(()) };
+        row = rest.strip_prefix(b" ").unwrap_or(rest);
+    }
+}
+
+fn unclosed() -> Fault {
+    Fault::new(
+        "a quote is not closed at the end of its field: close it, and double each quote inside a quoted value",
+    )
 }
 
 /// The length of a quoted field after its first quote, if it is closed where it ends.

@@ -26,6 +26,8 @@ pub struct Header {
     pub delimiter: u8,
     /// One for each field, up to the last that has a name.
     pub targets: Vec<Target>,
+    /// Whether a space follows each delimiter, as in `a, b, c`. It then belongs to the delimiter in the rows too.
+    pub is_spaced: bool,
     /// The header as it was written.
     pub text: Vec<u8>,
 }
@@ -80,7 +82,10 @@ impl Header {
             );
         }
         let targets = targets(decoder, &found.names).map_err(|fault| fault.at(line))?;
-        Ok((Self { delimiter: found.delimiter, targets, text: text[start..end].to_vec() }, end))
+        let (delimiter, text) = (found.delimiter, text[start..end].to_vec());
+        let spaced = text.windows(2).filter(|pair| **pair == [delimiter, b' ']).count();
+        let is_spaced = targets.len() > 1 && spaced + 1 >= targets.len();
+        Ok((Self { delimiter, targets, is_spaced, text }, end))
     }
 }
 
@@ -115,7 +120,7 @@ fn search(decoder: &Decoder, text: &[u8], usual: u8) -> Option<Candidate> {
 fn candidate(decoder: &Decoder, text: &[u8], start: usize, delimiter: u8) -> Option<Candidate> {
     let (mut reader, mut record) = (reader(&text[start..], delimiter), ByteRecord::new());
     reader.read_byte_record(&mut record).ok()?;
-    let names: Vec<String> = record.iter().map(|name| String::from_utf8_lossy(name).trim().into()).collect();
+    let names: Vec<String> = record.iter().map(name).collect();
     Some(Candidate {
         start,
         end: start + reader.position().byte() as usize,
@@ -124,6 +129,13 @@ fn candidate(decoder: &Decoder, text: &[u8], start: usize, delimiter: u8) -> Opt
         filled: names.iter().filter(|name| !name.is_empty()).count(),
         names,
     })
+}
+
+/// The reader does not see a quote that follows a space.
+fn name(field: &[u8]) -> String {
+    let field = String::from_utf8_lossy(field);
+    let quoted = field.strip_prefix(" \"").and_then(|rest| rest.strip_suffix('"'));
+    quoted.unwrap_or(&field).trim().into()
 }
 
 fn targets(decoder: &Decoder, names: &[String]) -> Result<Vec<Target>, Fault> {

@@ -15,6 +15,8 @@ use super::{MAX_DECODED_BYTES, too_large};
 use crate::{Error, Result};
 
 const CONTINUATION: [u8; 4] = [0xFF; 4];
+/// More than zstd or LZ4 can make of a byte.
+const MAX_GROWTH: usize = 1 << 16;
 
 /// Input that is handed out one whole, checked message at a time.
 pub struct Messages<R> {
@@ -67,7 +69,11 @@ impl<R: Read> Messages<R> {
         if !self.append(checked_size(message.bodyLength())?, &mut bytes)? {
             return Err(cut_off());
         }
-        checked_size(inflated_size(&message, &bytes[start + length..]))?;
+        let body = &bytes[start + length..];
+        if checked_size(inflated_size(&message, body))? > body.len().saturating_mul(MAX_GROWTH) {
+            return Err(malformed(ARROW, "a compressed buffer is damaged"));
+        }
+        checked_size(least_size(&message))?;
         Ok(bytes)
     }
 
@@ -109,4 +115,12 @@ fn inflated_size(message: &Message, body: &[u8]) -> i64 {
         Some(i64::from_le_bytes(*body.get(usize::try_from(buffer.offset()).ok()?..)?.first_chunk()?).max(0))
     });
     sizes.fold(0, i64::saturating_add)
+}
+
+/// Arrays of NULLs and of runs claim any length without a byte to show for it. Each value takes some once decoded.
+fn least_size(message: &Message) -> i64 {
+    let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+    let lengths = batch.and_then(|batch| batch.nodes()).into_iter().flatten().map(|node| node.length());
+    let lengths = lengths.chain(batch.map(|batch| batch.length()));
+    lengths.map(|length| if length < 0 { i64::MAX } else { length.saturating_mul(8) }).max().unwrap_or(0)
 }

@@ -149,6 +149,10 @@ pub fn syntax(error: &JiterError) -> String {
         JiterErrorType::JsonError(ControlCharacterWhileParsingString) => {
             "a string is cut off, or holds a raw line break or tab".into()
         }
+        JiterErrorType::JsonError(ExpectedSomeValue) => {
+            "a value is missing, or is one that JSON lacks, such as NaN, a comment or text in single quotes"
+                .into()
+        }
         other => other.to_string(),
     }
 }

@@ -144,13 +144,24 @@ pub fn double(text: &[u8]) -> Result<f64, Unfit> {
 }
 
 /// Rewrites a number from a spreadsheet with a decimal point and without thousands separators.
-/// Returns `None` for `1,234` where the decimal mark is a point, and for `1.234` where it is a comma:
-/// each could be two numbers. Text that is no such number comes back unchanged.
-pub fn plain<'a>(text: &'a str, decimal_comma: bool, scratch: &'a mut String) -> Option<&'a str> {
+/// Text that is no such number comes back unchanged.
+///
+/// Returns `None` where the other mark may be the decimal one. If the mark is only presumed, that is `1,234`
+/// beside a point and `1.234` beside a comma. If it `is_declared`, those are thousands, and `2.55` is wrong.
+pub fn plain<'a>(
+    text: &'a str,
+    decimal_comma: bool,
+    is_declared: bool,
+    scratch: &'a mut String,
+) -> Option<&'a str> {
     let (mark, separator) = if decimal_comma { (',', '.') } else { ('.', ',') };
+    if text.bytes().any(|byte| matches!(byte, b' ' | b'\'' | 0x80..)) {
+        return Some(typeset(text, is_declared.then_some(mark), scratch).unwrap_or(text));
+    }
     if !decimal_comma && !text.contains(',') {
         return Some(text);
     }
+    let is_numeric = || text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.,eE".contains(&byte));
     let (whole, fraction) = text.split_once(mark).map_or((text, None), |(whole, rest)| (whole, Some(rest)));
     if let Some((first, rest)) = whole.trim_start_matches(['+', '-']).split_once(separator) {
         let group = |part: &str| part.len() <= 3 && part.bytes().all(|byte| byte.is_ascii_digit());
@@ -158,9 +169,10 @@ pub fn plain<'a>(text: &'a str, decimal_comma: bool, scratch: &'a mut String) ->
             && first.starts_with(|digit| digit != '0')
             && rest.split(separator).all(|part| part.len() == 3 && group(part));
         if !grouped {
-            return Some(text);
+            let is_plain = !is_declared && !text.contains(',');
+            return (is_plain || !is_numeric()).then_some(text);
         }
-        if fraction.is_none() && rest.len() == 3 {
+        if !is_declared && fraction.is_none() && rest.len() == 3 {
             return None;
         }
     }
@@ -169,5 +181,32 @@ pub fn plain<'a>(text: &'a str, decimal_comma: bool, scratch: &'a mut String) ->
     if let Some(fraction) = fraction {
         scratch.extend([".", fraction]);
     }
-    Some(if Digits::parse(scratch.as_bytes()).is_ok() { scratch } else { text })
+    if Digits::parse(scratch.as_bytes()).is_ok() {
+        return Some(scratch);
+    }
+    (!text.contains(',') || !is_numeric()).then_some(text)
+}
+
+/// Reads what some locales write: a true minus sign, and spaces or apostrophes between thousands. Beside those,
+/// a point or a comma can only be the decimal mark.
+fn typeset<'a>(text: &str, mark: Option<char>, scratch: &'a mut String) -> Option<&'a str> {
+    let unsigned = text.strip_prefix(['\u{2212}', '-']);
+    let digits = unsigned.unwrap_or(text);
+    let is_mark = |found: char| mark.map_or(matches!(found, '.' | ','), |mark| found == mark);
+    let (whole, fraction) = digits.split_once(is_mark).unwrap_or((digits, ""));
+    let mut groups = whole.split([' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}']);
+    let first = groups.next()?;
+    let is_clear = if first == whole {
+        // With only the sign to go by, 1,234 is as unclear as ever.
+        mark.is_some() || fraction.len() != 3 || whole.len() > 3 || whole == "0"
+    } else {
+        (1..=3).contains(&first.len()) && groups.clone().all(|group| group.len() == 3)
+    };
+    scratch.clear();
+    scratch.extend([if unsigned.is_some() { "-" } else { "" }, first].into_iter().chain(groups));
+    let is_whole = scratch.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
+    if !fraction.is_empty() {
+        scratch.extend([".", fraction]);
+    }
+    (is_clear && is_whole && Digits::parse(scratch.as_bytes()).is_ok()).then_some(scratch)
 }

@@ -132,7 +132,8 @@ impl TimeRules {
             (Some(EpochUnit::Ns), _) | (None, Some(17..=18)) => -3,
             (None, _) => {
                 return Err("is a number whose unit is unclear: set the stream's epoch_unit to 's', 'ms', \
-                            'us' or 'ns', or its timestamp_format, such as '%Y%m%d'");
+                            'us' or 'ns', or its timestamp_format, such as '%Y%m%d'. A spreadsheet's count of \
+                            days must be saved as a date");
             }
         };
         let micros = number.floor(scale).and_then(|micros| i64::try_from(micros).ok());

@@ -84,10 +84,11 @@ fn last(mut parser: impl Parser, mut lines: Lines) -> Result<()> {
 
 /// Tells damaged compression, which is the sender's to mend, from a failure of storage.
 pub fn unreadable(error: io::Error) -> Error {
-    use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+    // zstd reports damage as `Other`, which the operating system never does.
+    use io::ErrorKind::{InvalidData, InvalidInput, Other, UnexpectedEof};
     match error.downcast::<Error>() {
         Ok(ours) => ours,
-        Err(error) if matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) => {
+        Err(error) if matches!(error.kind(), InvalidData | InvalidInput | Other | UnexpectedEof) => {
             Error::invalid(format!("the input is damaged or cut off ({error}): send it again"))
         }
         Err(error) => error.into(),

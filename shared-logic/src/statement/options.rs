@@ -21,6 +21,7 @@ pub(super) fn of_stream(reader: &mut Reader) -> Result<StreamOptions> {
                 options.epoch_unit = Some(choose(&name, &value, &units)?);
             }
             "null_values" => options.null_values = list(),
+            "decimal_mark" => options.decimal_mark = Some(choose(&name, &value, &[(".", '.'), (",", ',')])?),
             "undeclared" => {
                 let choices = [("keep", Undeclared::Keep), ("drop", Undeclared::Drop)];
                 options.undeclared = choose(&name, &value, &choices)?;
@@ -33,7 +34,8 @@ pub(super) fn of_stream(reader: &mut Reader) -> Result<StreamOptions> {
             _ => {
                 return Err(Error::invalid(format!(
                     "a stream has no option {name}. Its options are event_time, time_zone, timestamp_format, \
-                     epoch_unit, null_values, undeclared, unique_key, primary_key, version, deleted_when and topic"
+                     epoch_unit, null_values, decimal_mark, undeclared, unique_key, primary_key, version, \
+                     deleted_when and topic"
                 )));
             }
         }

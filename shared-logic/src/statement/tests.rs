@@ -70,7 +70,7 @@ fn every_stream_option_is_read() {
     let (_, options) = stream(
         "CREATE STREAM e (a INT) WITH (Event_Time = 'Ts', time_zone = 'Europe/Paris', epoch_unit = 'MS',
          timestamp_format = '%d/%m, %Y', null_values = 'NA,-', undeclared = drop, unique_key = 'a, b',
-         primary_key = 'c', version = 'v', deleted_when = 'gone')",
+         primary_key = 'c', version = 'v', deleted_when = 'gone', decimal_mark = ',')",
     );
     let expected = StreamOptions {
         event_time: Some("Ts".into()),
@@ -78,6 +78,7 @@ fn every_stream_option_is_read() {
         timestamp_format: Some("%d/%m, %Y".into()),
         epoch_unit: Some(EpochUnit::Ms),
         null_values: vec!["NA".into(), "-".into()],
+        decimal_mark: Some(','),
         undeclared: Undeclared::Drop,
         unique_key: vec!["a".into(), "b".into()],
         primary_key: vec!["c".into()],

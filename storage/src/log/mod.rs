@@ -11,9 +11,10 @@ mod kafka;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
+use bytes::Bytes;
 use dovetail_shared_logic::catalog::StreamId;
 pub use dovetail_shared_logic::decode::records::Stretch;
-use dovetail_shared_logic::{Partition, Position, Result};
+use dovetail_shared_logic::{Error, Partition, Position, Result};
 pub use embedded::EmbeddedLog;
 pub use kafka::{Changelog, KafkaLog};
 use serde_json::Value;
@@ -47,6 +48,13 @@ pub struct Receipt {
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 pub type Stretches = Box<dyn Iterator<Item = Result<Stretch>> + Send>;
+
+/// The log as it stood at one moment, for a backup.
+pub struct LogCopy {
+    pub end: Position,
+    /// The path and the content of each file, which is read and verified when it is asked for.
+    pub files: Box<dyn Iterator<Item = Result<(String, Bytes)>> + Send>,
+}
 
 pub trait Log: Send + Sync {
     /// When this returns, the events are durable and [`Log::end`] covers them, unless a stranger's open
@@ -94,6 +102,14 @@ pub trait Log: Send + Sync {
 
     /// Ends the current segment, so that everything so far can be trimmed.
     fn seal(&self) -> Result<()>;
+
+    /// Covers every append that has returned. Later appends and trimming do not disturb it.
+    fn copy(&self) -> Result<LogCopy> {
+        Err(Error::conflict(
+            "a backup cannot hold a log that is in Kafka: replicate the topics and the store with their own \
+             tools, or export each stream with `dovetail sql --format parquet`",
+        ))
+    }
 
     /// The strictly rising arrival clock, in microseconds.
     fn now(&self) -> i64;

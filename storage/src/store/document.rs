@@ -51,6 +51,11 @@ pub(crate) fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T>
     serde_json::from_str(document.content.get()).map_err(malformed)
 }
 
+/// The format version of a document, whatever else it holds.
+pub(crate) fn format_of(bytes: &[u8]) -> Option<u32> {
+    serde_json::from_slice::<Version>(bytes).ok().map(|version| version.format)
+}
+
 pub(crate) fn unwritable(error: serde_json::Error) -> Error {
     Error::internal(format!("cannot write a record as JSON: {error}"))
 }

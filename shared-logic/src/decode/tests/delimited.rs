@@ -71,6 +71,11 @@ fn decimal_marks_and_thousands_are_read_only_where_they_are_clear() {
         (',', "1,234.5", Some("1234.500")),
         (',', "1,234", None),
         (',', "1,5", None),
+        (';', "1\u{a0}234,5", Some("1234.500")),
+        (',', "\u{2212}1'234'567.125", Some("-1234567.125")),
+        (';', "\u{2212}7,25", Some("-7.250")),
+        (';', "\u{2212}1.234", None),
+        (',', "12 34", None),
     ] {
         assert_eq!(read(delimiter, number), expected.map(|value| format!("a|{value}|~")), "{number}");
     }

@@ -1,24 +1,37 @@
 //! Reads Arrow streams and Parquet files as events. A row's number stands for its line.
 
+mod footer;
+mod pages;
+mod thrift;
+
 use std::collections::HashSet;
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, LargeStringArray, RecordBatch, new_null_array};
-use arrow::datatypes::{DataType, Schema};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::file::reader::ChunkReader;
+use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, RecordBatch, make_array, new_null_array};
+use arrow::compute::kernels::length::length;
+use arrow::compute::{cast, max};
+use arrow::datatypes::{DataType, Int64Type, Schema};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
 
 use super::column::Builder;
 use super::convert::{convert, to_json};
 use super::output::{Fault, Faults, Output};
 use super::rows::Extra;
-use super::{BATCH_ROWS, Decoder, ipc};
+use super::{BATCH_ROWS, Decoder, MAX_DECODED_BYTES, ipc, too_large};
 use crate::catalog::ColumnType;
 use crate::{Error, Result};
 
 pub const ARROW: &str = "Arrow stream";
 const PARQUET: &str = "Parquet file";
+/// Rows may share one stored value, as in a dictionary. A batch has so few rows that their copies fit in this.
+const BATCH_BYTES: u64 = 64 << 20;
 
 pub fn arrow(mut output: Output, reader: impl Read) -> Result<()> {
     let (mut messages, mut line) = (ipc::Messages::new(reader), 1);
@@ -29,18 +42,73 @@ pub fn arrow(mut output: Output, reader: impl Read) -> Result<()> {
 }
 
 pub fn parquet(mut output: Output, file: impl ChunkReader + 'static) -> Result<()> {
-    let batches = guarded(PARQUET, || {
-        let builder = ParquetRecordBatchReaderBuilder::try_new(file);
-        // Smaller than a batch of text, since nothing tells how wide the rows are.
-        let reader = builder.and_then(|builder| builder.with_batch_size(BATCH_ROWS / 4).build());
-        reader.map_err(|error| malformed(PARQUET, error))
+    let (batches, rows) = guarded(PARQUET, || {
+        footer::check(&file)?;
+        let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(unreadable)?;
+        let (file, rows) = (Arc::new(file), metadata.metadata().file_metadata().num_rows());
+        // Smaller than a batch of text, since only the width of shared values is known.
+        let batch_rows = rows_per_batch(pages::check(&file, metadata.metadata())?)?.min(BATCH_ROWS / 4);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(SharedFile(file), metadata);
+        Ok((builder.with_batch_size(batch_rows).build().map_err(unreadable)?, rows))
     })?;
+    let mut line = 1;
     decode(
         &mut output,
         PARQUET,
         batches.map(|batch| batch.map_err(|error| malformed(PARQUET, error))),
-        &mut 1,
-    )
+        &mut line,
+    )?;
+    if line - 1 != rows.cast_unsigned() {
+        return Err(malformed(PARQUET, format_args!("it holds {} of its {rows} rows", line - 1)));
+    }
+    Ok(())
+}
+
+struct SharedFile<F>(Arc<F>);
+
+impl<F: Length> Length for SharedFile<F> {
+    fn len(&self) -> u64 {
+        self.0.len()
+    }
+}
+
+impl<F: ChunkReader> ChunkReader for SharedFile<F> {
+    type T = F::T;
+
+    fn get_read(&self, start: u64) -> Result<F::T, ParquetError> {
+        self.0.get_read(start)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.0.get_bytes(start, length)
+    }
+}
+
+fn unreadable(error: ParquetError) -> Error {
+    malformed(PARQUET, error)
+}
+
+fn rows_per_batch(row_bytes: u64) -> Result<usize> {
+    if row_bytes > MAX_DECODED_BYTES as u64 {
+        return Err(too_large(
+            "a row is damaged or larger than 1 GiB: write the input again, with smaller rows",
+        ));
+    }
+    Ok((BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS as u64) as usize)
+}
+
+/// The longest text or bytes in an array whose rows can share them, and 0 for any other.
+fn shared_bytes(array: &ArrayRef) -> u64 {
+    let longest = |values: &ArrayRef| {
+        let lengths = cast(&length(values).ok()?, &DataType::Int64).ok()?;
+        max(lengths.as_primitive::<Int64Type>()).map(i64::unsigned_abs)
+    };
+    let children = || array.to_data().child_data().iter().cloned().map(make_array).collect::<Vec<_>>();
+    match array.data_type() {
+        DataType::Utf8View | DataType::BinaryView => longest(array).unwrap_or(0),
+        DataType::Dictionary(..) | DataType::RunEndEncoded(..) => children().iter().filter_map(longest).sum(),
+        _ => children().iter().map(shared_bytes).sum(),
+    }
 }
 
 pub fn malformed(what: &str, problem: impl std::fmt::Display) -> Error {
@@ -63,8 +131,9 @@ fn decode(
     let decoder = output.decoder;
     while let Some(batch) = guarded(what, || batches.next().transpose())? {
         let targets = targets(decoder, batch.schema_ref()).map_err(|fault| fault.at(*line))?;
-        for start in (0..batch.num_rows()).step_by(BATCH_ROWS) {
-            let part = batch.slice(start, BATCH_ROWS.min(batch.num_rows() - start));
+        let rows = guarded(what, || rows_per_batch(batch.columns().iter().map(shared_bytes).sum()))?;
+        for start in (0..batch.num_rows()).step_by(rows) {
+            let part = guarded(what, || Ok(batch.slice(start, rows.min(batch.num_rows() - start))))?;
             let mut faults = Faults::new();
             let columns = guarded(what, || columns(decoder, &part, &targets, &mut faults))?;
             output.send(columns, faults, |row| {
