@@ -2,12 +2,11 @@
 //!
 //! That every kind of view comes out right on it is tested in [`crate::guarantee`].
 
-use std::fs;
 use std::thread::{self, JoinHandle};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Client, Cluster, Launch, NDJSON, Reply, Server, at, eventually, ndjson, stdout};
+use crate::harness::{Client, Cluster, Launch, NDJSON, Reply, Server, at, ndjson, stdout};
 use crate::shop::{BY_ITEM, SALES, numbered, sale};
 
 const TALLY: &str =
@@ -33,25 +32,15 @@ fn record(server: &Server) -> Value {
     server.jobs("backfills").pop().unwrap_or_default()
 }
 
-/// An executor whose log shows the tasks that it takes and ends.
-fn watched_executor(cluster: &Cluster) -> Server {
-    cluster.executor().flag("--log", "ballista_executor=info").start()
-}
-
-fn wait_for_log(process: &Server, text: &str, times: usize) {
-    let log = || fs::read_to_string(process.folder().join("stderr")).unwrap();
-    eventually(&format!("the log has {text:?}"), || log().matches(text).count() >= times);
-}
-
 #[test]
 #[ignore = "needs MinIO"]
 fn the_work_of_a_killed_executor_is_done_again_and_counted_once() {
     let cluster = Cluster::start(0);
-    let mut doomed = watched_executor(&cluster);
+    let mut doomed = cluster.watched_executor();
     let server = with_history(cluster.server());
     let request = backfill(&server, 25);
     // By now it has written one share's runs, and is in the middle of the next.
-    wait_for_log(&doomed, "Received task", 2);
+    Cluster::await_log(&doomed, "Received task", 2);
     doomed.kill();
     assert_eq!(record(&server)["state"], "running");
 
@@ -66,10 +55,10 @@ fn the_work_of_a_killed_executor_is_done_again_and_counted_once() {
 #[ignore = "needs MinIO"]
 fn a_job_outlasts_a_restart_of_the_scheduler() {
     let mut cluster = Cluster::start(0);
-    let executor = watched_executor(&cluster);
+    let executor = cluster.watched_executor();
     let server = with_history(cluster.server());
     let request = backfill(&server, 25);
-    wait_for_log(&executor, "Received task", 1);
+    Cluster::await_log(&executor, "Received task", 1);
     let address = cluster.scheduler.url().trim_start_matches("http://").to_owned();
     cluster.scheduler.restart_with("--listen", &address);
 
@@ -81,19 +70,19 @@ fn a_job_outlasts_a_restart_of_the_scheduler() {
 #[ignore = "needs MinIO"]
 fn cancelling_a_job_stops_its_task_on_the_executor() {
     let cluster = Cluster::start(0);
-    let mut executor = watched_executor(&cluster);
+    let mut executor = cluster.watched_executor();
     let server = cluster.server().start();
     server.define(&[SALES]);
     // At one event a second, this outlasts any test.
     server.send("sales", numbered(0..4000).into());
     let request = backfill(&server, 1);
-    wait_for_log(&executor, "Received task", 1);
+    Cluster::await_log(&executor, "Received task", 1);
     let record = record(&server);
     assert_eq!(record["progress"], json!({"done": 0, "total": 4000}));
 
     server.call("DELETE", &format!("/v1/backfills/{}", record["id"].as_str().unwrap()), &[], &[]).ok();
     assert!(request.join().unwrap().text().contains("cancel"));
-    wait_for_log(&executor, "Finished task", 1);
+    Cluster::await_log(&executor, "Finished task", 1);
     assert!(executor.terminate().success());
 }
 

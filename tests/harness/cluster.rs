@@ -1,6 +1,6 @@
 //! A Ballista scheduler and its executors, on the S3 store that `deploy/services.sh start` exports.
 
-use super::{Launch, Server};
+use super::{Launch, Server, eventually};
 
 pub struct Cluster {
     pub scheduler: Server,
@@ -32,6 +32,21 @@ impl Cluster {
     pub fn executor(&self) -> Launch {
         let launch = Launch::new("cluster executor").flag("--store", &store()).flag("--slots", "2");
         launch.flag("--ballista", self.scheduler.url())
+    }
+
+    /// An executor whose log shows the tasks that it takes and ends.
+    pub fn watched_executor(&self) -> Server {
+        self.executor().flag("--log", "ballista_executor=info").start()
+    }
+
+    /// How often the executor has logged `text`.
+    pub fn logged(executor: &Server, text: &str) -> usize {
+        std::fs::read_to_string(executor.folder().join("stderr")).unwrap().matches(text).count()
+    }
+
+    #[track_caller]
+    pub fn await_log(executor: &Server, text: &str, times: usize) {
+        eventually(&format!("the log has {text:?}"), || Self::logged(executor, text) >= times);
     }
 
     /// A server that computes on this cluster, in a namespace of its own.

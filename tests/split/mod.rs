@@ -5,7 +5,7 @@ mod load;
 use load::Load;
 use serde_json::json;
 
-use crate::harness::{Deployment, Feed, Server, assert_rows, eventually, repeating};
+use crate::harness::{Cluster, Deployment, Feed, Server, assert_rows, eventually, repeating};
 
 const BOTH: &[usize] = &[0, 1];
 
@@ -83,6 +83,31 @@ fn every_read_stays_exact_through_faults_and_the_system_recovers_by_itself() {
         deployment.control("restart", "kafka");
         load.await_progress(BOTH, "the broker restarts");
         serving[1].full_run();
+    });
+    serving.iter().for_each(|replica| load.assert_nothing_is_lost(replica));
+}
+
+#[test]
+#[ignore = "needs Kafka, Redis and MinIO"]
+fn runs_land_and_reads_stay_exact_when_an_executor_is_killed_under_load() {
+    let (deployment, cluster) = (Deployment::new(), Cluster::start(0));
+    let mut doomed = cluster.watched_executor();
+    let _layers = deployment.launch("batch,speed").flag("--ballista", cluster.scheduler.url()).start();
+    let serving = [(); 2].map(|()| deployment.launch("serving").start());
+    serving[0].define(load::SCHEMA);
+    eventually("the other replica has the views", || serving[1].sql("SELECT * FROM totals").status == 200);
+    let load = Load::new([&serving[0], &serving[1]]);
+
+    // Each run must land without drift. One follows another, so the kill meets one.
+    let run = || drop(serving[0].full_run());
+    let mut heir = None;
+    repeating(&[&|| load.write(), &|| load.read(0), &|| load.read(1), &run], || {
+        load.await_progress(BOTH, "the start");
+        Cluster::await_log(&doomed, "Received task", Cluster::logged(&doomed, "Received task") + 1);
+        doomed.kill();
+        load.await_progress(BOTH, "the only executor is killed");
+        let heir = heir.insert(cluster.watched_executor());
+        Cluster::await_log(heir, "Finished task", 1);
     });
     serving.iter().for_each(|replica| load.assert_nothing_is_lost(replica));
 }
