@@ -19,56 +19,21 @@
 #[allow(dead_code, unused_imports, reason = "the benchmark needs only part of the tests' harness")]
 #[path = "../tests/harness/mod.rs"]
 mod harness;
+mod page_views;
 
-use std::io::Write;
 use std::time::{Duration, Instant};
 
-use chrono::DateTime;
 use futures::executor::block_on;
 use harness::{Deployment, Server};
+use page_views::{COLUMNS, generate, setting, views};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::json;
-use twox_hash::XxHash3_64;
 
-const START_MS: i64 = 1_767_225_600_000;
-const DAY_MS: f64 = 86_400_000.0;
 /// The producer moves to the next partition after this many events, as a sticky partitioner does.
 const STICKY_EVENTS: usize = 10_000;
-
-const COLUMNS: &str = "ts TIMESTAMP NOT NULL, user_id BIGINT, country TEXT, device TEXT, page TEXT, latency_ms INT, revenue DOUBLE";
-const VIEWS: [&str; 4] = [
-    "traffic AS SELECT date_trunc('hour', ts) AS hour, country, device, count(*) AS views, sum(revenue) AS revenue,
-        avg(latency_ms) AS mean_ms, max(latency_ms) AS worst_ms FROM page_views GROUP BY 1, 2, 3",
-    "pages AS SELECT date_trunc('day', ts) AS day, page, count(*) AS views FROM page_views GROUP BY 1, 2",
-    "reach AS SELECT date_trunc('day', ts) AS day, country, approx_distinct(user_id) AS visitors
-        FROM page_views GROUP BY 1, 2",
-    "users AS SELECT user_id, count(*) AS views, sum(revenue) AS revenue, max(ts) AS last_seen
-        FROM page_views GROUP BY 1",
-];
-
-/// Thirty days of events, one to a line: skewed keys, and one in fifty up to two days late.
-fn generate(events: u64) -> Vec<u8> {
-    let mut lines = Vec::new();
-    for number in 0..events {
-        let unit =
-            |salt| (XxHash3_64::oneshot_with_seed(salt, &number.to_le_bytes()) % 1_000_000) as f64 / 1e6;
-        let skewed = |salt, power, bound: f64| (unit(salt).powi(power) * bound) as usize;
-        let delay = if unit(0) < 0.02 { unit(7) * 2.0 } else { 0.0 };
-        let millis = (number as f64 * 30.0 / events as f64 - delay) * DAY_MS;
-        let ts = DateTime::from_timestamp_millis(START_MS + millis as i64).unwrap().naive_utc();
-        let (user, country, page) = (skewed(1, 2, 1e6), skewed(2, 3, 50.0), skewed(4, 4, 1e4));
-        let (device, latency) =
-            (["mobile", "desktop", "tablet"][skewed(3, 2, 3.0)], 20 + skewed(5, 6, 2000.0));
-        let revenue = if unit(6) < 0.05 { (unit(6) * 400_000.0).round() / 100.0 } else { 0.0 };
-        write!(lines, r#"{{"ts":"{ts}","user_id":{user},"country":"c{country}","device":"{device}","#)
-            .unwrap();
-        writeln!(lines, r#""page":"/p/{page}","latency_ms":{latency},"revenue":{revenue:?}}}"#).unwrap();
-    }
-    lines
-}
 
 fn produce(kafka: &ClientConfig, topic: &str, partitions: i32, lines: &[u8]) {
     let producer: BaseProducer = (kafka.clone())
@@ -120,7 +85,7 @@ fn measure(live: bool, partitions: i32, lines: &[u8], events: u64) -> Duration {
     server.define(&[&format!(
         "CREATE STREAM page_views ({COLUMNS}) WITH (event_time = 'ts', topic = '{topic}')"
     )]);
-    VIEWS.iter().for_each(|view| server.define(&[&format!("CREATE MATERIALIZED VIEW {view}")]));
+    views("", "").iter().for_each(|view| server.define(&[view]));
     let mut started = Instant::now();
     if live {
         produce(&kafka, topic, partitions, lines);
@@ -140,9 +105,8 @@ fn measure(live: bool, partitions: i32, lines: &[u8], events: u64) -> Duration {
 }
 
 fn main() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
     let (events, partitions) = (setting("BENCH_EVENTS", 10_000_000), setting("BENCH_PARTITIONS", 4));
-    let lines = generate(events);
+    let lines = generate(0..events, events);
     println!("{events} events of {} bytes, in {partitions} partitions", lines.len() as u64 / events);
     for (name, live) in [("backlog", false), ("live", true)] {
         let seconds = measure(live, partitions as i32, &lines, events).as_secs_f64();
