@@ -46,6 +46,10 @@ pub enum Command {
     Verify(Verify),
     /// Print a view's rows and then its changes, as lines of JSON
     Follow(Follow),
+    /// Copy a running server's data, at one position, into a file
+    Backup(crate::backup::Backup),
+    /// Make a new data folder from a backup
+    Restore(crate::backup::Restore),
 }
 
 #[derive(Args)]

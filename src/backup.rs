@@ -57,7 +57,8 @@ pub fn backup(arguments: &Backup) -> Result<()> {
     let unwritable = || format!("cannot write {}", path.display());
     let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // Only its owner can read it, and it gets its name only once it is whole and durable.
-    let mut file = tempfile::Builder::new().suffix(".unfinished").tempfile_in(folder).with_context(unwritable)?;
+    let mut file =
+        tempfile::Builder::new().suffix(".unfinished").tempfile_in(folder).with_context(unwritable)?;
     let summary = download(&client, &mut file)?;
     file.as_file().sync_all().with_context(unwritable)?;
     file.persist_noclobber(&path).with_context(unwritable)?;
@@ -78,7 +79,8 @@ pub fn restore(arguments: &Restore) -> Result<()> {
         let summary = backup::check(input).context(name.clone())?;
         return output::report(describe(name, &summary));
     }
-    let summary = backup::restore(input, &arguments.data).with_context(|| format!("{name} was not restored"))?;
+    let summary =
+        backup::restore(input, &arguments.data).with_context(|| format!("{name} was not restored"))?;
     output::report(describe(arguments.data.display(), &summary))
 }
 
@@ -111,7 +113,10 @@ fn with_progress(source: impl Read) -> Result<impl BufRead> {
 
 fn describe(name: impl std::fmt::Display, summary: &Summary) -> String {
     let Summary { taken_at, manifest, position } = summary;
-    format!("{name}: complete as of {}, at position {manifest}/{position}", taken_at.format("%Y-%m-%dT%H:%M:%SZ"))
+    format!(
+        "{name}: complete as of {}, at position {manifest}/{position}",
+        taken_at.format("%Y-%m-%dT%H:%M:%SZ")
+    )
 }
 
 /// Writes to `copy` whatever is read from `source`.

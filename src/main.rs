@@ -1,6 +1,7 @@
 //! The `dovetail` binary: the server, which wires the three layers together, and its client commands.
 
 mod arguments;
+mod backup;
 mod client;
 mod cluster;
 mod configuration;
@@ -46,5 +47,7 @@ fn run(command: Command) -> Result<()> {
         Command::Status(arguments) => client::status::run(&arguments),
         Command::Verify(arguments) => client::verify::run(&arguments),
         Command::Follow(arguments) => client::follow::run(&arguments),
+        Command::Backup(arguments) => backup::backup(&arguments),
+        Command::Restore(arguments) => backup::restore(&arguments),
     }
 }

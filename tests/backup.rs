@@ -37,7 +37,9 @@ fn a_backup_under_load_gives_the_answers_of_its_position() {
     let (sent, loaded, defined) = (AtomicI64::new(0), AtomicI64::new(0), AtomicI64::new(0));
     let request = |server: &Server, n: i64| {
         let headers = [NDJSON, ("Idempotency-Key", &n.to_string())];
-        server.upload("sales/events?wait=durable", &headers, ndjson(&[sale("live", n), sale("live", n)])).ok();
+        server
+            .upload("sales/events?wait=durable", &headers, ndjson(&[sale("live", n), sale("live", n)]))
+            .ok();
     };
     let send = || {
         request(&server, sent.load(Ordering::SeqCst) + 1);
@@ -67,7 +69,12 @@ fn a_backup_under_load_gives_the_answers_of_its_position() {
         let position = offsets(copy.sql("SELECT 1 FROM sales").ok()["position"].as_str().unwrap());
         assert_eq!(position, offsets(&report));
         let offset = |partition: &str| {
-            position.split(',').find_map(|entry| entry.strip_prefix(partition)).unwrap().parse::<i64>().unwrap()
+            position
+                .split(',')
+                .find_map(|entry| entry.strip_prefix(partition))
+                .unwrap()
+                .parse::<i64>()
+                .unwrap()
         };
         let (requests, loads) = (offset("1:0:") / 2, offset("1:-1:"));
         assert!(requests >= sent && loads >= loaded, "{position} lacks acknowledged events");
@@ -93,10 +100,14 @@ fn definitions_dashboards_rejects_and_keys_come_back() {
         let body = format!("{}\nbroken {key}", sale("nut", 1));
         server.upload("sales/events?on_error=skip", &[NDJSON, ("Idempotency-Key", key)], body).ok()["rejected"].take()
     };
-    let load = |server: &Server| server.load("sales", &[NDJSON, ("Idempotency-Key", "june")], ndjson(&[sale("nut", 10)]));
+    let load = |server: &Server| {
+        server.load("sales", &[NDJSON, ("Idempotency-Key", "june")], ndjson(&[sale("nut", 10)]))
+    };
     let (early, first_load) = (send(&server, "trimmed"), load(&server));
     server.full_run();
-    eventually("the log is trimmed", || files_holding(&server.data().join("log"), "broken trimmed").is_empty());
+    eventually("the log is trimmed", || {
+        files_holding(&server.data().join("log"), "broken trimmed").is_empty()
+    });
     let late = send(&server, "unarchived");
     stdout(server.cli(&["backup", "shop"]));
     server.send("sales", json!([sale("nut", 100)]));
@@ -145,7 +156,11 @@ fn work_that_had_not_landed_does_not_go_on_after_a_restore() {
     eventually("the backfill has begun", || server.jobs("backfills").len() == 2);
     stdout(server.cli(&["backup", "midway"]));
     let copy = restored(&server, "midway");
-    assert!(copy.jobs("backfills").iter().any(|job| job["state"] == "failed" && job.to_string().contains("backup")));
+    assert!(
+        copy.jobs("backfills")
+            .iter()
+            .any(|job| job["state"] == "failed" && job.to_string().contains("backup"))
+    );
     copy.sql("SELECT * FROM slow").error(400);
 }
 
@@ -180,12 +195,17 @@ fn a_backup_that_is_cut_or_changed_at_any_byte_is_refused() {
 #[test]
 fn a_backup_cannot_write_outside_the_data_folder() {
     let server = Server::with(&[]);
-    let whole = String::from_utf8(server.get("/v1/backup").body.split_inclusive(|&b| b == b'\n').take(2).flatten().copied().collect());
+    let whole = String::from_utf8(
+        server.get("/v1/backup").body.split_inclusive(|&b| b == b'\n').take(2).flatten().copied().collect(),
+    );
     let head = whole.unwrap();
     for path in ["log/../../outside", "backends.json"] {
         let content = json!({"file": {"path": path, "bytes": 0}}).to_string();
         let checksum = crc32fast::hash(content.as_bytes());
-        server.write("odd", format!("{head}{{\"format\":1,\"checksum\":{checksum},\"content\":{content}}}\n\0\0\0\0"));
+        server.write(
+            "odd",
+            format!("{head}{{\"format\":1,\"checksum\":{checksum},\"content\":{content}}}\n\0\0\0\0"),
+        );
         assert!(stderr(restore(&server, "odd")).contains("is not a path of a data folder"));
     }
 }

@@ -61,7 +61,10 @@ fn assert_holds_the_fixture(server: &mut Server) {
     let sketches = "SELECT people, exactly, middle BETWEEN 25 AND 40 FROM sketches";
     assert_views(server, &views);
     server.assert(sketches, json!([[3, 3, true]]));
-    server.assert("SELECT page, seconds FROM visits WHERE page IS NOT NULL", json!([["home", 10], ["cart", 30]]));
+    server.assert(
+        "SELECT page, seconds FROM visits WHERE page IS NOT NULL",
+        json!([["home", 10], ["cart", 30]]),
+    );
     server.assert(
         r#"SELECT stream, line, "column" FROM system.rejects"#,
         json!([["visits", 5, "ts"], ["visits", 3, "seconds"], ["payments", 5, "amount"]]),
@@ -71,7 +74,8 @@ fn assert_holds_the_fixture(server: &mut Server) {
     assert_eq!(server.get("/v1/dashboards/visits").ok()["panels"], dashboard["panels"]);
 
     for (name, accepted) in [("visits.ndjson", 4), ("visits-tail.ndjson", 2)] {
-        let reply = server.upload("visits/events?on_error=skip", &[NDJSON, ("Idempotency-Key", name)], input(name));
+        let reply =
+            server.upload("visits/events?on_error=skip", &[NDJSON, ("Idempotency-Key", name)], input(name));
         assert_eq!(reply.ok()["accepted"], accepted);
     }
     let load = server.load("payments", &[("Idempotency-Key", "payments.csv")], "");
@@ -126,7 +130,8 @@ fn from_the_future(mut content: Vec<u8>) -> Vec<u8> {
 fn a_newer_format_is_refused_with_a_request_to_upgrade() {
     for part in ["manifests", "jobs", "log"] {
         let folder = copy_of_folder();
-        let path = fs::read_dir(folder.path().join(part)).unwrap().map(|entry| entry.unwrap().path()).max().unwrap();
+        let path =
+            fs::read_dir(folder.path().join(part)).unwrap().map(|entry| entry.unwrap().path()).max().unwrap();
         let content = from_the_future(fs::read(&path).unwrap());
         fs::write(&path, &content).unwrap();
         let refusal = launch(folder.path()).refusal();

@@ -2,6 +2,7 @@
 
 mod access;
 mod as_sent;
+mod backup;
 mod ballista;
 mod batch_runs;
 mod change_feed;
@@ -12,6 +13,7 @@ mod definitions;
 mod deployment;
 mod erasure;
 mod examples;
+mod formats;
 mod full_disk;
 mod fuzz;
 mod guarantee;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use dovetail_shared_logic::statement::{self, Statement};
 use dovetail_shared_logic::{Error, Result};
+use dovetail_storage::backup::DASHBOARDS;
 use dovetail_storage::store::document;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Service;
 
-const FOLDER: &str = "dashboards";
 const MAX_ID_BYTES: usize = 64;
 const MAX_TITLE_CHARACTERS: usize = 200;
 const MAX_PANELS: usize = 50;
@@ -115,11 +115,11 @@ fn path(id: &str) -> Result<String> {
             "a dashboard's id has 1 to {MAX_ID_BYTES} lower-case letters, digits and hyphens"
         )));
     }
-    Ok(format!("{FOLDER}/{id}.json"))
+    Ok(format!("{DASHBOARDS}/{id}.json"))
 }
 
 fn id_of(file: &str) -> Option<&str> {
-    let id = file.strip_prefix(FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?;
+    let id = file.strip_prefix(DASHBOARDS)?.strip_prefix('/')?.strip_suffix(".json")?;
     path(id).is_ok().then_some(id)
 }
 
@@ -133,7 +133,7 @@ impl Service {
         self.blocking(|service| {
             let store = &*service.storage.store;
             let mut names = Vec::new();
-            for file in store.list(FOLDER)? {
+            for file in store.list(DASHBOARDS)? {
                 let Some(id) = id_of(&file) else { continue };
                 let title = match document::read::<Dashboard>(store, &file) {
                     Ok(Some(dashboard)) => dashboard.title,

@@ -5,6 +5,7 @@
 //! carries a format version and checksums. Damage is reported with the file's name, and never skipped.
 
 mod backends;
+pub mod backup;
 mod chunks;
 pub mod clock;
 pub mod deltas;

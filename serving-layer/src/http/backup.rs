@@ -25,14 +25,16 @@ const STALL_TIME: Duration = Duration::from_secs(300);
 /// Stream a backup
 ///
 /// It holds everything that was acknowledged before the request. `dovetail restore` reads it.
-#[utoipa::path(get, path = "/v1/backup", tag = "operations",
+#[utoipa::path(get, path = "/v1/backup", tag = "backups",
     responses((status = OK, description = "The backup; if it fails on the way, the connection is broken off",
         content_type = "application/octet-stream")))]
 pub(super) async fn backup(State(service): Shared) -> Reply {
     let backup = service.blocking(|service| Backup::take(&service.storage)).await?;
-    let position = ReplyPosition { manifest: backup.summary.manifest, position: backup.summary.position.clone() };
+    let position =
+        ReplyPosition { manifest: backup.summary.manifest, position: backup.summary.position.clone() };
     let (sender, mut pieces) = mpsc::channel(QUEUED_PIECES);
-    let output = BufWriter::with_capacity(PIECE_BYTES, Pipe { sender: Some(sender), runtime: Handle::current() });
+    let output =
+        BufWriter::with_capacity(PIECE_BYTES, Pipe { sender: Some(sender), runtime: Handle::current() });
     let writing = tokio::task::spawn_blocking(move || {
         backup.write(output).inspect_err(|error| tracing::warn!(%error, "a backup was not finished"))
     });
@@ -43,8 +45,10 @@ pub(super) async fn backup(State(service): Shared) -> Reply {
         written.map(|()| Bytes::new())
     });
     let body = stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok).chain(end);
-    let headers =
-        [(CONTENT_TYPE.as_str(), "application/octet-stream".to_owned()), ("dovetail-position", position.to_string())];
+    let headers = [
+        (CONTENT_TYPE.as_str(), "application/octet-stream".to_owned()),
+        ("dovetail-position", position.to_string()),
+    ];
     Ok((headers, Body::from_stream(body)).into_response())
 }
 

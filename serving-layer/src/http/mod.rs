@@ -1,5 +1,6 @@
 //! The HTTP API: routes over [`Service`]. Handlers only translate; `docs/http.md` is the reference.
 
+mod backup;
 mod body;
 mod console;
 mod dashboards;
@@ -119,6 +120,7 @@ fn routes(authorize: impl Fn(Route, &'static [Role]) -> Route) -> OpenApiRouter<
         .routes(admin(routes!(jobs::cancel_backfill)))
         .routes(any_token(routes!(jobs::list_loads)))
         .routes(any_token(routes!(jobs::get_load)))
+        .routes(admin(routes!(backup::backup)))
         .routes(read(routes!(dashboards::list)))
         .routes(read(routes!(dashboards::one)))
         .routes(admin(routes!(dashboards::save, dashboards::delete)))

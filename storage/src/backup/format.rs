@@ -23,8 +23,13 @@ const PIECE_BYTES: u64 = 256 << 10;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Entry {
-    File { path: String, bytes: u64 },
-    End { files: u64 },
+    File {
+        path: String,
+        bytes: u64,
+    },
+    End {
+        files: u64,
+    },
     /// Why the server could not go on.
     Failure(String),
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use take::Backup;
 
 /// The folder of saved dashboards, which are the only documents that no manifest or job accounts for.
-const DASHBOARDS: &str = "dashboards";
+pub const DASHBOARDS: &str = "dashboards";
 
 /// What a backup says of itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -111,8 +111,9 @@ fn unpack(mut decoder: Decoder<impl BufRead>, files: &LocalStore) -> Result<()> 
 /// Recovers as a server would, and checks that this ends where the backup says.
 fn check_position(files: &LocalStore, summary: &Summary) -> Result<()> {
     let manifest = Manifests::open(Arc::new(files.clone()), Arc::default())?.latest();
-    let end = EmbeddedLog::open(files.clone(), Arc::default())?.end().borrow().clone();
-    crate::check_log(&manifest, &end)?;
+    let log = EmbeddedLog::open(files.clone(), Arc::default())?;
+    crate::check_log(&manifest, &log)?;
+    let end = log.end().borrow().clone();
     let position = end.latest(&manifest.archived()).only(|id| manifest.catalog.stream(id).is_some());
     if (manifest.number, &position) != (summary.manifest, &summary.position) {
         return Err(damaged(format_args!("it reaches {}/{position}, not its own position", manifest.number)));

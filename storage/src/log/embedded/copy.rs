@@ -42,14 +42,16 @@ pub fn copy(log: &EmbeddedLog) -> Result<LogCopy> {
     let mut segments = Vec::new();
     for number in sealed {
         let segment = Segment::open(&log.files, number)?;
-        segments.push((segment.file.metadata().map_err(|error| segment.failure("read", error))?.len(), segment));
+        segments
+            .push((segment.file.metadata().map_err(|error| segment.failure("read", error))?.len(), segment));
     }
     segments.push((length, last));
     let keys = (!keys.is_empty())
         .then_some(keys)
         .into_iter()
         .map(move |keys| Ok((numbered_path(FOLDER, first - 1, "keys"), document::encode(&keys)?.into())));
-    let segments = segments.into_iter().map(|(length, segment)| Ok((segment.path.clone(), read(&segment, length)?)));
+    let segments =
+        segments.into_iter().map(|(length, segment)| Ok((segment.path.clone(), read(&segment, length)?)));
     Ok(LogCopy { end, files: Box::new(keys.chain(segments)) })
 }
 
@@ -60,9 +62,9 @@ fn read(segment: &Segment, length: u64) -> Result<Bytes> {
     let mut at = memchr::memchr(b'\n', &file).map_or(0, |end| end + 1);
     document::decode::<Start>(path, &file[..at])?;
     while at < file.len() {
-        at = Frame::at(&file, at)
-            .and_then(|frame| frame.verified_end(&file))
-            .ok_or_else(|| damage(path, format_args!("the record at byte {at} does not match its checksum")))?;
+        at = Frame::at(&file, at).and_then(|frame| frame.verified_end(&file)).ok_or_else(|| {
+            damage(path, format_args!("the record at byte {at} does not match its checksum"))
+        })?;
     }
     Ok(file)
 }

@@ -7,6 +7,7 @@
 //! A failed write is cut off again, and the log goes on. After a failed sync nobody knows what the disk
 //! holds, and a second one could report success for lost pages, so writes stop until a restart.
 
+mod copy;
 mod frame;
 mod index;
 mod keys;
@@ -32,7 +33,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use segment::{Segment, Start};
 use tokio::sync::watch;
 
-use super::{Append, Log, Receipt, Stretch, Stretches};
+use super::{Append, Log, LogCopy, Receipt, Stretch, Stretches};
 use crate::clock::Clock;
 use crate::disk::Disk;
 use crate::manifest::Manifest;
@@ -284,6 +285,10 @@ impl Log for EmbeddedLog {
         }
         tail.full = true;
         self.make_room(&mut tail)
+    }
+
+    fn copy(&self) -> Result<LogCopy> {
+        copy::copy(self)
     }
 
     fn now(&self) -> i64 {
