@@ -116,7 +116,9 @@ impl Service {
         let has_key = |job: &Job| matches!(&job.task, Task::Load(load) if load.stream == stream && load.key.as_deref() == Some(key));
         // Records first: a job commits before it ends, so one that ends meanwhile is in the manifest.
         let job = self.storage.jobs.newest(|job| job.state != JobState::Failed && has_key(job));
-        Ok(job.or_else(|| self.storage.jobs.get(&self.landed_key(stream, key)?)))
+        // A commit whose outcome was unknown leaves a failed record, though the manifest has the load.
+        let landed = |job| Job { state: JobState::Landed, error: None, ..job };
+        Ok(job.or_else(|| self.storage.jobs.get(&self.landed_key(stream, key)?).map(landed)))
     }
 
     fn landed_key(&self, stream: StreamId, key: &str) -> Option<JobId> {

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{TOTAL, Topic, await_rows, deployment, summing};
 use crate::harness::{Server, eventually};
+use crate::monitoring::problems;
 
 /// Waits until `e` has stopped for this reason, and checks that nothing else has.
 fn assert_stops(server: &Server, reason: &str) {
@@ -15,6 +16,7 @@ fn assert_stops(server: &Server, reason: &str) {
     }
     server.upload("e/events", &[], r#"{"v": 1000}"#).assert_refused(503, &["gap"]);
     assert_eq!(server.status("views", "total")["state"], "failed");
+    assert!(problems(server).contains(reason));
 
     server.define(&[
         "CREATE STREAM IF NOT EXISTS other (v BIGINT)",

@@ -78,7 +78,7 @@ fn bodies_past_their_memory_are_refused_and_nothing_of_them_is_stored() {
     let events = ndjson(&numbered(0..1000));
     assert_busy(server.upload("sales/events", &[NDJSON], &events), "--max-ingest-memory");
     assert_busy(server.upload("sales/loads", &[NDJSON], &events), "--max-ingest-memory");
-    assert_busy(server.sql("SELECT repeat('x', 1000)"), "--max-json-memory");
+    assert_busy(server.sql("SELECT repeat('x', 100000)"), "--max-json-memory");
 
     drop(held);
     await_use(&server, "ingest_memory", |used| used == 0.0);

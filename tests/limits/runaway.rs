@@ -89,3 +89,20 @@ fn a_function_is_refused_a_huge_result() {
     let wide = "SELECT repeat('x', 1000000), value FROM range(10000)";
     server.sql(wide).assert_refused(413, &["--max-result-size"]);
 }
+
+#[test]
+fn a_view_is_held_to_the_limit_on_a_row_and_not_to_that_on_a_batch() {
+    let server = shop(&[]);
+    server.define(&[
+        "CREATE MATERIALIZED VIEW long AS SELECT sum(octet_length(repeat(item, units))) FROM sales",
+    ]);
+    server.send("sales", json!(vec![sale("nut", 1_000_000); 100]));
+    server.assert("SELECT * FROM long", json!([[300_000_000]]));
+
+    server.send("sales", json!([sale("huge", 1 << 30)]));
+    assert!(server.sql("SELECT * FROM long").text().contains("a function may make"));
+    for (item, count) in [("nut", 100), ("huge", 1)] {
+        server.assert(&format!("DELETE FROM sales WHERE item = '{item}'"), json!([[count]]));
+    }
+    server.assert("SELECT * FROM long", json!([[null]]));
+}

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use dovetail_batch_layer::BatchSteps;
-use dovetail_serving_layer::{Options, Outcome, Role, Service, SqlRequest, Tokens};
-use dovetail_shared_logic::statement::limits::STACK_BYTES;
+use dovetail_serving_layer::{Limits, Options, Outcome, Resources, Role, Service, SqlRequest, Tokens};
+use dovetail_shared_logic::statement::limits::{MAX_BYTES, MAX_NESTING, STACK_BYTES, SqlLimits};
 use dovetail_shared_logic::{Partition, Result};
 use dovetail_speed_layer::SpeedSteps;
 use dovetail_storage::{Backends, Storage};
@@ -24,6 +24,7 @@ use super::disk::SimulatedDisk;
 use super::model::{Answers, DEFINITIONS, Event, Row, STREAMS, VIEWS};
 use crate::harness::rows_of;
 
+const PATIENCE: Duration = Duration::from_secs(600);
 const MEMORY_BYTES: usize = 64 << 20;
 
 /// It has one blocking thread, so that blocking work is done in the order in which it was asked for.
@@ -49,10 +50,13 @@ impl Process {
         let engine = Engine::new(storage.clone(), MEMORY_BYTES)?;
         let options = Options {
             tokens: Tokens::default(),
-            query_timeout: Duration::from_secs(600),
+            query_timeout: PATIENCE,
             batch_engine: "embedded",
             schedule: String::new(),
-            next_run: Arc::new(|| None),
+            run_after: Arc::new(|_| None),
+            batch_deadline: PATIENCE,
+            limits: no_limits(),
+            resources: Resources { folder: folder.to_owned(), memory_limit: MEMORY_BYTES as u64 },
             queries: Handle::current(),
         };
         let job_bytes = if spill { 0 } else { MEMORY_BYTES };
@@ -139,4 +143,21 @@ pub fn drive<T>(request: &mut LocalBoxFuture<'static, T>) -> Option<T> {
         runtime.block_on(runtime.spawn_blocking(|| ())).unwrap();
     }
     None
+}
+
+fn no_limits() -> Limits {
+    Limits {
+        request_bytes: usize::MAX,
+        event: Default::default(),
+        sql: SqlLimits { bytes: MAX_BYTES, nesting: MAX_NESTING },
+        result_rows: usize::MAX,
+        result_bytes: usize::MAX,
+        queries: usize::MAX,
+        feeds: usize::MAX,
+        connections: usize::MAX,
+        ingest_memory: usize::MAX,
+        json_memory: usize::MAX,
+        backlog: u64::MAX,
+        idle_timeout: PATIENCE,
+    }
 }

@@ -70,7 +70,7 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
         let batch = match computed.batch {
             Ok(batch) => batch,
             // The view's old state must go even so, since it holds what was erased.
-            Err(error) if error.kind == ErrorKind::Invalid => {
+            Err(error) if matches!(error.kind, ErrorKind::Invalid | ErrorKind::TooLarge) => {
                 Arc::new(BatchView { error: Some(error.message), ..BatchView::default() })
             }
             Err(error) => return Err(error),

@@ -29,6 +29,9 @@ pub(crate) struct Answer {
     views: Vec<String>,
 }
 
+/// A result this small is never refused: it may report a change that is already made.
+const FREE_BYTES: usize = 64 << 10;
+
 /// `columns`, `rows`, `position` and `views`. `memory` grows with the result.
 pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Share) -> Result<Vec<u8>> {
     let Outcome { rows: mut batches, position, views } = outcome;
@@ -44,7 +47,9 @@ pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Sha
     let mut rows = Rows::open(&mut out, limits.result_rows, limits.result_bytes);
     while let Some(batch) = batches.try_next().await? {
         rows.write(&batch)?;
-        memory.grow_to(rows.out.len())?;
+        if rows.out.len() > FREE_BYTES {
+            memory.grow_to(rows.out.len())?;
+        }
     }
     rows.close();
     out.extend_from_slice(br#","position":"#);

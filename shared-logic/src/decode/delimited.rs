@@ -55,8 +55,12 @@ impl Parser for Delimited<'_> {
                 // Joined files repeat their header. With one field it could as well be an event.
                 Ok(()) if header.targets.len() > 1 && row == header.text => continue,
                 Ok(()) if std::str::from_utf8(row).is_err() => Err(Fault::not_utf8()),
-                Ok(()) if header.is_spaced => split_spaced(row, header.delimiter, &mut record)
-                    .and_then(|()| read_row(&record, header, &mut self.rows, &mut scratch)),
+                Ok(()) if header.is_spaced => {
+                    // The value may go on in the next lines, which must not pass for events.
+                    split_spaced(row, header.delimiter, &mut record)
+                        .map_err(|fault| fault.at(lines.at(start)))?;
+                    read_row(&record, header, &mut self.rows, &mut scratch)
+                }
                 Ok(()) => read_row(&record, header, &mut self.rows, &mut scratch),
             };
             match read {

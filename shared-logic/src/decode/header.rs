@@ -39,6 +39,8 @@ struct Candidate {
     names: Vec<String>,
     matches: usize,
     filled: usize,
+    /// The fields after the first that begin with a space.
+    spaced: usize,
 }
 
 pub fn reader(text: &[u8], delimiter: u8) -> Reader<&[u8]> {
@@ -83,8 +85,7 @@ impl Header {
         }
         let targets = targets(decoder, &found.names).map_err(|fault| fault.at(line))?;
         let (delimiter, text) = (found.delimiter, text[start..end].to_vec());
-        let spaced = text.windows(2).filter(|pair| **pair == [delimiter, b' ']).count();
-        let is_spaced = targets.len() > 1 && spaced + 1 >= targets.len();
+        let is_spaced = targets.len() > 1 && found.spaced + 1 >= targets.len();
         Ok((Self { delimiter, targets, is_spaced, text }, end))
     }
 }
@@ -127,6 +128,7 @@ fn candidate(decoder: &Decoder, text: &[u8], start: usize, delimiter: u8) -> Opt
         delimiter,
         matches: names.iter().filter_map(|name| decoder.column_of(name)).collect::<HashSet<_>>().len(),
         filled: names.iter().filter(|name| !name.is_empty()).count(),
+        spaced: record.iter().skip(1).filter(|field| field.starts_with(b" ")).count(),
         names,
     })
 }

@@ -13,9 +13,9 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 
-use crate::Result;
 use crate::catalog::StreamId;
 use crate::state::assemble;
+use crate::{ErrorKind, Result};
 
 /// Receives rows. It is never given an empty batch.
 pub(super) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
@@ -59,18 +59,22 @@ impl Feed {
 }
 
 fn run(steps: &[Step], rows: RecordBatch, sink: Sink) -> Result<()> {
-    let count = rows.num_rows();
-    if count == 0 {
+    if rows.num_rows() == 0 {
         return Ok(());
     }
     let Some((step, rest)) = steps.split_first() else { return sink(rows) };
     match step {
         Step::Filter(predicate) => {
-            run(rest, filter_record_batch(&rows, &evaluate_filter(predicate, &rows)?)?, sink)
+            let filter =
+                |rows: &RecordBatch| Ok(filter_record_batch(rows, &evaluate_filter(predicate, rows)?)?);
+            in_pieces(&rows, &filter, &mut |rows| run(rest, rows, sink))
         }
         Step::Project(lists, schema) => lists.iter().try_for_each(|list| {
-            let columns = list.iter().map(|expr| expr.evaluate(&rows)?.into_array(count));
-            run(rest, assemble(schema, columns.collect::<Result<_, _>>()?, count)?, sink)
+            let project = |rows: &RecordBatch| {
+                let columns = list.iter().map(|expr| expr.evaluate(rows)?.into_array(rows.num_rows()));
+                assemble(schema, columns.collect::<Result<_, _>>()?, rows.num_rows())
+            };
+            in_pieces(&rows, &project, &mut |rows| run(rest, rows, sink))
         }),
         Step::Unnest(unnest) => {
             let input = MemorySourceConfig::try_new_exec(&[vec![rows.clone()]], rows.schema(), None)?;
@@ -79,6 +83,22 @@ fn run(steps: &[Step], rows: RecordBatch, sink: Sink) -> Result<()> {
             // The input is in memory, so the stream never has to wait.
             futures::executor::block_on_stream(output).try_for_each(|rows| run(rest, rows?, sink))
         }
+    }
+}
+
+/// Halves a batch whose result is too large, so that a view never depends on how its events were batched.
+fn in_pieces(
+    rows: &RecordBatch,
+    step: &dyn Fn(&RecordBatch) -> Result<RecordBatch>,
+    next: &mut dyn FnMut(RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
+    match step(rows) {
+        Err(error) if error.kind == ErrorKind::TooLarge && half > 0 => {
+            in_pieces(&rows.slice(0, half), step, next)?;
+            in_pieces(&rows.slice(half, count - half), step, next)
+        }
+        made => next(made?),
     }
 }
 

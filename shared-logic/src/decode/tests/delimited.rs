@@ -36,8 +36,13 @@ fn quotes_hold_delimiters_lines_and_quotes() {
 }
 
 #[test]
+fn a_space_inside_a_quoted_name_is_no_part_of_the_delimiter() {
+    assert_eq!(accepted(&pairs(), Csv, "k,\"x, y\"\na, b\n"), [r#"a|~|{"x, y":" b"}"#]);
+}
+
+#[test]
 fn an_unclosed_quote_refuses_the_input_even_when_skipping() {
-    for body in ["k,v\na,1\n\"b,2\nc,3\n", "k,v\na,1\n\"b,2\n\"c\",3\n"] {
+    for body in ["k,v\na,1\n\"b,2\nc,3\n", "k,v\na,1\n\"b,2\n\"c\",3\n", "v, k\n1, a\n2, \"b\n3, c\"\n"] {
         let error = attempt(&pairs(), Csv, body, OnError::Skip).unwrap_err();
         assert!(error.line == Some(3) && error.message.contains("quote"), "{error}");
     }
