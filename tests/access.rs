@@ -36,6 +36,7 @@ const ROUTES: [(&str, &[&str]); 5] = [
         &[
             "DELETE /v1/backfills/{id}",
             "DELETE /v1/dashboards/{id}",
+            "GET /v1/backup",
             "POST /v1/batch-runs",
             "POST /v1/schema",
             "POST /v1/verify",
