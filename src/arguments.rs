@@ -29,7 +29,7 @@ pub enum Command {
     #[command(subcommand)]
     Cluster(crate::cluster::Cluster),
     /// Serve a sample shop with history, live traffic and frequent batch runs
-    Demo(Demo),
+    Demo(Box<Demo>),
     /// Run SQL, or open a prompt
     Sql(Sql),
     /// Make the server match a schema file; nothing is dropped
