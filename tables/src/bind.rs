@@ -20,9 +20,11 @@ use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::log::Batches;
 use dovetail_storage::manifest::Manifest;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::event_table::EventTable;
 use crate::part_table::PartTable;
+use crate::read_ahead::read_ahead;
 
 pub struct Binding<'a> {
     pub storage: &'a Storage,
@@ -88,7 +90,9 @@ pub type Rows = Box<dyn Fn() -> Batches + Send + Sync>;
 
 /// Reading blocks the thread that polls it, which is why queries have a runtime of their own.
 pub fn scan_plan(schema: SchemaRef, partitions: Vec<Rows>) -> DfResult<Arc<dyn ExecutionPlan>> {
-    let partition = |rows| Arc::new(Partition { schema: schema.clone(), rows }) as Arc<dyn PartitionStream>;
+    let is_alone = partitions.len() == 1;
+    let partition =
+        |rows| Arc::new(Partition { schema: schema.clone(), rows, is_alone }) as Arc<dyn PartitionStream>;
     let partitions = partitions.into_iter().map(partition).collect();
     Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
 }
@@ -96,6 +100,8 @@ pub fn scan_plan(schema: SchemaRef, partitions: Vec<Rows>) -> DfResult<Arc<dyn E
 struct Partition {
     schema: SchemaRef,
     rows: Rows,
+    /// Whether it is the only one of its table, and so leaves other cores idle.
+    is_alone: bool,
 }
 
 impl std::fmt::Debug for Partition {
@@ -110,7 +116,8 @@ impl PartitionStream for Partition {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = (self.rows)().map(|batch| Ok(batch?));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
+        let rows = (self.rows)();
+        let batches = if self.is_alone { read_ahead(rows).boxed() } else { stream::iter(rows).boxed() };
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.err_into()))
     }
 }

@@ -13,6 +13,7 @@ mod event_table;
 pub mod events;
 mod pacing;
 mod part_table;
+mod read_ahead;
 mod routing;
 pub mod update;
 
