@@ -16,12 +16,11 @@ mod routing;
 mod streams;
 mod windows;
 
-use std::ops::Range;
-
 use history::History;
 use streams::Stream;
 
 use crate::harness::{Cluster, Launch};
+use crate::simulation::seeds;
 
 /// What computes the batch views.
 enum Engine {
@@ -82,19 +81,10 @@ impl View {
     }
 }
 
-fn seeds(fixed: u64) -> Range<u64> {
-    let Ok(text) = std::env::var("DOVETAIL_TEST_SEEDS") else { return fixed..fixed + 1 };
-    let number = |text: &str| text.parse::<u64>().expect("DOVETAIL_TEST_SEEDS must be N or FROM..TO");
-    match text.split_once("..") {
-        Some((from, to)) => number(from)..number(to),
-        None => number(&text)..number(&text) + 1,
-    }
-}
-
 /// Plays random histories. A view must be listed after the views that it reads.
 fn holds(engine: Engine, fixed_seed: u64, streams: &[Stream], views: &[View]) {
     let cluster = matches!(engine, Engine::Ballista).then(|| Cluster::start(2));
-    for seed in seeds(fixed_seed) {
+    for seed in seeds(fixed_seed..fixed_seed + 1) {
         let launch = cluster.as_ref().map_or_else(Launch::serve, Cluster::server);
         History::new(launch, seed, streams, views).play();
     }

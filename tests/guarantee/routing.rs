@@ -197,7 +197,7 @@ fn compare(server: &Server, mut request: Value, seed: u64) -> Option<String> {
 
 #[test]
 fn routing_never_changes_the_answer_to_a_generated_query() {
-    for seed in seeds(6) {
+    for seed in seeds(6..7) {
         let dice = &mut Dice::new(seed);
         let server = Server::with(&[
             &format!("CREATE STREAM events ({COLUMNS}) WITH (event_time = 'ts')"),
