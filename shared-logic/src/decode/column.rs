@@ -13,6 +13,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use jiter::Jiter;
 
 use super::number::{self, Unfit};
+use super::plain;
 use super::time::TimeRules;
 use crate::Result;
 use crate::catalog::{ColumnType, timestamp_type};
@@ -118,10 +119,52 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    /// Appends the value that `json` starts with and returns its length, if it has a [`plain`] form that fits.
+    /// The value is the one that [`Self::push`] would store.
+    #[inline(always)]
+    pub fn push_plain(&mut self, json: &[u8]) -> Option<usize> {
+        fn pushed<T>(values: &mut Vec<T>, (value, length): (T, usize)) -> usize {
+            values.push(value);
+            length
+        }
+        let length = match &mut self.values {
+            Values::Text { offsets, bytes } if self.kind == ColumnType::Text => {
+                let (text, length) = plain::string(json)?;
+                let end = bytes.len() + text.len();
+                offsets.push(i32::try_from(end).ok()?);
+                // Copying too much and cutting it off is faster than a copy of varying length.
+                match json[length - 1 - text.len()..].first_chunk::<16>() {
+                    Some(padded) if text.len() <= 16 => bytes.extend_from_slice(padded),
+                    _ => bytes.extend_from_slice(text),
+                }
+                bytes.truncate(end);
+                length
+            }
+            Values::Timestamp(values) => {
+                let (text, length) = plain::string(json)?;
+                pushed(values, (self.time.timestamp(text.trim_ascii()).ok()?, length))
+            }
+            Values::Int(values) => {
+                let (value, length) = plain::integer(json)?;
+                pushed(values, (value.try_into().ok()?, length))
+            }
+            Values::BigInt(values) => pushed(values, plain::integer(json)?),
+            Values::Double(values) => pushed(values, plain::double(json)?),
+            _ => return None,
+        };
+        self.len += 1;
+        Some(length)
+    }
+
+    #[inline]
     pub fn push_null(&mut self) {
         self.nulls.push(self.len);
         self.len += 1;
-        self.resize_values();
+        match &mut self.values {
+            // Every event without undeclared fields comes here.
+            Values::Text { offsets, .. } => offsets.push(offsets[offsets.len() - 1]),
+            _ => self.resize_values(),
+        }
     }
 
     pub fn truncate(&mut self, len: usize) {

@@ -19,6 +19,7 @@ mod limits;
 mod number;
 mod object;
 mod output;
+mod plain;
 pub mod records;
 mod rows;
 #[cfg(test)]

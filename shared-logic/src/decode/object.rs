@@ -10,6 +10,7 @@ use jiter::{Jiter, JiterError, Peek};
 use super::Decoder;
 use super::column::Value;
 use super::output::Fault;
+use super::plain;
 use super::rows::{Extra, Rows};
 use crate::catalog::ColumnType;
 
@@ -21,11 +22,36 @@ struct Field {
     column: Option<usize>,
     /// The name as `_extra` spells it.
     key: String,
-    /// What stood between the last value and this field's, such as `, "name":`.
-    lead: Vec<u8>,
+    lead: Lead,
     /// The last event that had this field.
     event: u64,
     next: usize,
+}
+
+/// What stood between the last value and a field's own, such as `, "name":`.
+#[derive(Default)]
+struct Lead {
+    bytes: Vec<u8>,
+    /// Its first 16 bytes as a number, and the bits of that which they fill.
+    head: u128,
+    mask: u128,
+}
+
+impl Lead {
+    fn set(&mut self, bytes: &[u8]) {
+        bytes.clone_into(&mut self.bytes);
+        let head = bytes.iter().take(16).rev();
+        (self.head, self.mask) =
+            head.fold((0, 0), |(head, mask), &byte| (head << 8 | u128::from(byte), mask << 8 | 0xFF));
+    }
+
+    #[inline]
+    fn starts(&self, text: &[u8]) -> bool {
+        match text.first_chunk() {
+            Some(&head) if self.bytes.len() <= 16 => u128::from_le_bytes(head) & self.mask == self.head,
+            _ => text.starts_with(&self.bytes),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -51,7 +77,10 @@ impl Objects {
             let length = match field.column {
                 Some(column) => {
                     matched = true;
-                    read_column(rest, column, rows)?
+                    match rows.set_plain(column, rest) {
+                        Some(length) => length,
+                        None => read_column(rest, column, rows)?,
+                    }
                 }
                 None if std::mem::replace(&mut field.event, self.event) == self.event => {
                     return Err(Fault::twice(&field.name));
@@ -84,10 +113,10 @@ impl Objects {
         let guess = previous.map_or(self.first, |previous| self.fields[previous].next);
         // A lead starts with `{` for the first field and for no other, so one cannot stand for the other.
         if let Some(field) = self.fields.get(guess)
-            && rest.starts_with(&field.lead)
-            && rest.starts_with(b"{") == previous.is_none()
+            && field.lead.starts(rest)
+            && (rest.first() == Some(&b'{')) == previous.is_none()
         {
-            *rest = &rest[field.lead.len()..];
+            *rest = &rest[field.lead.bytes.len()..];
             return Ok(Some(guess));
         }
         if let [b'}', after @ ..] = rest {
@@ -110,8 +139,8 @@ impl Objects {
         let lead;
         (lead, *rest) = rest.split_at(jiter.current_index());
         if let Some(index) = index {
-            self.name_bytes += lead.len().saturating_sub(self.fields[index].lead.capacity());
-            lead.clone_into(&mut self.fields[index].lead);
+            self.name_bytes += lead.len().saturating_sub(self.fields[index].lead.bytes.capacity());
+            self.fields[index].lead.set(lead);
             match previous {
                 Some(previous) => self.fields[previous].next = index,
                 None => self.first = index,
@@ -127,7 +156,7 @@ impl Objects {
             name: name.into(),
             column,
             key: Extra::key(name),
-            lead: Vec::new(),
+            lead: Lead::default(),
             event: 0,
             next: 0,
         });
@@ -137,11 +166,10 @@ impl Objects {
 }
 
 /// Gives a column the value that `text` starts with, and returns the value's length.
-#[inline]
 fn read_column(text: &[u8], column: usize, rows: &mut Rows) -> Result<usize, Fault> {
     let kind = rows.kind(column);
     if kind != ColumnType::Json
-        && let Some((string, length)) = plain_string(text)
+        && let Some((string, length)) = plain::string(text)
     {
         rows.set(column, Some(Value::Scalar(string)))?;
         return Ok(length);
@@ -149,26 +177,6 @@ fn read_column(text: &[u8], column: usize, rows: &mut Rows) -> Result<usize, Fau
     let mut jiter = Jiter::new(text);
     rows.set(column, value(&mut jiter, kind)?)?;
     Ok(jiter.current_index())
-}
-
-/// The content and the whole length of a string of printable ASCII without escapes. Most strings are
-/// such, and so short that calling the tokenizer costs more than reading them.
-#[inline]
-fn plain_string(text: &[u8]) -> Option<(&[u8], usize)> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let ([b' ', b'"', content @ ..] | [b'"', content @ ..]) = text else { return None };
-    for (index, word) in content.as_chunks().0.iter().enumerate() {
-        // Subtraction sets the top bit of a byte that is less than what is taken from it. The borrow can
-        // mark later bytes as well, but only the first mark is used.
-        let word = u64::from_le_bytes(*word);
-        let equal = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
-        let special = (word | word.wrapping_sub(ONES * 0x20) | equal(b'"') | equal(b'\\')) & (ONES * 0x80);
-        if special != 0 {
-            let end = index * 8 + special.trailing_zeros() as usize / 8;
-            return (content[end] == b'"').then(|| (&content[..end], text.len() - content.len() + end + 1));
-        }
-    }
-    None
 }
 
 impl From<JiterError> for Fault {

@@ -75,6 +75,13 @@ impl<'a> Rows<'a> {
         self.columns[index].kind()
     }
 
+    /// As [`Builder::push_plain`], for a column that the current event has not set.
+    #[inline(always)]
+    pub fn set_plain(&mut self, index: usize, json: &[u8]) -> Option<usize> {
+        let builder = &mut self.columns[index];
+        if builder.len() > self.accepted { None } else { builder.push_plain(json) }
+    }
+
     /// Gives the current event its value for a column.
     #[inline]
     pub fn set(&mut self, index: usize, value: Option<Value>) -> Result<(), Fault> {
