@@ -5,6 +5,7 @@
 
 mod encoding;
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_na
 use datafusion::logical_expr::{
     Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature, Volatility,
 };
-use datasketches::hll::{HllSketch, HllType, HllUnion};
+use datasketches::hll::{Coupon, HllSketch, HllType, HllUnion};
 
 use super::counted_rows;
 use crate::Error;
@@ -91,27 +92,62 @@ impl Hash for Bytes<'_> {
     }
 }
 
-/// A sketch for each group.
+/// The sketch of one group. Only a plain sketch takes values that are already hashed, and only a union merges.
+#[derive(Clone, Debug)]
+struct Group {
+    inserted: HllSketch,
+    merged: Option<Box<HllUnion>>,
+}
+
+impl Group {
+    fn size(&self) -> usize {
+        self.inserted.estimated_size()
+            + self.merged.as_ref().map_or(0, |merged| size_of::<HllUnion>() + merged.estimated_size())
+    }
+
+    fn whole(&self) -> Option<Cow<'_, HllUnion>> {
+        let mut whole = Cow::Borrowed(self.merged.as_deref()?);
+        if !self.inserted.is_empty() {
+            whole.to_mut().update(&self.inserted);
+        }
+        Some(whole)
+    }
+
+    /// The sketch's default estimate is a little tighter, but depends on the order of the values.
+    fn estimate(&self) -> i64 {
+        self.whole()
+            .map_or_else(|| self.inserted.composite_estimate(), |whole| whole.composite_estimate())
+            .round() as i64
+    }
+
+    /// A byte per register, which merges several times faster than the packed forms.
+    fn serialize(&self) -> Vec<u8> {
+        self.whole().map_or_else(|| self.inserted.serialize(), |whole| whole.serialize(HllType::Hll8))
+    }
+}
+
 #[derive(Debug, Default)]
 struct Sketches {
-    groups: Vec<HllUnion>,
-    /// The heap memory behind `groups`, kept current because `size` is called for every batch.
+    groups: Vec<Group>,
+    /// The memory behind `groups`, kept current because `size` is called for every batch.
     heap_bytes: usize,
 }
 
 impl Sketches {
     fn grow(&mut self, groups: usize) -> Result<()> {
-        let empty = HllUnion::new(LG_K).map_err(|error| internal_datafusion_err!("{error}"))?;
-        self.heap_bytes += groups.saturating_sub(self.groups.len()) * empty.estimated_size();
+        let inserted =
+            HllSketch::new(LG_K, HllType::Hll8).map_err(|error| internal_datafusion_err!("{error}"))?;
+        let empty = Group { inserted, merged: None };
+        self.heap_bytes += groups.saturating_sub(self.groups.len()) * empty.size();
         self.groups.resize(groups, empty);
         Ok(())
     }
 
-    fn change(&mut self, group: usize, change: impl FnOnce(&mut HllUnion)) {
-        let sketch = &mut self.groups[group];
-        self.heap_bytes -= sketch.estimated_size();
-        change(sketch);
-        self.heap_bytes += sketch.estimated_size();
+    fn change(&mut self, group: usize, change: impl FnOnce(&mut Group)) {
+        let group = &mut self.groups[group];
+        self.heap_bytes -= group.size();
+        change(group);
+        self.heap_bytes += group.size();
     }
 
     fn insert(
@@ -122,43 +158,47 @@ impl Sketches {
     ) -> Result<()> {
         let encode = encoding::encoder(values)?;
         let mut bytes = Vec::new();
-        let insert = |row| {
+        let hash = |row| {
             bytes.clear();
             encode(row, &mut bytes);
-            self.change(group_of(row), |sketch| sketch.update_value(Bytes(&bytes)));
+            (group_of(row), Coupon::from_value(Bytes(&bytes)))
         };
-        match counted_rows(values, filter) {
-            None => (0..values.len()).for_each(insert),
-            Some(rows) => rows.valid_indices().for_each(insert),
+        // With all hashing done first, the updates' cache misses overlap.
+        let coupons: Vec<_> = match counted_rows(values, filter) {
+            None => (0..values.len()).map(hash).collect(),
+            Some(rows) => rows.valid_indices().map(hash).collect(),
+        };
+        if coupons.len() < self.groups.len() {
+            for (group, coupon) in coupons {
+                self.change(group, |group| group.inserted.update_with_coupon(coupon));
+            }
+        } else {
+            coupons
+                .into_iter()
+                .for_each(|(group, coupon)| self.groups[group].inserted.update_with_coupon(coupon));
+            self.heap_bytes = self.groups.iter().map(Group::size).sum();
         }
         Ok(())
     }
 
     fn merge(&mut self, states: &ArrayRef, group_of: impl Fn(usize) -> usize) -> Result<()> {
+        let empty = HllUnion::new(LG_K).map_err(|error| internal_datafusion_err!("{error}"))?;
         for (row, state) in as_binary_array(states)?.iter().enumerate() {
             let Some(state) = state else { continue };
             let other = HllSketch::deserialize(state)
                 .map_err(|error| Error::damaged(format!("a state of approx_distinct is damaged: {error}")))?;
-            self.change(group_of(row), |sketch| sketch.update(&other));
+            self.change(group_of(row), |group| {
+                group.merged.get_or_insert_with(|| empty.clone().into()).update(&other)
+            });
         }
         Ok(())
     }
 
-    fn take(&mut self, emit: EmitTo) -> Vec<HllUnion> {
+    fn take(&mut self, emit: EmitTo) -> Vec<Group> {
         let taken = emit.take_needed(&mut self.groups);
-        self.heap_bytes -= taken.iter().map(HllUnion::estimated_size).sum::<usize>();
+        self.heap_bytes -= taken.iter().map(Group::size).sum::<usize>();
         taken
     }
-}
-
-/// The sketch's default estimate is a little tighter, but depends on the order of the values.
-fn estimate(sketch: &HllUnion) -> i64 {
-    sketch.composite_estimate().round() as i64
-}
-
-/// A byte per register, which merges several times faster than the packed forms.
-fn serialize(sketch: &HllUnion) -> Vec<u8> {
-    sketch.serialize(HllType::Hll8)
 }
 
 impl GroupsAccumulator for Sketches {
@@ -179,14 +219,14 @@ impl GroupsAccumulator for Sketches {
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        Ok(Arc::new(Int64Array::from_iter_values(self.take(emit).iter().map(estimate))))
+        Ok(Arc::new(Int64Array::from_iter_values(self.take(emit).iter().map(Group::estimate))))
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
         let sketches = self.take(emit);
         let mut states = BinaryBuilder::with_capacity(sketches.len(), 0);
         for sketch in sketches {
-            let state = serialize(&sketch);
+            let state = sketch.serialize();
             if i32::try_from(states.values_slice().len() + state.len()).is_err() {
                 return resources_err!("the sketches of approx_distinct exceed 2 GiB: use fewer groups");
             }
@@ -203,7 +243,7 @@ impl GroupsAccumulator for Sketches {
     }
 
     fn size(&self) -> usize {
-        self.groups.capacity() * size_of::<HllUnion>() + self.heap_bytes
+        self.groups.capacity() * size_of::<Group>() + self.heap_bytes
     }
 }
 
@@ -221,11 +261,11 @@ impl Accumulator for Sketch {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        Ok(ScalarValue::Int64(self.0.groups.first().map(estimate)))
+        Ok(ScalarValue::Int64(self.0.groups.first().map(Group::estimate)))
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        Ok(vec![ScalarValue::Binary(self.0.groups.first().map(serialize))])
+        Ok(vec![ScalarValue::Binary(self.0.groups.first().map(Group::serialize))])
     }
 
     fn size(&self) -> usize {
