@@ -9,11 +9,11 @@ use dovetail_shared_logic::{Error, ErrorKind, Result};
 use super::format::Encoder;
 use super::{DASHBOARDS, Summary};
 use crate::Storage;
-use crate::jobs::{Job, JobState, Task};
+use crate::jobs::{self, Job, JobState, Task};
 use crate::log::LogCopy;
-use crate::manifest::{Manifest, MasterFile};
+use crate::manifest::{self, Manifest, MasterFile};
 use crate::master::MasterReader;
-use crate::store::{Store, document, numbered_path};
+use crate::store::{Store, document};
 
 pub struct Backup {
     pub summary: Summary,
@@ -60,11 +60,10 @@ impl Backup {
             }
         }
         if manifest.number > 0 {
-            let path = numbered_path("manifests", manifest.number, "json");
-            encoder.bytes(&path, &document::encode(&*manifest)?)?;
+            encoder.bytes(&manifest::path(manifest.number), &document::encode(&*manifest)?)?;
         }
         for job in jobs {
-            encoder.bytes(&format!("jobs/{}.json", job.id), &document::encode(&job)?)?;
+            encoder.bytes(&jobs::path(&job.id), &document::encode(&job)?)?;
         }
         for file in log.files {
             let (path, content) = file?;

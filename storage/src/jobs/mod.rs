@@ -296,7 +296,7 @@ impl Jobs {
     }
 }
 
-fn path(id: &JobId) -> String {
+pub(crate) fn path(id: &JobId) -> String {
     format!("{FOLDER}/{id}.json")
 }
 

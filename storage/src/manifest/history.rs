@@ -185,7 +185,7 @@ impl Manifests {
     }
 }
 
-fn path(number: u64) -> String {
+pub(crate) fn path(number: u64) -> String {
     numbered_path(FOLDER, number, "json")
 }
 

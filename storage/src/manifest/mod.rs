@@ -21,6 +21,7 @@ pub use delegate::{Delegate, FreshPaths};
 use dovetail_shared_logic::catalog::{Catalog, StreamId, ViewId};
 use dovetail_shared_logic::{Partition, Position};
 pub use history::Manifests;
+pub(crate) use history::path;
 use serde::{Deserialize, Serialize};
 pub use topic::Topic;
 pub use writer::Writer;
