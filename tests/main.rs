@@ -34,6 +34,7 @@ mod replacement;
 mod routing;
 mod scaled;
 mod shop;
+mod short_plans;
 mod simulation;
 mod split;
 mod stateful;

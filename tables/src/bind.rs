@@ -23,7 +23,8 @@ use dovetail_storage::manifest::Manifest;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::event_table::EventTable;
-use crate::part_table::PartTable;
+use crate::part_table::{Form, PartTable};
+use crate::pieces::takes_pieces;
 use crate::read_ahead::read_ahead;
 
 pub struct Binding<'a> {
@@ -49,6 +50,7 @@ impl Binding<'_> {
         let mut reads_events = false;
         let plan = sql::expand(plan)?;
         let is_chain = sql::is_chain(&plan);
+        let form = if is_chain && takes_pieces(&plan, self.stack) { Form::Pieces } else { Form::Finished };
         let plan = plan.transform_up_with_subqueries(|plan| {
             let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
             let Some(Source { table, schema }) = Source::of(scan).cloned() else {
@@ -58,7 +60,7 @@ impl Binding<'_> {
             let provider: Arc<dyn TableProvider> = match table {
                 Table::Part { view, part } | Table::State { view, part } => Arc::new(PartTable {
                     stack: (self.stack)(view, part)?,
-                    is_finished: matches!(table, Table::Part { .. }),
+                    form: if matches!(table, Table::Part { .. }) { form } else { Form::States },
                     schema,
                     keys: self.keys.clone(),
                     lease: manifest,
@@ -89,10 +91,14 @@ pub fn projected(schema: &SchemaRef, projection: Option<&Vec<usize>>) -> DfResul
 pub type Rows = Box<dyn Fn() -> Batches + Send + Sync>;
 
 /// Reading blocks the thread that polls it, which is why queries have a runtime of their own.
-pub fn scan_plan(schema: SchemaRef, partitions: Vec<Rows>) -> DfResult<Arc<dyn ExecutionPlan>> {
-    let is_alone = partitions.len() == 1;
+pub fn scan_plan(
+    schema: SchemaRef,
+    partitions: Vec<Rows>,
+    is_costly: bool,
+) -> DfResult<Arc<dyn ExecutionPlan>> {
+    let reads_ahead = is_costly && partitions.len() == 1;
     let partition =
-        |rows| Arc::new(Partition { schema: schema.clone(), rows, is_alone }) as Arc<dyn PartitionStream>;
+        |rows| Arc::new(Partition { schema: schema.clone(), rows, reads_ahead }) as Arc<dyn PartitionStream>;
     let partitions = partitions.into_iter().map(partition).collect();
     Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
 }
@@ -100,8 +106,8 @@ pub fn scan_plan(schema: SchemaRef, partitions: Vec<Rows>) -> DfResult<Arc<dyn E
 struct Partition {
     schema: SchemaRef,
     rows: Rows,
-    /// Whether it is the only one of its table, and so leaves other cores idle.
-    is_alone: bool,
+    /// Set if it is costly to read and the only one of its table, which leaves other cores idle.
+    reads_ahead: bool,
 }
 
 impl std::fmt::Debug for Partition {
@@ -117,7 +123,7 @@ impl PartitionStream for Partition {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let rows = (self.rows)();
-        let batches = if self.is_alone { read_ahead(rows).boxed() } else { stream::iter(rows).boxed() };
+        let batches = if self.reads_ahead { read_ahead(rows).boxed() } else { stream::iter(rows).boxed() };
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.err_into()))
     }
 }

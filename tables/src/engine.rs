@@ -17,6 +17,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::sql::{self, Optimizing, Planner};
+use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::statement::Statement;
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
@@ -25,6 +26,7 @@ use dovetail_storage::manifest::Manifest;
 use futures::TryStreamExt;
 
 use crate::bind::{Binding, Bound};
+use crate::lookup::look_up;
 use crate::paced;
 use crate::routing::route;
 
@@ -106,6 +108,16 @@ impl Engine {
         };
         let plan = with_params(plan, request.params)?;
         let mut views: BTreeSet<_> = read.into_keys().collect();
+        let checked = |views: BTreeSet<String>| -> Result<Vec<String>> {
+            let mut known = views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name));
+            known.try_for_each(|view| snapshot.check_streams(&*self.storage.log, view))?;
+            Ok(views.into_iter().collect())
+        };
+        if explain.is_none()
+            && let Some(rows) = look_up(&plan, |view, part| stack(snapshot, request.layer, view, part))?
+        {
+            return Ok(Answer { rows: at_hand(rows), position, views: checked(views)? });
+        }
         let routed = match request.layer {
             // Routing is a shortcut, so only the query as it is written may be refused.
             Layer::Merged if request.routing => {
@@ -121,10 +133,7 @@ impl Engine {
                 (bound, physical)
             }
         };
-        let views = Vec::from_iter(views);
-        for view in views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name)) {
-            snapshot.check_streams(&*self.storage.log, view)?;
-        }
+        let views = checked(views)?;
         let rows = match explain {
             None => execute_stream(physical, self.context.clone())?,
             Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
@@ -181,15 +190,7 @@ impl Engine {
         keys: Option<Arc<[BinaryArray]>>,
         optimizing: &Optimizing,
     ) -> Result<Bound> {
-        let stack = |view: ViewId, part: usize| {
-            let kept = snapshot.views.get(&view).and_then(|state| state.kept.as_ref().ok());
-            let kept = kept.ok_or_else(|| Error::internal("a plan reads a view that has no state"))?;
-            let mut stack = kept.stacks[part].clone();
-            if layer == Layer::Batch {
-                stack.runs.truncate(kept.batch_runs[part]);
-            }
-            Ok(stack)
-        };
+        let stack = |view, part| stack(snapshot, layer, view, part);
         Binding { storage: &self.storage, manifest: &snapshot.manifest, position, stack: &stack, keys }
             .bind(plan, optimizing)
     }
@@ -225,8 +226,24 @@ impl Engine {
             ("plan_type", Arc::new(StringArray::from(vec!["views", "logical_plan", "physical_plan"])) as _),
             ("plan", Arc::new(StringArray::from_iter_values(plans)) as _),
         ])?;
-        Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), futures::stream::iter([Ok(rows)]))))
+        Ok(at_hand(rows))
     }
+}
+
+fn stack(snapshot: &Snapshot, layer: Layer, view: ViewId, part: usize) -> Result<Stack> {
+    let kept = snapshot.views.get(&view).and_then(|state| state.kept.as_ref().ok());
+    let kept = kept.ok_or_else(|| Error::internal("a plan reads a view that has no state"))?;
+    let mut stack = kept.stacks[part].clone();
+    if layer == Layer::Batch {
+        stack.runs.truncate(kept.batch_runs[part]);
+    }
+    Ok(stack)
+}
+
+fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
+    let schema = rows.schema();
+    let batches = (rows.num_rows() > 0).then_some(Ok(rows));
+    Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::iter(batches)))
 }
 
 pub(crate) async fn collect(rows: SendableRecordBatchStream) -> Result<RecordBatch> {

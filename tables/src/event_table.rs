@@ -73,6 +73,6 @@ impl TableProvider for EventTable {
                 Box::new(pieces.clone().into_iter().flat_map(move |piece| reader.read_during(&piece, &times)))
             })
         };
-        scan_plan(schema, (0..partitions).map(partition).collect())
+        scan_plan(schema, (0..partitions).map(partition).collect(), true)
     }
 }

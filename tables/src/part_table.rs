@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch};
+use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -26,10 +26,20 @@ use itertools::Itertools;
 use crate::bind::{Rows, projected, scan_plan};
 use crate::bounds::Bounds;
 
+/// What the rows of a part hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    /// The values of aggregates.
+    Finished,
+    /// Likewise, but a group may have several rows. See [`crate::pieces`].
+    Pieces,
+    /// The states of aggregates.
+    States,
+}
+
 pub struct PartTable {
     pub stack: Stack,
-    /// Whether the rows hold the values of aggregates, and not their states.
-    pub is_finished: bool,
+    pub form: Form,
     pub schema: SchemaRef,
     /// If set, the table has only the rows of these keys.
     pub keys: Option<Arc<[BinaryArray]>>,
@@ -104,8 +114,8 @@ impl TableProvider for PartTable {
             .map(|filter| session.create_physical_expr(filter, &finished));
         let read = Arc::new(Read {
             // A seed stands for no event, so it must not give a roll-up a group.
-            stack: if self.is_finished { self.stack.clone().seeded() } else { self.stack.clone() },
-            is_finished: self.is_finished,
+            stack: if self.form == Form::States { self.stack.clone() } else { self.stack.clone().seeded() },
+            form: self.form,
             range: self.range(filters)?,
             filter: filter.transpose()?,
             keys: self.keys.clone(),
@@ -113,13 +123,14 @@ impl TableProvider for PartTable {
             _lease: self.lease.clone(),
         });
         let rows: Rows = Box::new(move || read.clone().rows());
-        scan_plan(schema, vec![rows])
+        // Pieces are made sooner than another thread wakes.
+        scan_plan(schema, vec![rows], self.form != Form::Pieces)
     }
 }
 
 struct Read {
     stack: Stack,
-    is_finished: bool,
+    form: Form,
     range: KeyRange,
     /// Reads only key columns, which have the same places in an entry as in a finished row.
     filter: Option<Arc<dyn PhysicalExpr>>,
@@ -142,17 +153,33 @@ impl Read {
 
     fn finish(&self, mut blocks: Vec<Block>) -> Result<RecordBatch> {
         if let Some(filter) = &self.filter {
-            for block in &mut blocks {
-                *block =
-                    block.filter(filter.evaluate(&block.entries)?.into_array(block.len())?.as_boolean())?;
+            let mut passed = Vec::new();
+            for block in blocks {
+                keep(
+                    &block,
+                    filter.evaluate(&block.entries)?.into_array(block.len())?.as_boolean(),
+                    &mut passed,
+                )?;
             }
-            blocks.retain(|block| !block.is_empty());
+            blocks = passed;
         }
         let keeper = &self.stack.keeper;
-        if self.is_finished {
-            keeper.rows(&blocks, &self.columns)
-        } else {
-            keeper.states(&blocks, &self.columns)
+        match self.form {
+            Form::Finished => keeper.rows(&blocks, &self.columns),
+            Form::Pieces => keeper.pieces(&blocks, &self.columns),
+            Form::States => keeper.states(&blocks, &self.columns),
         }
     }
+}
+
+/// Adds the `chosen` entries to `passed`, in blocks that are not empty. A few long stretches need no copy.
+fn keep(block: &Block, chosen: &BooleanArray, passed: &mut Vec<Block>) -> Result<()> {
+    const MOST_STRETCHES: usize = 4;
+    let stretches = chosen.values().set_slices().take(MOST_STRETCHES + 1).collect_vec();
+    if chosen.null_count() == 0 && stretches.len() <= MOST_STRETCHES {
+        passed.extend(stretches.into_iter().map(|(start, end)| block.slice(start..end)));
+    } else {
+        passed.extend(Some(block.filter(chosen)?).filter(|block| !block.is_empty()));
+    }
+    Ok(())
 }

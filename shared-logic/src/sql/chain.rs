@@ -20,6 +20,7 @@ use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFin
 use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
+use super::packed::PackAggregates;
 use super::{Source, Table, session};
 
 /// Whether an unbound plan is a chain on the state of a view.
@@ -62,6 +63,7 @@ pub fn chain_session() -> &'static SessionState {
                 Arc::new(CombinePartialFinalAggregate::new()),
                 Arc::new(EnsureCooperative::new()),
                 Arc::new(SanityCheckPlan::new()),
+                Arc::new(PackAggregates),
             ])
             .build()
     });

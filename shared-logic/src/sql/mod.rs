@@ -7,6 +7,7 @@ mod chain;
 mod expression;
 mod hidden;
 mod order;
+mod packed;
 mod plain;
 mod planner;
 mod session;

@@ -18,7 +18,7 @@ use arrow::array::RecordBatch;
 pub(crate) use bag::Bag;
 pub use block::{Block, KeyRange, Layout, seek};
 pub(crate) use block::{assemble, nullable_schema};
-pub(crate) use groups::{Fold, Groups, Retraction};
+pub(crate) use groups::{Fold, Groups, Retraction, packed};
 pub(crate) use latest::Latest;
 pub use run::{BlockList, Blocks, Fence, MemoryRun, Run};
 pub(crate) use sorted::Sorted;
@@ -43,6 +43,16 @@ pub trait Keeper: Send + Sync {
 
     /// The chosen columns of the rows that `blocks` stand for. The key columns come first in a row.
     fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch>;
+
+    /// Like [`Self::rows`], but a group may come in several pieces, which spares merging it.
+    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
+        self.rows(blocks, columns)
+    }
+
+    /// The aggregate function, if any, that makes a column's value from those of its [`Self::pieces`].
+    fn combiner(&self, _column: usize) -> Option<&str> {
+        None
+    }
 
     /// Like [`Self::rows`], with each aggregate's state in place of its value. A key may have several rows,
     /// which merge in any order.

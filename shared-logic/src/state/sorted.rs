@@ -103,7 +103,7 @@ fn starts(rows: usize, opens: impl Fn(usize) -> bool) -> Vec<u32> {
 }
 
 /// A key's 16 bytes after the first `skipped`. Padding with zeros is safe because no key is a prefix of another.
-#[inline]
+#[inline(always)]
 fn head(keys: &BinaryArray, row: usize, skipped: usize) -> u128 {
     let offsets = keys.value_offsets();
     let end = offsets[row + 1] as usize;

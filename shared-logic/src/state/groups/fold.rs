@@ -75,6 +75,18 @@ impl Fold {
         }
     }
 
+    /// The function that makes the fold's value from its values on parts of a group. An exact sum has none, since
+    /// it could overflow on a part and not on the whole.
+    pub fn combiner(&self) -> Option<&str> {
+        match self.function.fun().name() {
+            _ if self.collected => None,
+            "count" => Some("sum"),
+            "sum" if self.function.field().data_type().is_floating() => Some("sum"),
+            name @ ("min" | "max") => Some(name),
+            _ => None,
+        }
+    }
+
     /// Each call on the accumulator must bring a row for every group that it adds: DataFusion's accumulators
     /// take a group that they were told of, with no filter, to have had a value.
     pub fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {

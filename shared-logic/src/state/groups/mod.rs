@@ -11,6 +11,7 @@ mod grouping;
 mod numbering;
 mod retract;
 mod rollup;
+mod table;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,11 +20,13 @@ use arrow::array::{
     ArrayRef, AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch, TimestampMicrosecondArray,
     UInt32Array, new_null_array,
 };
-use arrow::compute::{filter_record_batch, take, take_arrays};
+use arrow::compute::{concat_batches, filter_record_batch, take, take_arrays};
 use arrow::datatypes::{DataType, Int8Type, Int64Type, SchemaRef, TimestampMicrosecondType};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 pub(crate) use fold::{Fold, Retraction};
 use grouping::{DELETE, Grouping, MERGE, Span};
+use itertools::Itertools;
+pub(crate) use numbering::packed;
 
 use super::{Block, Buffered, Collector, Keeper, Layout, Sorted, Stack, assemble, nullable_schema};
 use crate::Result;
@@ -99,16 +102,42 @@ impl Groups {
         Ok((all, grouping))
     }
 
-    /// The chosen columns of finished rows, where each entry is a whole group. Without sessions, a block has
-    /// one entry for each key.
-    fn finish_alone(&self, block: &Block, columns: &[usize]) -> Result<Vec<ArrayRef>> {
-        let total = block.len();
-        let merging = Merging { entries: block.clone(), groups: (0..total).collect(), total };
-        let finish = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
-            None => Ok(block.entries.column(column).clone()),
-            Some(fold) => Ok(merging.fold(&self.folds[fold])?.evaluate(EmitTo::All)?),
+    /// Whether no entry takes anything back from another.
+    fn only_add(&self, blocks: &[Block]) -> bool {
+        blocks.iter().all(|block| {
+            let effects = block.entries.column(block.entries.num_columns() - 1).as_primitive::<Int8Type>();
+            let entries = effects.values().iter().zip(self.row_counts(block));
+            entries.fold(true, |adds, (&effect, &count)| adds & (effect == MERGE) & (count > 0))
+        })
+    }
+
+    /// Whether no entry merges with another or stands for a group that is gone. No block is empty.
+    fn are_whole_groups(&self, blocks: &[Block]) -> bool {
+        blocks.iter().tuple_windows().all(|(a, b)| a.keys.value(a.len() - 1) < b.keys.value(0))
+            && blocks.iter().all(|block| !self.row_counts(block).contains(&0))
+    }
+
+    /// Whether [`Self::finish_alone`] can take `blocks`. Sessions of one key may merge even within a block.
+    fn can_finish_alone(&self, blocks: &[Block]) -> bool {
+        self.gap.is_none() && blocks.iter().all(|block| !block.is_empty())
+    }
+
+    /// The chosen columns of a finished row for each entry.
+    fn finish_alone(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
+        let schema = Arc::new(self.finished.project(columns)?);
+        let finish = |block: &Block| {
+            let total = block.len();
+            let merging = Merging { entries: block.clone(), groups: (0..total).collect(), total };
+            let finish = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
+                None => Ok(block.entries.column(column).clone()),
+                Some(fold) => Ok(merging.fold(&self.folds[fold])?.evaluate(EmitTo::All)?),
+            };
+            assemble(&schema, columns.iter().map(finish).collect::<Result<_>>()?, total)
         };
-        columns.iter().map(finish).collect()
+        match blocks {
+            [only] => finish(only),
+            _ => Ok(concat_batches(&schema, &blocks.iter().map(finish).collect::<Result<Vec<_>>>()?)?),
+        }
     }
 
     fn tombstones(&self, of: &Block) -> Result<Block> {
@@ -218,13 +247,10 @@ impl Keeper for Groups {
     }
 
     fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
-        let schema = Arc::new(self.finished.project(columns)?);
-        if let ([only], None) = (blocks, self.gap)
-            && !only.is_empty()
-            && !self.row_counts(only).contains(&0)
-        {
-            return assemble(&schema, self.finish_alone(only, columns)?, only.len());
+        if self.can_finish_alone(blocks) && self.are_whole_groups(blocks) {
+            return self.finish_alone(blocks, columns);
         }
+        let schema = Arc::new(self.finished.project(columns)?);
         let (all, grouping) = self.group(blocks)?;
         if grouping.leaders.is_empty() {
             return Ok(RecordBatch::new_empty(schema));
@@ -248,6 +274,19 @@ impl Keeper for Groups {
             &rows,
             &counts.iter().map(|&count| Some(count != 0)).collect::<BooleanArray>(),
         )?)
+    }
+
+    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
+        if self.can_finish_alone(blocks) && self.only_add(blocks) {
+            self.finish_alone(blocks, columns)
+        } else {
+            self.rows(blocks, columns)
+        }
+    }
+
+    fn combiner(&self, column: usize) -> Option<&str> {
+        let fold = column.checked_sub(self.layout.key_columns).filter(|_| self.gap.is_none())?;
+        self.folds[fold].fold.combiner()
     }
 
     fn states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {

@@ -1,19 +1,19 @@
 //! Numbering the distinct keys of input rows.
 //!
-//! Most keys are a few numbers and short strings. Packed into words, they lie in the hash table itself, and
-//! one comparison settles a match. DataFusion's tables, which take any type, look each column up elsewhere.
+//! Most keys are a few numbers and short strings. Packed into words, one comparison settles a match.
+//! DataFusion's tables, which take any type, look each column up apart.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
 use arrow::compute::{concat, take, take_arrays};
-use arrow::datatypes::{ArrowNativeType, DataType, SchemaRef};
-use datafusion::common::HashMap;
+use arrow::datatypes::{ArrowNativeType, DataType, Schema, SchemaRef};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use itertools::Itertools;
 
+use super::table::{Key, Table};
 use crate::Result;
 use crate::state::block::used_bytes;
 use crate::state::nullable_schema;
@@ -22,7 +22,7 @@ use crate::state::nullable_schema;
 const LONG_TEXT: u128 = 0xFE << 120;
 const NULL_TEXT: u128 = 0xFF << 120;
 
-pub(super) trait Numbering: Send {
+pub(crate) trait Numbering: Send {
     /// Sets `groups` to the number of each row's key, and returns how many keys there are so far.
     fn number(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<usize>;
 
@@ -33,15 +33,22 @@ pub(super) trait Numbering: Send {
 }
 
 /// `key` has at least one column.
-pub(super) fn numbering(key: SchemaRef) -> Result<Box<dyn Numbering>> {
-    let words = key.fields().iter().map(|field| words(field.data_type())).sum::<Option<usize>>();
-    Ok(match words {
-        Some(1) => Box::new(Packed::<1>::default()),
-        Some(2) => Box::new(Packed::<2>::default()),
-        Some(3) => Box::new(Packed::<3>::default()),
-        Some(4..=5) => Box::new(Packed::<5>::default()),
-        Some(6..=8) => Box::new(Packed::<8>::default()),
-        _ => Box::new(General(new_group_values(key, &GroupOrdering::None)?)),
+pub(crate) fn numbering(key: SchemaRef) -> Result<Box<dyn Numbering>> {
+    Ok(match packed(&key) {
+        Some(packed) => packed,
+        None => Box::new(General(new_group_values(key, &GroupOrdering::None)?)),
+    })
+}
+
+/// A numbering that is faster than DataFusion's, if `key` allows one.
+pub(crate) fn packed(key: &Schema) -> Option<Box<dyn Numbering>> {
+    Some(match key.fields().iter().map(|field| words(field.data_type())).sum::<Option<usize>>()? {
+        1 => Box::new(Packed::<1>::default()),
+        2 => Box::new(Packed::<2>::default()),
+        3 => Box::new(Packed::<3>::default()),
+        4..=5 => Box::new(Packed::<5>::default()),
+        6..=8 => Box::new(Packed::<8>::default()),
+        _ => return None,
     })
 }
 
@@ -73,9 +80,7 @@ impl Numbering for General {
 
 #[derive(Default)]
 struct Packed<const WORDS: usize> {
-    numbers: HashMap<Key<WORDS>, u32>,
-    /// The keys that have a NULL number, by which of their words are NULL.
-    with_nulls: HashMap<(Key<WORDS>, u8), u32>,
+    table: Table<WORDS>,
     /// Strings that do not fit two words stand in a key as their number here.
     long_texts: Option<Box<dyn GroupValues>>,
     /// The key columns of the rows that brought new keys, batch by batch.
@@ -83,26 +88,15 @@ struct Packed<const WORDS: usize> {
     firsts_memory: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Key<const WORDS: usize>([u64; WORDS]);
-
-impl<const WORDS: usize> std::hash::Hash for Key<WORDS> {
-    /// An array would be hashed as bytes of unknown length, which is slower.
-    #[inline]
-    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
-        self.0.iter().for_each(|&word| hasher.write_u64(word));
-    }
-}
-
 impl<const WORDS: usize> Packed<WORDS> {
     /// The keys of the rows, and for each a bit for every word that is a NULL number.
     fn pack(&mut self, columns: &[ArrayRef]) -> Result<(Vec<Key<WORDS>>, Vec<u8>)> {
         let rows = columns[0].len();
-        let (mut keys, mut nulls, mut word) = (vec![Key([0; WORDS]); rows], vec![0; rows], 0);
+        let (mut keys, mut nulls, mut word) = (vec![[0; WORDS]; rows], vec![0; rows], 0);
         for column in columns {
             if let Some(texts) = column.as_string_opt() {
                 self.pack_texts(texts, |row, text| {
-                    (keys[row].0[word], keys[row].0[word + 1]) = (text as u64, (text >> 64) as u64);
+                    (keys[row][word], keys[row][word + 1]) = (text as u64, (text >> 64) as u64);
                 })?;
                 word += 2;
                 continue;
@@ -112,7 +106,7 @@ impl<const WORDS: usize> Packed<WORDS> {
                 _ => pack_numbers::<u64, WORDS>(column, &mut keys, word),
             }
             for row in column.nulls().into_iter().flat_map(|valid| valid.iter().positions(|valid| !valid)) {
-                keys[row].0[word] = 0;
+                keys[row][word] = 0;
                 nulls[row] |= 1 << word;
             }
             word += 1;
@@ -161,42 +155,25 @@ fn pack_numbers<T: ArrowNativeType + Into<u64>, const WORDS: usize>(
     word: usize,
 ) {
     for (key, &value) in keys.iter_mut().zip(column.to_data().buffer::<T>(0)) {
-        key.0[word] = value.into();
+        key[word] = value.into();
     }
 }
 
 impl<const WORDS: usize> Numbering for Packed<WORDS> {
     fn number(&mut self, columns: &[ArrayRef], groups: &mut Vec<usize>) -> Result<usize> {
         let (keys, nulls) = self.pack(columns)?;
-        let (mut total, mut firsts) = (self.numbers.len() + self.with_nulls.len(), Vec::new());
-        if total == 0 {
-            // Growing from nothing would rehash the table a dozen times in one batch.
-            self.numbers.reserve(keys.len() / 2);
-        }
-        groups.clear();
-        groups.extend(keys.into_iter().zip(nulls).zip(0..).map(|((key, nulls), row)| {
-            let new = || {
-                firsts.push(row);
-                total += 1;
-                total as u32 - 1
-            };
-            let number = match nulls {
-                0 => self.numbers.entry(key).or_insert_with(new),
-                _ => self.with_nulls.entry((key, nulls)).or_insert_with(new),
-            };
-            *number as usize
-        }));
+        let firsts = self.table.number(&keys, &nulls, groups);
         if !firsts.is_empty() {
             let firsts = take_arrays(columns, &UInt32Array::from(firsts), None)?;
             self.firsts_memory += used_bytes(&firsts);
             self.firsts.push(firsts);
         }
-        Ok(total)
+        Ok(self.table.len())
     }
 
     fn memory(&self) -> usize {
         let long_texts = self.long_texts.as_ref().map_or(0, |texts| texts.size());
-        self.numbers.allocation_size() + self.with_nulls.allocation_size() + long_texts + self.firsts_memory
+        self.table.memory() + long_texts + self.firsts_memory
     }
 
     fn keys(self: Box<Self>) -> Result<Vec<ArrayRef>> {

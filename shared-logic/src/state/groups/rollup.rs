@@ -10,7 +10,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, UInt32Array, new_empty_array,
 };
 use arrow::compute::{cast, filter, take_arrays};
-use arrow::datatypes::{DataType, Field, FieldRef, Int8Type, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result as DfResult;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -20,7 +20,6 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::grouping::MERGE;
 use super::{Fold, Groups};
 use crate::Result;
 use crate::state::{Block, Keeper, assemble, nullable_schema};
@@ -35,16 +34,8 @@ impl Groups {
 
     pub(super) fn live_states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
         // The reader merges states anyway, so only entries that take something back need merging here.
-        let only_adds = |block: &Block| {
-            let effects = block.entries.column(block.entries.num_columns() - 1).as_primitive::<Int8Type>();
-            effects.values().iter().all(|&effect| effect == MERGE)
-                && self.row_counts(block).iter().all(|&count| count > 0)
-        };
-        let live = if blocks.iter().all(only_adds) {
-            self.layout.concat(blocks)?
-        } else {
-            self.merge(blocks, true)?
-        };
+        let live =
+            if self.only_add(blocks) { self.layout.concat(blocks)? } else { self.merge(blocks, true)? };
         let stored = live.entries.columns();
         let column = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
             None => Ok(stored[column].clone()),
