@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use dovetail_shared_logic::{Error, Result};
+use dovetail_storage::deltas::Kept;
 use dovetail_storage::jobs::{Job, JobState};
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
@@ -114,6 +115,13 @@ impl Service {
             "Held by sorts, joins and aggregates",
             ConstGauge::new(memory),
         );
+        let deltas: usize =
+            self.snapshot()?.views.values().flat_map(|state| &state.kept).map(Kept::memory).sum();
+        registry.register(
+            "delta_memory_bytes",
+            "Held by the deltas that are served",
+            ConstGauge::new(deltas as u64),
+        );
         self.options.resources.register(&mut registry);
         let status = self.status()?;
         self.register_limits(&mut registry, &status);
@@ -125,7 +133,7 @@ impl Service {
     }
 
     fn register_limits(&self, registry: &mut Registry, status: &Status) {
-        let lag: u64 = status.streams.iter().map(|stream| stream.lag_events).sum();
+        let lag = StreamStatus::backlog(&status.streams);
         let backlog = ("backlog", lag, self.options.limits.backlog, self.metrics.backlog_refusals.get());
         let shared =
             self.allowances.all().map(|one| (one.name, one.used() as u64, one.size as u64, one.refusals()));

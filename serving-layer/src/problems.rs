@@ -60,7 +60,7 @@ impl Service {
             let advice = "check that a process has the batch role, or raise --batch-deadline";
             add("run_overdue", format!("the batch run that was due at {due} has not ended; {advice}"));
         }
-        let lag: u64 = streams.iter().map(|stream| stream.lag_events).sum();
+        let lag = StreamStatus::backlog(streams);
         if lag > self.options.limits.backlog {
             add("backlog", format!("the speed layer is {lag} events behind, so writers are refused"));
         }

@@ -41,6 +41,13 @@ pub(crate) struct StreamStatus {
     pub(crate) error: Option<String>,
 }
 
+impl StreamStatus {
+    /// The events of all `streams` that are durable but not yet visible.
+    pub(crate) fn backlog(streams: &[Self]) -> u64 {
+        streams.iter().map(|stream| stream.lag_events).sum()
+    }
+}
+
 #[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum ViewCondition {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::Snapshot;
-use dovetail_storage::jobs::{JobId, JobState, Run, Task, Trigger};
+use dovetail_storage::jobs::{Job, JobState, Run, Task, Trigger};
 use tokio::time::Instant;
 
 /// A restart replays the events after the cuts, at a few million a second.
@@ -14,48 +14,54 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);
 
 pub struct Budget {
     memory_bytes: usize,
-    /// The last run that was asked for.
-    requested: Option<JobId>,
     /// When to look again, while the deltas are over budget.
     recheck: Option<Instant>,
 }
 
 impl Budget {
     pub fn new(memory_bytes: usize) -> Self {
-        Self { memory_bytes, requested: None, recheck: None }
+        Self { memory_bytes, recheck: None }
     }
 
     pub fn check(&mut self, storage: &Storage, snapshot: &Snapshot) {
-        let (mut memory, mut replayed) = (0, 0);
+        let (mut memory, mut has_spilled, mut replayed) = (0, false, 0);
         for state in snapshot.views.values() {
             if let Some(kept) = state.kept.as_ref().ok().filter(|kept| kept.compiled.is_live()) {
                 memory += kept.memory();
+                has_spilled |= kept.has_spilled();
                 replayed = replayed.max(
                     snapshot.position.only(|stream| kept.compiled.reads(stream)).since(&state.batch.cut),
                 );
             }
         }
-        // A standby asks only if the leader has not, as when that has died while Redis is away.
-        let slack = if storage.deltas.is_standby() { 2 } else { 1 };
-        let is_over = memory / slack > self.memory_bytes || replayed / slack as u64 > MOST_REPLAYED_EVENTS;
+        // The leader asks early enough for the run to land before anything spills. A standby asks only if the
+        // leader has not, as when that has died while Redis is away.
+        let is_standby = storage.deltas.is_standby();
+        let is_over = has_spilled
+            || match is_standby {
+                false => memory > self.memory_bytes / 4 * 3 || replayed > MOST_REPLAYED_EVENTS,
+                true => replayed > 2 * MOST_REPLAYED_EVENTS,
+            };
         self.recheck = is_over.then(|| Instant::now() + RECHECK_PAUSE);
-        let is_pending = |id| {
-            storage.jobs.get(id).is_some_and(|job| {
-                let since_end = job.finished_at.and_then(|end| (chrono::Utc::now() - end).to_std().ok());
-                !job.is_finished()
-                    || job.manifest.is_some_and(|number| number > snapshot.manifest.number)
-                    || job.state == JobState::Failed
-                        && since_end.is_none_or(|since| since < PAUSE_AFTER_FAILURE)
-            })
+        let is_pending = |job: Job| {
+            let since_end = job.finished_at.and_then(|end| (chrono::Utc::now() - end).to_std().ok());
+            // Until its drift is known, the deltas from before a run are still in memory.
+            let is_comparing = !is_standby && matches!(&job.task, Task::Run(run) if !run.reconciled);
+            !job.is_finished()
+                || job.manifest.is_some_and(|number| number > snapshot.manifest.number || is_comparing)
+                || job.state == JobState::Failed && since_end.is_none_or(|since| since < PAUSE_AFTER_FAILURE)
         };
-        if is_over && !self.requested.as_ref().is_some_and(is_pending) {
-            match storage.jobs.submit(Task::Run(Run::new(Trigger::Budget, true))) {
-                Ok(job) => self.requested = Some(job.id),
-                Err(error) => {
-                    tracing::error!("the deltas are over budget, and no run could be requested: {error}")
-                }
-            }
+        let is_for_budget = |job: &Job| matches!(&job.task, Task::Run(run) if run.trigger == Trigger::Budget);
+        if is_over
+            && !storage.jobs.newest(is_for_budget).is_some_and(is_pending)
+            && let Err(error) = storage.jobs.submit(Task::Run(Run::new(Trigger::Budget, true)))
+        {
+            tracing::error!("the deltas are over budget, and no run could be requested: {error}");
         }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.recheck.is_some()
     }
 
     /// Waits until the budget should be checked again, though no event has come.

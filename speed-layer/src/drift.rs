@@ -1,13 +1,13 @@
 //! Reconciliation: after each handoff, what was being served is compared with what the run computed.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::Snapshot;
+use dovetail_storage::deltas::{Snapshot, Trail};
 use dovetail_storage::jobs::{Job, Task, ViewReport};
 use dovetail_storage::manifest::Manifest;
+use dovetail_tables::Priority;
 use dovetail_tables::compare::{Comparison, drift};
 use dovetail_tables::update::isolated;
 use tokio::sync::mpsc;
@@ -16,8 +16,9 @@ const RECHECK_PAUSE: Duration = Duration::from_secs(1);
 
 /// The snapshots before and after a handoff, at one end of the log.
 pub struct Landing {
-    pub old: Option<Arc<Snapshot>>,
-    pub new: Arc<Snapshot>,
+    old: Option<Snapshot>,
+    new: Snapshot,
+    priority: Priority,
 }
 
 /// A standby records nothing. If it takes over, it closes the records that the leader left open.
@@ -74,6 +75,23 @@ pub fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>)
 }
 
 impl Landing {
+    /// Landings queue while one is compared, so each holds only the state of views with a new batch view.
+    pub fn new(old: Option<&Snapshot>, new: &Snapshot, priority: Priority) -> Self {
+        let lighten = |snapshot: &Snapshot, other: Option<&Snapshot>| {
+            let mut snapshot = snapshot.clone();
+            for (id, state) in &mut snapshot.views {
+                let other = other.and_then(|other| other.views.get(id));
+                let is_compared = other.is_some_and(|other| other.batch != state.batch);
+                if let Ok(kept) = &mut state.kept {
+                    kept.trail = Trail::default();
+                    kept.stacks.retain(|_| is_compared);
+                }
+            }
+            snapshot
+        };
+        Self { old: old.map(|old| lighten(old, Some(new))), new: lighten(new, old), priority }
+    }
+
     /// `None` if the two states are not of the same events, or one of them has failed.
     fn compare(&self, report: &ViewReport) -> Option<Comparison> {
         let old = self.old.as_ref()?;
@@ -92,7 +110,9 @@ impl Landing {
         if before.batch == after.batch {
             return Some(Comparison::default());
         }
-        isolated(|| drift(served, recomputed))
+        let thread = self.priority.pool("drift", Some(1));
+        thread
+            .and_then(|thread| thread.install(|| isolated(|| drift(served, recomputed))))
             .inspect_err(|error| {
                 tracing::warn!("view {} could not be checked for drift: {error}", report.name)
             })

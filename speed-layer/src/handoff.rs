@@ -7,14 +7,14 @@ use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{ErrorKind, Partition, Position, Result};
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::{Kept, Snapshot, ViewState};
+use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Kept, Snapshot, ViewState};
 use dovetail_storage::manifest::{BatchView, Manifest};
+use dovetail_tables::Priority;
 use dovetail_tables::update::isolated;
 use itertools::Itertools;
-use tokio_util::sync::CancellationToken;
 
-use crate::catch_up::{Span, position_at};
-use crate::repair;
+use crate::catch_up::{Span, Updater, position_at};
+use crate::{repair, spill};
 
 /// New deltas chase the log until they are this few events behind, or have tried this often. The rest is added
 /// while writes wait.
@@ -57,11 +57,25 @@ impl Handoff {
 
     /// Opens the batch views, and builds their deltas from their cuts to near the end of the log.
     pub fn build(
-        storage: &Storage,
+        updater: &Updater,
         manifest: Arc<Manifest>,
         stale: &[Arc<View>],
-        stop: &CancellationToken,
+        priority: Priority,
     ) -> Self {
+        let mut handoff = apart(priority, || {
+            let mut handoff = Self::begin(updater, manifest, stale);
+            handoff.chase(updater, |behind, before| behind < before / 2);
+            handoff
+        });
+        // What could not gain on the log at a low priority must, for the rest is added while writes wait.
+        if handoff.behind(updater) >= CLOSE_ENOUGH {
+            apart(Priority::Normal, || handoff.chase(updater, |_, _| true));
+        }
+        handoff
+    }
+
+    fn begin(updater: &Updater, manifest: Arc<Manifest>, stale: &[Arc<View>]) -> Self {
+        let storage = &updater.storage;
         let open = |view: &Arc<View>| {
             let batch = manifest.batch_views.get(&view.id).cloned().unwrap_or_default();
             (view.id, ViewState { kept: isolated(|| open(storage, &manifest, view, &batch)), batch })
@@ -74,64 +88,65 @@ impl Handoff {
                 state.kept.as_ref().ok().map(|kept| kept.compiled.inputs.keys().copied().collect_vec());
             (state.batch.cut.to_string(), streams)
         };
-        for group in views.iter_mut().into_group_map_by(|(_, state)| start(state)).into_values() {
-            let from = group[0].1.batch.cut.clone();
-            Span {
-                storage,
-                manifest: &manifest,
-                from: &from,
-                to: &position,
-                compact_bytes: usize::MAX,
-                stop,
-            }
-            .add_to(group.into_iter());
+        let (mut updater, mut left) = (updater.clone(), updater.memory.bytes);
+        let share = left / stale.len().max(1);
+        for mut group in views.values_mut().into_group_map_by(|state| start(state)).into_values() {
+            updater.memory.bytes = left.max(share * group.len());
+            let (updater, from) = (&updater, &group[0].batch.cut.clone());
+            let span = Span { updater, manifest: &manifest, from, to: &position, compact_bytes: usize::MAX };
+            span.add_to(group.iter_mut().map(|state| &mut **state));
+            left = left.saturating_sub(spill::held(group.iter().map(|state| &**state)));
         }
-        let mut handoff = Self { manifest, position, views };
+        Self { manifest, position, views }
+    }
+
+    fn behind(&self, updater: &Updater) -> u64 {
+        position_at(&self.manifest, &updater.storage.log.end().borrow()).since(&self.position)
+    }
+
+    /// Follows the log while `goes_on` accepts how far behind it is, given how far it was a round before.
+    fn chase(&mut self, updater: &Updater, goes_on: impl Fn(u64, u64) -> bool) {
+        let mut before = u64::MAX;
         for _ in 0..MOST_ROUNDS {
-            let end = position_at(&handoff.manifest, &storage.log.end().borrow());
-            if end.since(&handoff.position) < CLOSE_ENOUGH {
+            let behind = self.behind(updater);
+            if behind < CLOSE_ENOUGH || !goes_on(behind, std::mem::replace(&mut before, behind)) {
                 break;
             }
-            handoff.reach(storage, end, stop);
+            let end = position_at(&self.manifest, &updater.storage.log.end().borrow());
+            self.reach(updater, end, usize::MAX);
         }
-        handoff
     }
 
-    fn reach(&mut self, storage: &Storage, to: Position, stop: &CancellationToken) {
-        let (to, mut views) = (to.latest(&self.position), std::mem::take(&mut self.views));
-        self.span(storage, &self.position, &to, stop).add_to(views.iter_mut());
-        (self.position, self.views) = (to, views);
-    }
-
-    fn span<'a>(
-        &'a self,
-        storage: &'a Storage,
-        from: &'a Position,
-        to: &'a Position,
-        stop: &'a CancellationToken,
-    ) -> Span<'a> {
-        Span { storage, manifest: &self.manifest, from, to, compact_bytes: usize::MAX, stop }
+    fn reach(&mut self, updater: &Updater, to: Position, compact_bytes: usize) {
+        let to = to.latest(&self.position);
+        let span = Span { updater, manifest: &self.manifest, from: &self.position, to: &to, compact_bytes };
+        span.add_to(self.views.values_mut());
+        self.position = to;
     }
 
     /// The new snapshot when the log ends at `end`, where `old` stands too.
-    pub fn finish(
-        mut self,
-        storage: &Storage,
-        old: Option<&Snapshot>,
-        end: &Position,
-        stop: &CancellationToken,
-    ) -> Snapshot {
-        self.reach(storage, position_at(&self.manifest, end), stop);
+    pub fn finish(mut self, updater: &Updater, old: Option<&Snapshot>, end: &Position) -> Snapshot {
+        let compact_bytes = INLINE_COMPACTION_BYTES;
+        self.reach(updater, position_at(&self.manifest, end), compact_bytes);
         if let Some(old) = old {
             let unbuilt =
                 self.manifest.catalog.materialized().filter(|view| !self.views.contains_key(&view.id));
             let mut kept: BTreeMap<_, _> =
                 unbuilt.filter_map(|view| Some((view.id, old.views.get(&view.id)?.clone()))).collect();
             // Another process may have archived past the end of the log as this one knows it.
-            self.span(storage, &old.position, &self.position, stop).add_to(kept.iter_mut());
+            let (manifest, from, to) = (&self.manifest, &old.position, &self.position);
+            Span { updater, manifest, from, to, compact_bytes }.add_to(kept.values_mut());
             self.views.append(&mut kept);
         }
         Snapshot { manifest: self.manifest, position: self.position, views: self.views }
+    }
+}
+
+/// Runs `work` on threads of its own. In the served snapshot's pool, each small update would queue behind a large one.
+fn apart<T: Send>(priority: Priority, work: impl FnOnce() -> T + Send) -> T {
+    match priority.pool("handoff", None) {
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
     }
 }
 

@@ -12,16 +12,20 @@ mod compaction;
 mod drift;
 mod handoff;
 mod repair;
+mod spill;
 mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use budget::Budget;
+use catch_up::Updater;
 use compaction::Compactions;
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::Snapshot;
+use dovetail_tables::Priority;
 use handoff::Handoff;
+use spill::MemoryLimit;
 pub use steps::SpeedSteps;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -33,13 +37,14 @@ use tokio_util::sync::CancellationToken;
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Options {
-    /// When the deltas hold more than this, an incremental run is requested.
+    /// What the deltas may hold. Near it an incremental run is requested, and past it they spill to files.
     pub memory_bytes: usize,
 }
 
 pub struct SpeedLayer {
     storage: Storage,
     stop: CancellationToken,
+    updater: Updater,
     runtime: Handle,
     /// What is served. There is none until the first handoff.
     current: Option<Arc<Snapshot>>,
@@ -67,6 +72,11 @@ impl SpeedLayer {
     ) -> (Self, mpsc::UnboundedReceiver<drift::Landing>) {
         let (landings, landed) = mpsc::unbounded_channel();
         let layer = Self {
+            updater: Updater {
+                storage: storage.clone(),
+                memory: MemoryLimit::new(options.memory_bytes),
+                stop: stop.clone(),
+            },
             storage,
             stop,
             runtime: Handle::current(),
@@ -131,18 +141,17 @@ impl SpeedLayer {
         if ready.is_none() && self.building.is_none() {
             ready = self.begin_handoff();
         }
+        let priority = self.priority();
         // Read after the manifest, so that it covers every cut.
         let mut end = self.storage.log.end().borrow().clone();
         let mut old = self.current.take();
         if let Some(snapshot) = &mut old {
             // Whatever the log says, moving back would count events twice.
             end = end.latest(&snapshot.position);
-            catch_up::advance(&self.storage, snapshot, &end, &self.stop);
+            catch_up::advance(&self.updater, snapshot, &end);
         }
         let (current, is_switch) = match (ready, old.clone()) {
-            (Some(handoff), _) => {
-                (Arc::new(handoff.finish(&self.storage, old.as_deref(), &end, &self.stop)), true)
-            }
+            (Some(handoff), _) => (Arc::new(handoff.finish(&self.updater, old.as_deref(), &end)), true),
             (None, Some(old)) => (old, false),
             (None, None) => return,
         };
@@ -158,9 +167,15 @@ impl SpeedLayer {
         self.retry = needs_repair.then(|| pending.unwrap_or_else(|| Instant::now() + RETRY_PAUSE));
         if is_switch {
             // Nobody listens only when the runtime is shutting down.
-            let _ = self.landings.send(drift::Landing { old, new: current.clone() });
+            let _ = self.landings.send(drift::Landing::new(old.as_deref(), &current, priority));
         }
         self.budget.check(&self.storage, &current);
+    }
+
+    /// That of the work around a handoff, which can take its time while every view is served within budget.
+    fn priority(&self) -> Priority {
+        let is_sound = |current: &Snapshot| current.views.values().all(|state| state.kept.is_ok());
+        Priority::low_unless(self.budget.is_over() || !self.current.as_deref().is_some_and(is_sound))
     }
 
     /// Starts on the newest manifest, if it is new or a retry is due. Returns the handoff if there is nothing
@@ -176,9 +191,12 @@ impl SpeedLayer {
         if stale.is_empty() {
             return Some(Handoff::unchanged(manifest));
         }
-        let (storage, stop) = (self.storage.clone(), self.stop.clone());
+        // Beside the served deltas, the new ones work in half of the memory that their run has just left.
+        let mut updater = self.updater.clone();
+        updater.memory.bytes /= if self.current.is_some() { 2 } else { 1 };
+        let priority = self.priority();
         self.building =
-            Some(self.runtime.spawn_blocking(move || Handoff::build(&storage, manifest, &stale, &stop)));
+            Some(self.runtime.spawn_blocking(move || Handoff::build(&updater, manifest, &stale, priority)));
         None
     }
 }

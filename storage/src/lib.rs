@@ -93,7 +93,8 @@ impl Storage {
             None => (Arc::new(files.clone()), Manifests::open(Arc::new(files.clone()), clock.clone())?, None),
         };
         check_manifests(&*store, &manifests)?;
-        let run_files = Arc::new(RunFiles::new(store.clone(), backends.cache_bytes));
+        let run_files =
+            Arc::new(RunFiles::new(store.clone(), backends.cache_bytes).spilling_in(&backends.folder));
         let log: Arc<dyn Log> = match &backends.kafka {
             Some(kafka) => Arc::new(KafkaLog::open(kafka, backends, &identity, manifests.clone(), clock)?),
             None => Arc::new(EmbeddedLog::open(files.clone(), clock)?),

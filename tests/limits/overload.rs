@@ -107,6 +107,26 @@ fn a_silent_client_loses_its_connection() {
 }
 
 #[test]
+fn deltas_stay_within_their_share_of_memory() {
+    let mut server = shop(&[("--memory-limit", "16MiB")]);
+    let padding = "x".repeat(2000);
+    let share = f64::from(4 << 20);
+    // Each request alone makes a delta of more than the share, and half of its keys are those of the last.
+    for part in 0..10 {
+        let items = (part * 600..(part + 2) * 600).map(|n| sale(&format!("{n} {padding}"), 1));
+        server.send("sales", items.collect());
+        assert!(metric(&server, "dovetail_delta_memory_bytes") <= share);
+        server.assert(
+            "SELECT count(*), sum(units) FROM by_item",
+            json!([[(part + 2) * 600, (part + 1) * 1200]]),
+        );
+    }
+    server.restart();
+    assert!(metric(&server, "dovetail_delta_memory_bytes") <= share);
+    server.assert("SELECT count(*), sum(units) FROM by_item", json!([[6600, 12_000]]));
+}
+
+#[test]
 fn writers_are_refused_while_the_speed_layer_is_behind() {
     let server = shop(&[("--max-backlog", "10")]);
     server.define(&["CREATE MATERIALIZED VIEW slow AS SELECT max(md5(repeat(item, 300))) AS m FROM sales"]);

@@ -42,7 +42,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Recovers from whatever `folder` holds. Jobs write their state to files at once if they are to `spill`.
+    /// Recovers from whatever `folder` holds. Jobs and deltas put their state in files at once if they are to `spill`.
     pub fn start(disk: &Arc<SimulatedDisk>, folder: &Path, spill: bool) -> Result<Self> {
         // A query's last task may outlive the process before, and with it the lock.
         std::fs::remove_file(folder.join("lock")).ok();
@@ -59,11 +59,11 @@ impl Process {
             resources: Resources { folder: folder.to_owned(), memory_limit: MEMORY_BYTES as u64 },
             queries: Handle::current(),
         };
-        let job_bytes = if spill { 0 } else { MEMORY_BYTES };
-        let speed = dovetail_speed_layer::Options { memory_bytes: MEMORY_BYTES };
+        let state_bytes = if spill { 0 } else { MEMORY_BYTES };
+        let speed = dovetail_speed_layer::Options { memory_bytes: state_bytes };
         let mut process = Self {
             service: Service::new(storage.clone(), engine.clone(), options, CancellationToken::new()),
-            batch: BatchSteps::new(storage.clone(), engine, job_bytes, Handle::current()),
+            batch: BatchSteps::new(storage.clone(), engine, state_bytes, Handle::current()),
             speed: SpeedSteps::new(storage.clone(), speed),
             storage,
         };

@@ -95,7 +95,7 @@ pub(crate) fn compute(
     let context = Context {
         storage: &worker.storage,
         engine: &worker.engine,
-        runtime: &work.runtime,
+        runtime: &work.plans,
         stop: &worker.stop,
         pace: work,
         manifest,

@@ -4,12 +4,12 @@ mod backfill;
 mod erase;
 mod load;
 mod run;
+mod threads;
 mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::jobs::{Job, JobState, Task};
@@ -74,18 +74,13 @@ impl Worker {
     fn carry_out(&self, job: &Job, runtime: Handle) -> Result<()> {
         // Another process may have sent the job along with definitions that have yet to arrive here.
         self.storage.manifests.refresh()?;
-        let work = Work::new(self, job.id.clone(), runtime);
-        // A pool of its own keeps a job from holding up the speed layer's updates.
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.unwrap_or(0));
-        let pool = pool.stack_size(STACK_BYTES).thread_name(|_| "batch".into()).build();
-        let outcome = pool.map_err(|error| Error::unavailable(error.to_string())).and_then(|pool| {
-            pool.install(|| {
-                isolated(|| match &job.task {
-                    Task::Run(task) => run::run(&work, task),
-                    Task::Backfill(task) => backfill::run(&work, task),
-                    Task::Erase(task) => erase::run(&work, task),
-                    Task::Load(task) => load::run(&work, task),
-                })
+        let outcome = threads::run(&job.task, self.threads, |plans| {
+            let work = Work::new(self, job.id.clone(), runtime, plans.clone());
+            isolated(|| match &job.task {
+                Task::Run(task) => run::run(&work, task),
+                Task::Backfill(task) => backfill::run(&work, task),
+                Task::Erase(task) => erase::run(&work, task),
+                Task::Load(task) => load::run(&work, task),
             })
         });
         let (manifest, error) = match outcome {

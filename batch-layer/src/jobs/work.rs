@@ -14,14 +14,17 @@ use crate::compute::{Pace, Throttle};
 pub(crate) struct Work<'a> {
     pub worker: &'a Worker,
     pub id: JobId,
+    /// The process's runtime, for connections.
     pub runtime: Handle,
+    /// The job's runtime, for plans.
+    pub plans: Handle,
     progress: Mutex<Progress>,
     throttle: Throttle,
 }
 
 impl<'a> Work<'a> {
-    pub fn new(worker: &'a Worker, id: JobId, runtime: Handle) -> Self {
-        Self { worker, id, runtime, progress: Mutex::default(), throttle: Throttle::default() }
+    pub fn new(worker: &'a Worker, id: JobId, runtime: Handle, plans: Handle) -> Self {
+        Self { worker, id, runtime, plans, progress: Mutex::default(), throttle: Throttle::default() }
     }
 
     pub fn throttle(&self, events_per_second: Option<u64>) {

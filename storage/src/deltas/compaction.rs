@@ -37,9 +37,13 @@ impl Compaction {
     ) -> impl Iterator<Item = Self> {
         let kept = snapshot.views.iter().filter_map(|(&view, state)| Some((view, state.kept.as_ref().ok()?)));
         kept.flat_map(move |(view, kept)| {
-            let parts = kept.stacks.iter().zip(&kept.batch_runs).enumerate();
-            parts.filter_map(move |(part, (stack, &first))| {
-                tier(&stack.runs, first).map(|tier| Self { view, part, stack: stack.clone(), tier })
+            kept.stacks.iter().enumerate().filter_map(move |(part, stack)| {
+                tier(&stack.runs, kept.in_files(part)).map(|tier| Self {
+                    view,
+                    part,
+                    stack: stack.clone(),
+                    tier,
+                })
             })
         })
     }

@@ -11,6 +11,7 @@ use dovetail_shared_logic::{Error, Position, Result};
 use super::Trail;
 use crate::log::Log;
 use crate::manifest::{BatchView, Manifest};
+use crate::runs::RunFiles;
 
 /// The batch views and deltas of all views at one position. It never changes, and holding it keeps its
 /// files from clean-up.
@@ -101,15 +102,39 @@ impl Kept {
         if self.compiled.parts[part].result.is_some() && !entries.is_empty() {
             self.trail.push(part, &entries);
         }
-        let stack = &mut self.stacks[part];
+        let (in_files, stack) = (self.in_files(part), &mut self.stacks[part]);
         stack.push(entries);
-        while let Some(tier) = delta_tier(&stack.runs, self.batch_runs[part])
+        while let Some(tier) = delta_tier(&stack.runs, in_files)
             && stack.runs[tier.clone()].iter().map(|run| run.memory()).sum::<usize>() <= compact_bytes
         {
             let merged = stack.compacted(tier.clone())?;
             stack.runs.splice(tier, [merged]);
         }
         Ok(())
+    }
+
+    /// Moves what a part's delta has in memory to a file, and merges the tiers of its files that are then due.
+    /// A failure loses nothing.
+    pub fn spill(&mut self, part: usize, files: &RunFiles) -> Result<()> {
+        let mut due = Some(self.in_files(part)..self.stacks[part].runs.len());
+        let stack = &mut self.stacks[part];
+        while let Some(runs) = due {
+            let file = files.spill(&self.compiled.parts[part], stack.merge(runs.clone()))?;
+            stack.runs.splice(runs, file);
+            due = delta_tier(&stack.runs, self.batch_runs[part]);
+        }
+        Ok(())
+    }
+
+    pub fn has_spilled(&self) -> bool {
+        self.batch_runs.iter().enumerate().any(|(part, &runs)| self.in_files(part) > runs)
+    }
+
+    /// How many runs of a part are files: those of the batch view, and then those that the delta has spilled.
+    pub(super) fn in_files(&self, part: usize) -> usize {
+        let (first, runs) = (self.batch_runs[part], &self.stacks[part].runs);
+        let spilled = runs[first..].iter().rposition(|run| run.memory() == 0 && run.entries() > 0);
+        first + spilled.map_or(0, |last| last + 1)
     }
 
     pub fn batch_stacks(&self) -> Vec<Stack> {

@@ -2,18 +2,20 @@
 //!
 //! Queries scan ranges of a part's results, so those are Parquet, read through a bounded cache of blocks.
 //! Updates look up scattered keys in an index, so those are small pages, each read on its own: a lookup then
-//! costs the same however large the index is.
+//! costs the same however large the index is. A delta that outgrows its memory spills in the same two formats.
 
 mod columnar;
 mod damage;
 mod paged;
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 pub use damage::Damage;
-use dovetail_shared_logic::state::{Block, LAYOUT_VERSION, Run, Stack};
+use dovetail_shared_logic::state::{Block, Blocks, LAYOUT_VERSION, Run, Stack};
 use dovetail_shared_logic::view::{CompiledView, Part};
 use dovetail_shared_logic::{Error, Result};
 use parking_lot::Mutex;
@@ -30,12 +32,19 @@ pub struct RunFiles {
     cache: Arc<columnar::Cache>,
     /// Successive batch views share files, and so should share their cached blocks.
     open: Mutex<HashMap<String, Weak<dyn Run>>>,
+    spill_folder: PathBuf,
 }
 
 impl RunFiles {
     pub fn new(store: Arc<dyn Store>, cache_bytes: u64) -> Self {
         let cache = Arc::new(columnar::cache(cache_bytes));
-        Self { damage: Damage::default(), store, cache, open: Mutex::default() }
+        let spill_folder = std::env::temp_dir();
+        Self { damage: Damage::default(), store, cache, open: Mutex::default(), spill_folder }
+    }
+
+    /// The usual folder for temporary files may itself be in memory.
+    pub(crate) fn spilling_in(self, folder: &Path) -> Self {
+        Self { spill_folder: folder.to_owned(), ..self }
     }
 
     /// Writes a run of `part` durably. An empty run needs no file.
@@ -46,38 +55,40 @@ impl RunFiles {
         part: &Part,
         blocks: impl Iterator<Item = Result<Block>>,
     ) -> Result<Option<RunFile>> {
-        let mut blocks =
-            blocks.filter(|block| !block.as_ref().is_ok_and(|block| block.is_empty())).peekable();
-        if blocks.peek().is_none() {
-            return Ok(None);
-        }
-        let layout = part.keeper.layout();
-        let is_columnar = part.result.is_some() && columnar::can_hold(layout);
-        let extension = if is_columnar { columnar::EXTENSION } else { paged::EXTENSION };
-        let path = writer.path(&format!("{FOLDER}/{}", view.view.id), extension);
-        let mut file = Checksummed { upload: self.store.create(&path)?, crc: crc32fast::Hasher::new() };
-        let rows = if is_columnar {
-            columnar::write(&mut file, layout, blocks)?
-        } else {
-            paged::write(&mut file, layout, blocks)?
+        encode(part, blocks, |extension| {
+            let path = writer.path(&format!("{FOLDER}/{}", view.view.id), extension);
+            Ok((self.store.create(&path)?, path))
+        })
+    }
+
+    /// Writes a run of `part` to a file without a name, which goes with the run or with the process.
+    pub(crate) fn spill(&self, part: &Part, blocks: Blocks) -> Result<Option<Arc<dyn Run>>> {
+        let handle = tempfile::tempfile_in(&self.spill_folder)?;
+        let create = |extension: &str| {
+            let upload: Box<dyn Upload> = Box::new(Unnamed(handle.try_clone()?));
+            Ok((upload, format!("a spilled delta in .{extension}")))
         };
-        Ok(Some(RunFile { path, rows, checksum: file.crc.finalize(), bytes: file.upload.finish()? }))
+        // No run can rebuild this file, so its damage is only the error of those who read it.
+        encode(part, blocks, create)?
+            .map(|file| self.read(handle, &file, part, Damage::default()))
+            .transpose()
     }
 
     pub fn open(&self, file: &RunFile, part: &Part) -> Result<Arc<dyn Run>> {
         if let Some(run) = self.open.lock().get(&file.path).and_then(Weak::upgrade) {
             return Ok(run);
         }
-        let run = self.open_anew(file, part).inspect_err(|error| self.damage.note(&file.path, error))?;
+        let run =
+            self.store.open(&file.path).and_then(|handle| self.read(handle, file, part, self.damage.clone()));
+        let run = run.inspect_err(|error| self.damage.note(&file.path, error))?;
         let mut open = self.open.lock();
         open.retain(|_, run| run.strong_count() > 0);
         open.insert(file.path.clone(), Arc::downgrade(&run));
         Ok(run)
     }
 
-    fn open_anew(&self, file: &RunFile, part: &Part) -> Result<Arc<dyn Run>> {
-        let (handle, keeper, damage) =
-            (self.store.open(&file.path)?, part.keeper.clone(), self.damage.clone());
+    fn read(&self, handle: File, file: &RunFile, part: &Part, damage: Damage) -> Result<Arc<dyn Run>> {
+        let keeper = part.keeper.clone();
         Ok(if file.path.ends_with(columnar::EXTENSION) {
             Arc::new(columnar::ColumnarRun::open(handle, file, keeper, self.cache.clone(), damage)?)
         } else {
@@ -98,6 +109,47 @@ impl RunFiles {
             stack.runs = files.iter().map(|file| self.open(file, part)).collect::<Result<_>>()?;
         }
         Ok(stacks)
+    }
+}
+
+/// Writes the blocks, if there are any, to what `create` makes and names for the extension of their format.
+fn encode(
+    part: &Part,
+    blocks: impl Iterator<Item = Result<Block>>,
+    create: impl FnOnce(&str) -> Result<(Box<dyn Upload>, String)>,
+) -> Result<Option<RunFile>> {
+    let mut blocks = blocks.filter(|block| !block.as_ref().is_ok_and(|block| block.is_empty())).peekable();
+    if blocks.peek().is_none() {
+        return Ok(None);
+    }
+    let layout = part.keeper.layout();
+    let is_columnar = part.result.is_some() && columnar::can_hold(layout);
+    let (upload, path) = create(if is_columnar { columnar::EXTENSION } else { paged::EXTENSION })?;
+    let mut file = Checksummed { upload, crc: crc32fast::Hasher::new() };
+    let rows = if is_columnar {
+        columnar::write(&mut file, layout, blocks)?
+    } else {
+        paged::write(&mut file, layout, blocks)?
+    };
+    Ok(Some(RunFile { path, rows, checksum: file.crc.finalize(), bytes: file.upload.finish()? }))
+}
+
+/// Nothing reads it after a crash, so it is never synced.
+struct Unnamed(File);
+
+impl Write for Unnamed {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl Upload for Unnamed {
+    fn finish(self: Box<Self>) -> Result<u64> {
+        Ok(self.0.metadata()?.len())
     }
 }
 
