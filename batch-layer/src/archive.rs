@@ -16,11 +16,14 @@ use dovetail_shared_logic::{Error, Partition, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::{Manifest, MasterFile, Writer};
 use dovetail_storage::master::MasterWriter;
+use dovetail_tables::Priority;
 use parking_lot::Mutex;
 
 /// Continuous archiving waits until this many events have gathered, or for this long.
 const GATHER_EVENTS: u64 = 1_000_000;
 const GATHER_TIME: Duration = Duration::from_secs(10);
+/// Until this many are waiting, it gives way to ingest and queries.
+const URGENT_EVENTS: u64 = 8_000_000;
 /// The most that one thread, and one commit, takes on.
 const PIECE_EVENTS: u64 = 2_000_000;
 const COMMIT_EVENTS: u64 = 16 * PIECE_EVENTS;
@@ -102,7 +105,10 @@ impl Archiver {
             || waiting >= GATHER_EVENTS
             || gathering.get_or_insert_with(Instant::now).elapsed() >= GATHER_TIME;
         if due {
-            self.step(&mut gathering, &end, 1)?;
+            let thread =
+                Priority::low_unless(at_risk || waiting >= URGENT_EVENTS).pool("archive", Some(1))?;
+            let gathering = &mut *gathering;
+            thread.install(|| self.step(gathering, &end, 1))?;
         }
         Ok(due)
     }

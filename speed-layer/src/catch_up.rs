@@ -16,6 +16,9 @@ use crate::spill::MemoryLimit;
 
 /// Past this many events, a catch-up merges every tier as it goes, or it would leave too many runs.
 const LONG_CATCH_UP: u64 = 1 << 20;
+/// Tiers of up to this size are merged within an update. Left to wait behind a large merge, those of requests of a
+/// few thousand events would pile up, and every lookup would search them all.
+pub const INLINE_BYTES: usize = 4 * INLINE_COMPACTION_BYTES;
 /// With fewer events times views, an update takes a few milliseconds. Where cores are busy, waiting for other
 /// threads takes longer.
 const SHARED_UPDATE: usize = 1 << 15;
@@ -40,8 +43,7 @@ pub fn advance(updater: &Updater, snapshot: &mut Arc<Snapshot>, end: &Position) 
     if to != snapshot.position {
         let Snapshot { manifest, position, views } = Arc::make_mut(snapshot);
         views.values_mut().filter_map(|state| state.kept.as_mut().ok()).for_each(|kept| kept.trail.record());
-        let span =
-            Span { updater, manifest, from: position, to: &to, compact_bytes: INLINE_COMPACTION_BYTES };
+        let span = Span { updater, manifest, from: position, to: &to, compact_bytes: INLINE_BYTES };
         span.add_to(views.values_mut());
         *position = to;
     }

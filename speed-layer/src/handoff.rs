@@ -7,13 +7,13 @@ use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{ErrorKind, Partition, Position, Result};
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Kept, Snapshot, ViewState};
+use dovetail_storage::deltas::{Kept, Snapshot, ViewState};
 use dovetail_storage::manifest::{BatchView, Manifest};
 use dovetail_tables::Priority;
 use dovetail_tables::update::isolated;
 use itertools::Itertools;
 
-use crate::catch_up::{Span, Updater, position_at};
+use crate::catch_up::{INLINE_BYTES, Span, Updater, position_at};
 use crate::{repair, spill};
 
 /// New deltas chase the log until they are this few events behind, or have tried this often. The rest is added
@@ -126,7 +126,7 @@ impl Handoff {
 
     /// The new snapshot when the log ends at `end`, where `old` stands too.
     pub fn finish(mut self, updater: &Updater, old: Option<&Snapshot>, end: &Position) -> Snapshot {
-        let compact_bytes = INLINE_COMPACTION_BYTES;
+        let compact_bytes = INLINE_BYTES;
         self.reach(updater, position_at(&self.manifest, end), compact_bytes);
         if let Some(old) = old {
             let unbuilt =
