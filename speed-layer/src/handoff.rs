@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dovetail_shared_logic::catalog::{View, ViewId};
+use dovetail_shared_logic::state::KeyRange;
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{ErrorKind, Partition, Position, Result};
 use dovetail_storage::Storage;
@@ -64,6 +65,9 @@ impl Handoff {
     ) -> Self {
         let mut handoff = apart(priority, || {
             let mut handoff = Self::begin(updater, manifest, stale);
+            if priority == Priority::Low {
+                handoff.warm(updater);
+            }
             handoff.chase(updater, |behind, before| behind < before / 2);
             handoff
         });
@@ -98,6 +102,24 @@ impl Handoff {
             left = left.saturating_sub(spill::held(group.iter().map(|state| &**state)));
         }
         Self { manifest, position, views }
+    }
+
+    /// Reads the first results of the new batch views into the cache, or queries would all have to after the switch.
+    /// The check for drift then finds them there. An error is left to whoever needs the block.
+    fn warm(&self, updater: &Updater) {
+        let kept = self.views.values().flat_map(|state| &state.kept);
+        let parts = kept.flat_map(|kept| kept.compiled.parts.iter().zip(kept.batch_stacks()));
+        let scans = parts
+            .filter(|(part, _)| part.result.is_some())
+            .flat_map(|(_, stack)| stack.scans(&KeyRange::default()));
+        // The cache is about as large as this limit, and also holds the views that are still served.
+        let mut room = updater.memory.bytes / 2;
+        for block in scans.flatten().map_while(Result::ok) {
+            room = room.saturating_sub(block.memory());
+            if room == 0 || updater.stop.is_cancelled() {
+                break;
+            }
+        }
     }
 
     fn behind(&self, updater: &Updater) -> u64 {
