@@ -12,6 +12,8 @@ use dovetail_tables::compare::{Comparison, drift};
 use dovetail_tables::update::isolated;
 use tokio::sync::mpsc;
 
+use crate::apart;
+
 const RECHECK_PAUSE: Duration = Duration::from_secs(1);
 
 /// The snapshots before and after a handoff, at one end of the log.
@@ -110,9 +112,7 @@ impl Landing {
         if before.batch == after.batch {
             return Some(Comparison::default());
         }
-        let thread = self.priority.pool("drift", Some(1));
-        thread
-            .and_then(|thread| thread.install(|| isolated(|| drift(served, recomputed))))
+        apart("drift", self.priority, Some(1), || isolated(|| drift(served, recomputed)))
             .inspect_err(|error| {
                 tracing::warn!("view {} could not be checked for drift: {error}", report.name)
             })

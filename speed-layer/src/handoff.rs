@@ -15,7 +15,7 @@ use dovetail_tables::update::isolated;
 use itertools::Itertools;
 
 use crate::catch_up::{INLINE_BYTES, Span, Updater, position_at};
-use crate::{repair, spill};
+use crate::{apart, repair, spill};
 
 /// New deltas chase the log until they are this few events behind, or have tried this often. The rest is added
 /// while writes wait.
@@ -63,7 +63,7 @@ impl Handoff {
         stale: &[Arc<View>],
         priority: Priority,
     ) -> Self {
-        let mut handoff = apart(priority, || {
+        let mut handoff = apart("handoff", priority, None, || {
             let mut handoff = Self::begin(updater, manifest, stale);
             if priority == Priority::Low {
                 handoff.warm(updater);
@@ -73,7 +73,7 @@ impl Handoff {
         });
         // What could not gain on the log at a low priority must, for the rest is added while writes wait.
         if handoff.behind(updater) >= CLOSE_ENOUGH {
-            apart(Priority::Normal, || handoff.chase(updater, |_, _| true));
+            apart("handoff", Priority::Normal, None, || handoff.chase(updater, |_, _| true));
         }
         handoff
     }
@@ -161,14 +161,6 @@ impl Handoff {
             self.views.append(&mut kept);
         }
         Snapshot { manifest: self.manifest, position: self.position, views: self.views }
-    }
-}
-
-/// Runs `work` on threads of its own. In the served snapshot's pool, each small update would queue behind a large one.
-fn apart<T: Send>(priority: Priority, work: impl FnOnce() -> T + Send) -> T {
-    match priority.pool("handoff", None) {
-        Ok(pool) => pool.install(work),
-        Err(_) => work(),
     }
 }
 

@@ -83,7 +83,7 @@ impl SpeedLayer {
             current: None,
             building: None,
             retry: None,
-            compactions: Compactions::default(),
+            compactions: Compactions::new(options.memory_bytes),
             budget: Budget::new(options.memory_bytes),
             landings,
         };
@@ -198,5 +198,19 @@ impl SpeedLayer {
         self.building =
             Some(self.runtime.spawn_blocking(move || Handoff::build(&updater, manifest, &stale, priority)));
         None
+    }
+}
+
+/// Runs `work` on threads of its own, or here if there are none to be had. In the pool of the served snapshot, each
+/// small update would queue behind it.
+fn apart<T: Send>(
+    name: &'static str,
+    priority: Priority,
+    threads: Option<usize>,
+    work: impl FnOnce() -> T + Send,
+) -> T {
+    match priority.pool(name, threads) {
+        Ok(pool) => pool.install(work),
+        Err(_) => work(),
     }
 }
