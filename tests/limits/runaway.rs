@@ -9,11 +9,11 @@ use crate::harness::eventually;
 use crate::monitoring::metric;
 use crate::shop::sale;
 
-/// The joins give no row, or only to an aggregate, so nothing but a time limit interrupts them.
+/// The joins hold little, and give no row or only to an aggregate, so nothing but a time limit interrupts them.
 const SLOW: [&str; 5] = [
     ENDLESS,
-    "SELECT max(a.value + b.value) FROM range(300000) a, range(300000) b, range(300000) c",
-    "SELECT count(*) FROM range(1000000) a JOIN range(1000000) b ON a.value * b.value < 0",
+    "SELECT max(a.value + b.value) FROM range(3000000) a, range(3000000) b",
+    "SELECT count(*) FROM range(100000) a JOIN range(100000000) b ON a.value * b.value < 0",
     "SELECT count(*) FROM range(300000) a JOIN range(300000) b
         ON a.value % 1 = b.value % 1 AND a.value * b.value < 0",
     "WITH RECURSIVE n AS (SELECT 1 AS i UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n",
