@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use dovetail_shared_logic::{Error, Result};
-use dovetail_storage::deltas::Kept;
+use dovetail_storage::deltas::ViewState;
 use dovetail_storage::jobs::{Job, JobState};
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
@@ -115,8 +115,7 @@ impl Service {
             "Held by sorts, joins and aggregates",
             ConstGauge::new(memory),
         );
-        let deltas: usize =
-            self.snapshot()?.views.values().flat_map(|state| &state.kept).map(Kept::memory).sum();
+        let deltas: usize = self.snapshot()?.views.values().map(ViewState::memory).sum();
         registry.register(
             "delta_memory_bytes",
             "Held by the deltas that are served",

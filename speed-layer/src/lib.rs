@@ -42,8 +42,6 @@ pub struct Options {
 }
 
 pub struct SpeedLayer {
-    storage: Storage,
-    stop: CancellationToken,
     updater: Updater,
     runtime: Handle,
     /// What is served. There is none until the first handoff.
@@ -72,13 +70,7 @@ impl SpeedLayer {
     ) -> (Self, mpsc::UnboundedReceiver<drift::Landing>) {
         let (landings, landed) = mpsc::unbounded_channel();
         let layer = Self {
-            updater: Updater {
-                storage: storage.clone(),
-                memory: MemoryLimit::new(options.memory_bytes),
-                stop: stop.clone(),
-            },
-            storage,
-            stop,
+            updater: Updater { storage, memory: MemoryLimit::new(options.memory_bytes), stop },
             runtime: Handle::current(),
             current: None,
             building: None,
@@ -91,8 +83,9 @@ impl SpeedLayer {
     }
 
     fn run(mut self) {
-        let (mut log_end, mut manifests) = (self.storage.log.end(), self.storage.manifests.subscribe());
-        let mut damage = self.storage.run_files.damage.subscribe();
+        let (mut log_end, mut manifests) =
+            (self.updater.storage.log.end(), self.updater.storage.manifests.subscribe());
+        let mut damage = self.updater.storage.run_files.damage.subscribe();
         let mut ready = None;
         loop {
             log_end.mark_unchanged();
@@ -113,7 +106,7 @@ impl SpeedLayer {
             let mut merged = None;
             self.runtime.block_on(async {
                 tokio::select! {
-                    _ = self.stop.cancelled() => {}
+                    _ = self.updater.stop.cancelled() => {}
                     _ = log_end.changed() => {}
                     _ = manifests.changed() => {}
                     _ = damage.changed() => {}
@@ -123,8 +116,8 @@ impl SpeedLayer {
                     built = building => ready = Some(built.expect("a view's failure is kept in its state")),
                 }
             });
-            if self.stop.is_cancelled() {
-                return self.storage.deltas.resign();
+            if self.updater.stop.is_cancelled() {
+                return self.updater.storage.deltas.resign();
             }
             if ready.is_some() {
                 self.building = None;
@@ -143,7 +136,7 @@ impl SpeedLayer {
         }
         let priority = self.priority();
         // Read after the manifest, so that it covers every cut.
-        let mut end = self.storage.log.end().borrow().clone();
+        let mut end = self.updater.storage.log.end().borrow().clone();
         let mut old = self.current.take();
         if let Some(snapshot) = &mut old {
             // Whatever the log says, moving back would count events twice.
@@ -156,20 +149,20 @@ impl SpeedLayer {
             (None, None) => return,
         };
         // A catch-up that was cut short has not reached its position.
-        if self.stop.is_cancelled() {
+        if self.updater.stop.is_cancelled() {
             return;
         }
-        self.storage.deltas.publish(current.clone());
+        self.updater.storage.deltas.publish(current.clone());
         self.compactions.start(&current, &self.runtime);
         self.current = Some(current.clone());
-        let needs_repair = current.views.values().any(|state| repair::is_due(&self.storage, state));
+        let needs_repair = current.views.values().any(|state| repair::is_due(&self.updater.storage, state));
         let pending = self.retry.filter(|_| !is_switch);
         self.retry = needs_repair.then(|| pending.unwrap_or_else(|| Instant::now() + RETRY_PAUSE));
         if is_switch {
             // Nobody listens only when the runtime is shutting down.
             let _ = self.landings.send(drift::Landing::new(old.as_deref(), &current, priority));
         }
-        self.budget.check(&self.storage, &current);
+        self.budget.check(&self.updater.storage, &current);
     }
 
     /// That of the work around a handoff, which can take its time while every view is served within budget.
@@ -181,13 +174,13 @@ impl SpeedLayer {
     /// Starts on the newest manifest, if it is new or a retry is due. Returns the handoff if there is nothing
     /// to build.
     fn begin_handoff(&mut self) -> Option<Handoff> {
-        let manifest = self.storage.manifests.latest();
+        let manifest = self.updater.storage.manifests.latest();
         let is_served =
             self.current.as_ref().is_some_and(|current| current.manifest.number == manifest.number);
         if is_served && self.retry.is_none_or(|time| time > Instant::now()) {
             return None;
         }
-        let stale = handoff::stale_views(&self.storage, self.current.as_deref(), &manifest);
+        let stale = handoff::stale_views(&self.updater.storage, self.current.as_deref(), &manifest);
         if stale.is_empty() {
             return Some(Handoff::unchanged(manifest));
         }

@@ -24,7 +24,7 @@ pub struct MemoryLimit {
 }
 
 pub fn held<'a>(states: impl IntoIterator<Item = &'a ViewState>) -> usize {
-    states.into_iter().flat_map(|state| &state.kept).map(Kept::memory).sum()
+    states.into_iter().map(ViewState::memory).sum()
 }
 
 impl MemoryLimit {

@@ -31,6 +31,6 @@ impl SpeedSteps {
         let built = layer.building.take().map(|building| layer.runtime.block_on(building));
         self.ready = built.transpose().map_err(|panic| Error::internal(panic.to_string()))?;
         let Some(current) = &layer.current else { return Ok(()) };
-        drift::record(&layer.storage, &current.manifest, self.landed.try_recv().ok().as_ref())
+        drift::record(&layer.updater.storage, &current.manifest, self.landed.try_recv().ok().as_ref())
     }
 }

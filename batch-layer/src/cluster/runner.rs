@@ -10,14 +10,13 @@ use std::{fmt, fs};
 
 use dovetail_shared_logic::catalog::{Catalog, View};
 use dovetail_shared_logic::state::{MemoryRun, Run, Stack};
-use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_shared_logic::view::{CompiledView, Part};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 use dovetail_storage::manifest::{BatchView, Delegate};
 use dovetail_storage::store::{Store, document};
 use dovetail_storage::{Backends, Storage};
-use dovetail_tables::Engine;
 use dovetail_tables::update::isolated;
+use dovetail_tables::{Engine, Priority};
 use itertools::Itertools;
 use tempfile::TempDir;
 use tokio::runtime::Handle;
@@ -79,9 +78,7 @@ impl Runner {
             writer: &writer,
             thread_bytes: self.task_bytes / 2,
         };
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).stack_size(STACK_BYTES);
-        let pool = pool.thread_name(|_| "task".into()).build();
-        let pool = pool.map_err(|error| Error::unavailable(error.to_string()))?;
+        let pool = Priority::Normal.pool("task", Some(1))?;
         let reply = std::thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();
             let (attempt, store, name) = (&attempt, &*storage.store, writer.attempt());

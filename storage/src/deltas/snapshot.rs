@@ -61,6 +61,11 @@ impl ViewState {
         self.kept.as_ref().map_or(0, |kept| result_entries(&kept.compiled, &kept.stacks)) - self.batch_rows()
     }
 
+    /// What its delta holds in memory.
+    pub fn memory(&self) -> usize {
+        self.kept.as_ref().map_or(0, Kept::memory)
+    }
+
     pub fn error(&self) -> Option<&Error> {
         self.kept.as_ref().err()
     }
