@@ -25,7 +25,8 @@ use futures::{TryStreamExt, stream};
 
 /// How long a query keeps its thread.
 const TURN: Duration = Duration::from_millis(50);
-const FIRST_SLICE_ROWS: usize = 64;
+/// One row of a probe side may meet millions on the other.
+const FIRST_SLICE_ROWS: usize = 1;
 const MOST_GROWTH: f64 = 8.0;
 /// A constant that is smaller than the first may be copied for a whole batch. Any other fills the second.
 const LARGE_CONSTANT_BYTES: usize = 4 << 10;

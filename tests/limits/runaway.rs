@@ -13,7 +13,7 @@ use crate::shop::sale;
 const SLOW: [&str; 5] = [
     ENDLESS,
     "SELECT max(a.value + b.value) FROM range(3000000) a, range(3000000) b",
-    "SELECT count(*) FROM range(100000) a JOIN range(100000000) b ON a.value * b.value < 0",
+    "SELECT count(*) FROM range(1000000) a JOIN range(1000000) b ON a.value * b.value < 0",
     "SELECT count(*) FROM range(300000) a JOIN range(300000) b
         ON a.value % 1 = b.value % 1 AND a.value * b.value < 0",
     "WITH RECURSIVE n AS (SELECT 1 AS i UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n",
