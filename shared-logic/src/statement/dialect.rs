@@ -9,7 +9,7 @@ use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT, NoKeyword, VALUE};
+use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT, NoKeyword, TOP, VALUE};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -30,11 +30,11 @@ impl Grammar {
     }
 }
 
-/// Makes `value` an ordinary name. As a keyword it only separates named arguments, which breaks
-/// `sum(CASE value WHEN …)`.
+/// Makes `value` and `top` ordinary names. As keywords they start nothing that DataFusion can plan but named
+/// arguments, and they break `sum(CASE value WHEN …)` and `SELECT top FROM …`.
 pub(super) fn free_name(token: &mut Token) {
     if let Token::Word(word) = token
-        && word.keyword == VALUE
+        && matches!(word.keyword, VALUE | TOP)
     {
         word.keyword = NoKeyword;
     }

@@ -151,6 +151,13 @@ fn the_short_statements_parse() {
 }
 
 #[test]
+fn a_first_column_may_be_named_top() {
+    for sql in ["SELECT top AS a FROM v", "SELECT DISTINCT top - 1 FROM v"] {
+        assert_eq!(parse_query(sql).unwrap().to_string(), sql);
+    }
+}
+
+#[test]
 fn operators_bind_as_users_mean_them() {
     let outermost = |sql| match parse_expr(sql).unwrap() {
         Expr::BinaryOp { left, op, .. } => (left.to_string(), op),
