@@ -138,7 +138,8 @@ fn writers_are_refused_while_the_speed_layer_is_behind() {
             return false;
         }
         assert_busy(reply, "--max-backlog");
-        true
+        // The speed layer may have caught up since.
+        metric(&server, r#"dovetail_problems{kind="backlog"}"#) == 1.0
     });
     await_use(&server, "backlog", |used| used == 0.0);
     server.send("sales", json!([sale("nut", 1)]));

@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use super::{DeltaStore, Kept, MemoryDeltas, Snapshot, ViewState};
 use crate::Storage;
 use crate::manifest::{BatchView, Manifest};
+use crate::runs::RunFiles;
 
 const STREAM: StreamId = StreamId(1);
 const TOTALS: ViewId = ViewId(2);
@@ -254,4 +255,18 @@ fn memory_conforms() {
         let store = Arc::new(MemoryDeltas::default());
         (store.clone(), store)
     });
+}
+
+#[test]
+fn a_delta_that_cannot_spill_stays_whole_and_spills_later() {
+    let mut speed = Speed::new();
+    (0..3).for_each(|step| speed.add(step..step + 50, 1));
+    let (before, folder) = (contents(&speed.snapshot), tempfile::tempdir().unwrap());
+    for (folder, is_there) in [(&*folder.path().join("gone"), false), (folder.path(), true)] {
+        let files = RunFiles::new(speed.storage.store.clone(), 1 << 20).spilling_in(folder);
+        let kept = speed.snapshot.views.get_mut(&TOTALS).unwrap().kept.as_mut().unwrap();
+        assert_eq!(kept.spill(0, &files).is_ok(), is_there);
+        assert_eq!((kept.has_spilled(), kept.memory() == 0), (is_there, is_there));
+        assert_eq!(contents(&speed.snapshot), before);
+    }
 }
