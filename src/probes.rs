@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use dovetail_serving_layer::{Resources, Role, Tokens, check_origin};
+use dovetail_serving_layer::{Resources, Role, Tokens, bearer_token, check_origin};
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
 use prometheus_client::encoding::text;
@@ -46,10 +46,7 @@ async fn metrics(State(process): State<Arc<Process>>, headers: HeaderMap) -> Res
     if let Err(error) = check_origin(&process.tokens, &headers) {
         return failure(StatusCode::FORBIDDEN, "forbidden", &error.message);
     }
-    let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token =
-        credentials.and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()));
-    match process.tokens.role(token) {
+    match bearer_token(&headers).and_then(|token| process.tokens.role(token)) {
         Ok(Role::Admin | Role::Read) => {}
         Ok(Role::Write) => {
             return failure(StatusCode::FORBIDDEN, "forbidden", "use the read or the admin token");

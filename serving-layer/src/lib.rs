@@ -7,7 +7,6 @@
 
 mod access;
 mod changelog;
-mod compression;
 mod connections;
 mod dashboards;
 mod define;
@@ -31,10 +30,10 @@ mod verify;
 
 pub use access::{Role, Tokens};
 pub use changelog::publish_changelogs;
-pub use compression::Compression;
 pub use dashboards::Dashboard;
 pub use define::{Altered, SchemaRequest};
-pub use http::{check_origin, serve};
+pub use dovetail_shared_logic::decode::Compression;
+pub use http::{bearer_token, check_origin, serve};
 pub use ingest::{Events, Ingested, Wait};
 pub use jobs::RunRequest;
 pub use limits::Limits;

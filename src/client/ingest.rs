@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use dovetail_shared_logic::decode::HEADER_LINES;
 use serde::Deserialize;
 
 use super::http::{Client, Refusal, segment};
@@ -23,8 +24,6 @@ const REQUEST_BYTES: usize = 4 << 20;
 const MAX_REQUEST_BYTES: usize = 256 << 20;
 /// How long a live event waits for others to share its request.
 const GATHER_TIME: Duration = Duration::from_millis(50);
-/// How far down the server looks for a header, in lines that are not blank.
-const HEADER_LINES: usize = 20;
 
 #[derive(Deserialize)]
 struct Receipt {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use dovetail_shared_logic::catalog::{Mode, Stream, StreamId, hidden, rejects, timestamp_type};
-use dovetail_shared_logic::decode::{Decoded, Decoder, Format, Reject, rejects_batch};
+use dovetail_shared_logic::decode::{Compression, Decoded, Decoder, Format, Reject, rejects_batch};
 use dovetail_shared_logic::{Error, ErrorKind, Partition, Result};
 use dovetail_storage::jobs::{Load, Task};
 use dovetail_storage::manifest::{Manifest, MasterFile, Writer};
@@ -116,13 +116,12 @@ fn decode(
         sink(decoded)
     };
     let mut sent = BufReader::with_capacity(1 << 20, file.try_clone()?);
-    let mut plain: Box<dyn Read> = match sent.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(sent)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            Box::new(zstd::Decoder::with_buffer(sent)?)
+    let mut plain: Box<dyn Read> = match Compression::of(sent.fill_buf()?) {
+        Some(compression) => compression.reader(sent)?,
+        None if load.format == Format::Parquet => {
+            return decoder.decode_parquet(file, load.on_error, &mut sink);
         }
-        _ if load.format == Format::Parquet => return decoder.decode_parquet(file, load.on_error, &mut sink),
-        _ => Box::new(sent),
+        None => Box::new(sent),
     };
     if load.format != Format::Parquet {
         return decoder.decode_reader(load.format, plain, load.on_error, &mut sink);

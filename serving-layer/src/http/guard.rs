@@ -47,13 +47,15 @@ pub(super) async fn authorize(
     mut request: Request,
     next: Next,
 ) -> Reply {
-    let token = header(request.headers(), "authorization")?
-        .and_then(|value| value.split_once(' '))
-        .and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then(|| token.trim()));
-    let role = service.options.tokens.role(token)?;
+    let role = service.options.tokens.role(bearer_token(request.headers())?)?;
     role.require(allowed)?;
     request.extensions_mut().insert(role);
     Ok(next.run(request).await)
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>> {
+    let credentials = header(headers, "authorization")?.and_then(|value| value.split_once(' '));
+    Ok(credentials.and_then(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())))
 }
 
 /// With no tokens, only programs on this machine may call. A web page in the user's browser also

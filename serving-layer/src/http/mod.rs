@@ -30,7 +30,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use self::error::Failure;
-pub use self::guard::check_origin;
+pub use self::guard::{bearer_token, check_origin};
 use crate::{Role, Service, connections};
 
 /// How long requests in flight get to finish once the server is told to stop.

@@ -11,6 +11,7 @@ use arrow::datatypes::{
     DataType, Date32Type, Field, FieldRef, Float32Type, Float64Type, IntervalUnit, Schema, TimeUnit,
     TimestampMicrosecondType,
 };
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, NaiveDate};
 use datafusion_postgres::arrow_pg::encoder::encode_value;
@@ -26,7 +27,7 @@ use crate::results::Cells;
 
 /// Postgres counts from the year 2000.
 pub(super) const EPOCH_DAYS: i32 = 10_957;
-pub(super) const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
+pub(super) const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS as i64 * MICROSECONDS_IN_DAY;
 
 /// A value that does not fit is an error, and never NULL.
 const EXACTLY: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };

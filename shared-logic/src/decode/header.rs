@@ -11,8 +11,8 @@ use super::window::{BOM, Lines};
 use crate::Result;
 
 /// How far down the header may be, in lines that are not blank and in bytes.
-const SEARCH_LINES: usize = 20;
-const SEARCH_BYTES: usize = 1 << 20;
+pub const HEADER_LINES: usize = 20;
+const HEADER_BYTES: usize = 1 << 20;
 
 /// Where a field's values go.
 pub enum Target {
@@ -59,7 +59,7 @@ pub fn content(text: &[u8], start: usize, end: usize) -> (usize, usize) {
 impl Header {
     /// Returns the header and its end. `usual` is the delimiter to prefer when the header shows none.
     pub fn find(decoder: &Decoder, lines: &mut Lines, usual: u8) -> Result<(Self, usize)> {
-        let text = &lines.text[..lines.text.len().min(SEARCH_BYTES)];
+        let text = &lines.text[..lines.text.len().min(HEADER_BYTES)];
         let Some(found) = search(decoder, text, usual) else {
             return Err(match std::str::from_utf8(text) {
                 Err(error) if error.error_len().is_some() => {
@@ -78,7 +78,7 @@ impl Header {
         if std::str::from_utf8(&text[start..end]).is_err() {
             return Err(Fault::not_utf8().at(line));
         }
-        if end == SEARCH_BYTES {
+        if end == HEADER_BYTES {
             return Err(
                 Fault::new("the header does not end within 1 MiB: look for an unclosed quote").at(line)
             );
@@ -95,7 +95,7 @@ fn search(decoder: &Decoder, text: &[u8], usual: u8) -> Option<Candidate> {
     let starts =
         [0].into_iter().chain(starts).filter(|&at| !matches!(text.get(at), None | Some(b'\n' | b'\r')));
     let (mut best, mut widest_title) = (None::<Candidate>, 0);
-    for start in starts.take(SEARCH_LINES) {
+    for start in starts.take(HEADER_LINES) {
         // Among equals the last wins, so the usual delimiter comes last.
         let readings = [b'\t', b';', b',', usual].map(|delimiter| candidate(decoder, text, start, delimiter));
         let this = readings.into_iter().flatten().max_by_key(|this| (this.matches, this.names.len()))?;

@@ -5,10 +5,11 @@
 //! [`column::Builder`], so one set of rules holds for all formats: a value is stored exactly or its
 //! event is refused. Computed columns are evaluated last, a batch at a time.
 //!
-//! Decompression is the caller's job. `docs/events.md` states the rules for users.
+//! The caller first undoes any [`Compression`]. `docs/events.md` states the rules for users.
 
 mod column;
 mod columnar;
+mod compression;
 mod computed;
 mod convert;
 mod delimited;
@@ -37,8 +38,10 @@ use bytes::Bytes;
 use parquet::file::reader::ChunkReader;
 use serde::{Deserialize, Serialize};
 
+pub use self::compression::Compression;
 use self::computed::Computed;
 use self::delimited::Delimited;
+pub use self::header::HEADER_LINES;
 use self::json::Json;
 pub use self::limits::EventLimits;
 use self::output::Output;

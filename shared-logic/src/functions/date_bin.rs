@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit, TimestampMicrosecondType};
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use chrono::{DateTime, Datelike, Months, Utc};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::functions::datetime::date_bin;
@@ -94,7 +95,7 @@ impl Bins {
                 Some(Self::Months { width, origin: DateTime::from_timestamp_micros(origin)? })
             }
             (0, days, nanos) => {
-                let width = i64::from(days).checked_mul(86_400_000_000)?.checked_add(micros(nanos)?)?;
+                let width = i64::from(days).checked_mul(MICROSECONDS_IN_DAY)?.checked_add(micros(nanos)?)?;
                 (width > 0).then_some(Self::Fixed { width, origin })
             }
             _ => None,

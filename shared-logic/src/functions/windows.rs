@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ListBuilder, TimestampMicrosecondBuilder};
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalMonthDayNano, IntervalUnit};
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::common::cast::{as_interval_mdn_array, as_timestamp_microsecond_array};
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err, plan_err};
 use datafusion::logical_expr::{
@@ -146,7 +147,7 @@ fn microseconds(interval: IntervalMonthDayNano) -> Result<i64> {
     if interval.months != 0 {
         return plan_err!("hop cannot take months or years, whose length varies: give the interval in days");
     }
-    let days = i64::from(interval.days).checked_mul(86_400_000_000);
+    let days = i64::from(interval.days).checked_mul(MICROSECONDS_IN_DAY);
     match days.and_then(|days| days.checked_add(interval.nanoseconds / 1000)) {
         Some(length) if length > 0 && interval.nanoseconds % 1000 == 0 => Ok(length),
         _ => plan_err!("the slide and size of hop must be positive, in whole microseconds"),

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchemaRef, ScalarValue, TableReference};
 use datafusion::error::Result as DfResult;
@@ -104,7 +105,7 @@ fn fixed_length(interval: &Expr, schema: &DFSchemaRef) -> Result<Option<i64>> {
     Ok(match simplify(&interval.clone().cast_to(&as_interval, schema)?, schema)? {
         Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) => {
             let IntervalMonthDayNano { months, days, nanoseconds } = length;
-            let days = i64::from(days).checked_mul(86_400_000_000).filter(|_| months == 0);
+            let days = i64::from(days).checked_mul(MICROSECONDS_IN_DAY).filter(|_| months == 0);
             days.and_then(|days| days.checked_add(nanoseconds / 1000))
         }
         _ => None,

@@ -14,6 +14,7 @@ use arrow::array::{
 };
 use arrow::compute::{max, min, take_record_batch};
 use arrow::datatypes::{ArrowPrimitiveType, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use chrono::{DateTime, Datelike, NaiveDate};
 use dovetail_shared_logic::catalog::{Stream, hidden};
 use dovetail_shared_logic::{Error, Partition, Result};
@@ -33,7 +34,6 @@ const ARRAY_OVERHEAD: usize = 256;
 const ANY_DATES: usize = 32;
 const LARGE_DATES: usize = 256;
 const LARGE_DATE_ROWS: usize = 1_000;
-const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 
 /// Writes events of one partition of one stream.
 pub struct MasterWriter<'a> {
@@ -201,7 +201,7 @@ impl Output {
 
 /// The rows of each day since 1970, and of NULL.
 fn rows_by_day(times: &TimestampMicrosecondArray) -> Vec<(Option<i64>, Vec<u32>)> {
-    let day = |row: usize| times.is_valid(row).then(|| times.value(row).div_euclid(MICROSECONDS_A_DAY));
+    let day = |row: usize| times.is_valid(row).then(|| times.value(row).div_euclid(MICROSECONDS_IN_DAY));
     let mut days = BTreeMap::<_, Vec<u32>>::new();
     let mut start = 0;
     // Neighbours mostly share their day, so the map is searched once for each stretch.
@@ -216,7 +216,7 @@ fn rows_by_day(times: &TimestampMicrosecondArray) -> Vec<(Option<i64>, Vec<u32>)
 
 /// The date of a day since 1970, if it can be written as `YYYY-MM-DD`.
 fn date(day: i64) -> Option<NaiveDate> {
-    let date = DateTime::from_timestamp_micros(day.checked_mul(MICROSECONDS_A_DAY)?)?.date_naive();
+    let date = DateTime::from_timestamp_micros(day.checked_mul(MICROSECONDS_IN_DAY)?)?.date_naive();
     (1..=9999).contains(&date.year()).then_some(date)
 }
 

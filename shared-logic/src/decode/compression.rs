@@ -4,7 +4,8 @@ use std::io::{self, BufRead, Read};
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use dovetail_shared_logic::{Error, ErrorKind, Result};
+
+use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -48,7 +49,7 @@ impl Compression {
     }
 
     /// Stops as soon as the result passes `limit` bytes.
-    pub(crate) fn decompress(self, compressed: &[u8], limit: usize) -> Result<Bytes> {
+    pub fn decompress(self, compressed: &[u8], limit: usize) -> Result<Bytes> {
         let mut plain = Vec::with_capacity(compressed.len().saturating_mul(8).min(limit));
         self.reader(compressed)
             .and_then(|reader| reader.take(limit as u64 + 1).read_to_end(&mut plain))
