@@ -5,7 +5,7 @@ use std::sync::Arc;
 use dovetail_shared_logic::Position;
 use dovetail_shared_logic::view::Events;
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Kept, Snapshot, ViewState};
+use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Kept, Snapshot, Trail, ViewState};
 use dovetail_storage::manifest::Manifest;
 use dovetail_tables::update::{self, Scan};
 use itertools::Itertools;
@@ -97,6 +97,7 @@ impl Span<'_> {
                 } else {
                     states[..affected].par_iter_mut().with_max_len(1).for_each(update);
                 }
+                Trail::limit(states.iter_mut().flat_map(|state| &mut state.kept).map(|kept| &mut kept.trail));
                 memory.enforce(&storage.run_files, &mut states);
             }
             Ok(())

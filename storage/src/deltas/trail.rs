@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::BinaryArray;
+use arrow::array::{Array, BinaryArray};
 use dovetail_shared_logic::state::Block;
+use itertools::Itertools;
 
 #[derive(Clone, Default)]
 pub struct Trail {
@@ -13,6 +14,7 @@ pub struct Trail {
     delta: Arc<()>,
     updates: u64,
     keys: VecDeque<BinaryArray>,
+    key_bytes: usize,
     recording: Option<Recording>,
 }
 
@@ -25,8 +27,10 @@ struct Recording {
 
 impl Trail {
     const MAX_UPDATES: usize = 128;
-    const MAX_KEY_BYTES: usize = 4 << 20;
-    /// Past this, replicas get the whole delta again.
+    /// For one view, beside the keys of its latest update. A feed that needs older keys compares whole results.
+    const MAX_KEY_BYTES: usize = 8 << 20;
+    const MAX_KEY_BYTES_OF_ALL: usize = 32 << 20;
+    /// For all views together. Past this, replicas get the whole deltas again.
     pub(super) const MAX_ENTRY_BYTES: usize = 64 << 20;
 
     /// Keeps the entries of the updates from now on, and forgets those of earlier ones.
@@ -36,18 +40,37 @@ impl Trail {
 
     pub(super) fn push(&mut self, part: usize, entries: &Block) {
         self.updates += 1;
-        self.keys.push_back(entries.keys.clone());
-        while self.keys.len() > Self::MAX_UPDATES
-            || self.keys.iter().skip(1).map(|keys| keys.value_data().len()).sum::<usize>()
-                > Self::MAX_KEY_BYTES
-        {
-            self.keys.pop_front();
+        while self.keys.len() >= Self::MAX_UPDATES || self.key_bytes > Self::MAX_KEY_BYTES {
+            self.forget_oldest();
         }
+        self.key_bytes += entries.keys.get_array_memory_size();
+        self.keys.push_back(entries.keys.clone());
         if let Some(recording) = &mut self.recording {
             recording.bytes += entries.memory();
             recording.entries.push((part, entries.clone()));
         }
-        self.recording.take_if(|recording| recording.bytes > Self::MAX_ENTRY_BYTES);
+    }
+
+    /// Bounds the memory of the trails of all views together. Call it after each update.
+    pub fn limit<'a>(trails: impl Iterator<Item = &'a mut Self>) {
+        let mut trails = trails.collect_vec();
+        let mut key_bytes: usize = trails.iter().map(|trail| trail.key_bytes).sum();
+        while key_bytes > Self::MAX_KEY_BYTES_OF_ALL
+            && let Some(largest) = trails.iter_mut().max_by_key(|trail| trail.key_bytes)
+        {
+            key_bytes -= largest.forget_oldest();
+        }
+        let recordings = trails.iter().flat_map(|trail| &trail.recording);
+        if recordings.map(|recording| recording.bytes).sum::<usize>() > Self::MAX_ENTRY_BYTES {
+            trails.into_iter().for_each(|trail| trail.recording = None);
+        }
+    }
+
+    /// Returns the memory of the keys that it forgot.
+    fn forget_oldest(&mut self) -> usize {
+        let bytes = self.keys.pop_front().map_or(0, |keys| keys.get_array_memory_size());
+        self.key_bytes -= bytes;
+        bytes
     }
 
     /// The keys touched since `earlier`, if it is of the same delta and recent enough.
@@ -65,5 +88,47 @@ impl Trail {
     fn updates_since(&self, earlier: &Self) -> Option<usize> {
         let updates = self.updates.checked_sub(earlier.updates)?;
         Arc::ptr_eq(&self.delta, &earlier.delta).then_some(updates as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::RecordBatch;
+    use arrow::datatypes::Schema;
+
+    use super::*;
+
+    /// Forty trails before and after some updates. The first has small keys, and the others a megabyte each time.
+    fn updated(updates: usize) -> Vec<(Trail, Trail)> {
+        let [small, large] = [10, 1_000_000].map(|bytes| Block {
+            keys: BinaryArray::from_iter_values([vec![0; bytes]]),
+            entries: RecordBatch::new_empty(Arc::new(Schema::empty())),
+        });
+        let before = (0..40).map(|_| Trail::default()).collect_vec();
+        let mut after = before.clone();
+        after.iter_mut().for_each(Trail::record);
+        for _ in 0..updates {
+            after[0].push(0, &small);
+            after[1..].iter_mut().for_each(|trail| trail.push(0, &large));
+            Trail::limit(after.iter_mut());
+        }
+        before.into_iter().zip(after).collect()
+    }
+
+    #[test]
+    fn the_keys_of_many_views_share_a_bound_and_the_largest_go_first() {
+        let trails = updated(3);
+        let kept = trails.iter().flat_map(|(_, after)| &after.keys).map(|keys| keys.value_data().len());
+        assert!((30_000_000..=Trail::MAX_KEY_BYTES_OF_ALL).contains(&kept.sum()));
+        let known = trails.iter().filter_map(|(before, after)| after.since(before));
+        assert_eq!(known.map(|keys| (keys.len(), keys[0].value(0).len())).collect_vec(), [(3, 10)]);
+    }
+
+    #[test]
+    fn the_entries_of_many_views_share_a_bound() {
+        let recorded = |updates| {
+            updated(updates).iter().filter(|(before, after)| after.entries_since(before).is_some()).count()
+        };
+        assert_eq!([recorded(1), recorded(2)], [40, 0]);
     }
 }

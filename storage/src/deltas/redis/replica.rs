@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use super::message::{Header, Message};
 use super::spawn;
-use crate::deltas::{Compaction, INLINE_COMPACTION_BYTES, Kept, Snapshot, ViewState};
+use crate::deltas::{Compaction, INLINE_COMPACTION_BYTES, Kept, Snapshot, Trail, ViewState};
 use crate::manifest::{BatchView, Manifest, Manifests};
 use crate::runs::RunFiles;
 
@@ -136,6 +136,7 @@ fn apply(message: &Message, snapshot: &mut Snapshot) -> Result<()> {
             }
         }
     }
+    Trail::limit(snapshot.views.values_mut().flat_map(|state| &mut state.kept).map(|kept| &mut kept.trail));
     snapshot.position = message.header.to.clone();
     Ok(())
 }
