@@ -133,3 +133,15 @@ fn without_tokens_other_web_origins_are_refused() {
     let status = |origin| server.call("GET", "/v1/status", &[("Origin", origin)], &[]).status;
     assert_eq!((status(server.url()), status("http://elsewhere.example")), (200, 403));
 }
+
+#[test]
+fn a_folder_is_free_once_closed_though_its_owner_starts_other_processes() {
+    let server = Launch::serve().start();
+    let start = || drop(stdout(server.cli(&["--version"])));
+    let folder = tempfile::tempdir().unwrap();
+    repeating(&[&start, &start], || {
+        for _ in 0..500 {
+            dovetail_storage::store::LocalStore::open(folder.path()).unwrap();
+        }
+    });
+}

@@ -29,7 +29,16 @@ struct Folder {
     shape: RwLock<()>,
     /// Makes comparing a version and replacing the file one step.
     replacing: Mutex<()>,
-    _lock: File,
+    _lock: Lock,
+}
+
+/// A locked file. Closing it would not do: a child process shares the lock from its fork until its exec.
+struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
+    }
 }
 
 impl Folder {
@@ -64,6 +73,7 @@ impl LocalStore {
             )),
             TryLockError::Error(error) => unusable(error),
         })?;
+        let lock = Lock(lock);
 
         fs::create_dir_all(root.join(SCRATCH)).map_err(unusable)?;
         for entry in fs::read_dir(root.join(SCRATCH)).map_err(unusable)? {
