@@ -170,13 +170,36 @@ fn each_mode_has_its_own_freshness() {
     server.send("sales", json!([sale("nut", 100)]));
     server.restart();
     server.assert(all, json!([[111, 111, 1]]));
-    assert_eq!(server.batch_rows(all), [[11, 11, 1]]);
+    assert_eq!(
+        server.batch_rows("SELECT in_lambda.units, in_kappa.units FROM in_lambda, in_kappa"),
+        [[11, 11]]
+    );
+    assert_eq!(server.batch_rows("SELECT units FROM in_batch"), [[1]]);
+    server.post("/v1/sql", json!({"sql": all, "layer": "batch"})).assert_refused(409, &["in_batch"]);
 
     let run = server.run(json!({"views": ["in_kappa"]}));
     assert_eq!(report(&run, "in_kappa")["drifted_rows"], 0);
     server.assert(all, json!([[111, 111, 1]]));
     server.full_run();
     assert_eq!(server.batch_rows(all), [[111, 111, 111]]);
+}
+
+#[test]
+fn the_batch_layer_answers_at_one_position_or_refuses() {
+    let count =
+        |view, stream| format!("CREATE MATERIALIZED VIEW {view} AS SELECT count(*) AS n FROM {stream}");
+    let server = Server::with(&[SALES, "CREATE STREAM calls (who TEXT)", &count("early", "sales")]);
+    server.send("sales", json!([sale("nut", 1)]));
+    server.send("calls", json!([{"who": "a"}]));
+    server.define(&[&count("late", "sales"), &count("called", "calls")]);
+
+    let both = "SELECT early.n, (SELECT n FROM late) AS later FROM early";
+    server.post("/v1/sql", json!({"sql": both, "layer": "batch"})).assert_refused(409, &["early", "late"]);
+    // A stream is read up to the cut of the view beside it, and a view of another stream has its own.
+    let beside = "SELECT early.n, (SELECT count(*) FROM sales), called.n FROM early, called";
+    assert_eq!(server.batch_rows(beside), [[0, 0, 1]]);
+    server.incremental_run();
+    assert_eq!(server.batch_rows(both), [[1, 1]]);
 }
 
 #[test]

@@ -26,6 +26,7 @@ use dovetail_storage::manifest::Manifest;
 use futures::TryStreamExt;
 
 use crate::bind::{Binding, Bound};
+use crate::cuts::batch_position;
 use crate::lookup::look_up;
 use crate::paced;
 use crate::routing::route;
@@ -104,7 +105,7 @@ impl Engine {
         };
         let position = match request.layer {
             Layer::Merged => snapshot.position.clone(),
-            Layer::Batch => batch_position(snapshot, read.values()),
+            Layer::Batch => batch_position(snapshot, &read)?,
         };
         let plan = with_params(plan, request.params)?;
         let mut views: BTreeSet<_> = read.into_keys().collect();
@@ -249,18 +250,6 @@ fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
 pub(crate) async fn collect(rows: SendableRecordBatchStream) -> Result<RecordBatch> {
     let schema = rows.schema();
     Ok(concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
-}
-
-/// What the batch layer has: for each stream, the earliest cut of the `views` that read it, or else what is
-/// archived.
-fn batch_position<'a>(snapshot: &Snapshot, views: impl Iterator<Item = &'a ViewId>) -> Position {
-    let mut position = snapshot.manifest.archived().earliest(&snapshot.position);
-    for state in views.filter_map(|view| snapshot.views.get(view)) {
-        let others =
-            position.only(|stream| !state.kept.as_ref().is_ok_and(|kept| kept.compiled.reads(stream)));
-        position = position.earliest(&state.batch.cut).latest(&others);
-    }
-    position
 }
 
 pub(crate) fn with_params(plan: LogicalPlan, params: Vec<ScalarValue>) -> Result<LogicalPlan> {

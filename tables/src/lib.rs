@@ -7,6 +7,7 @@ mod bind;
 mod bounds;
 pub mod changes;
 pub mod compare;
+mod cuts;
 mod describe;
 mod engine;
 mod event_table;
