@@ -188,3 +188,34 @@ fn a_retry_gets_its_first_reply_after_runs_trimming_and_restarts() {
     server.assert(TALLY, two_sales(1));
     server.assert("SELECT count(*) FROM system.rejects", json!([[1]]));
 }
+
+#[test]
+fn an_added_column_reads_earlier_values_as_a_declared_one_would_have() {
+    let mut server = Server::with(&[
+        "CREATE STREAM commas (k INT) WITH (decimal_mark = ',')",
+        "CREATE STREAM unmarked (k INT)",
+    ]);
+    for stream in ["commas", "unmarked"] {
+        let semicolons = "k;amount;note;tags\n1;1.234;1.234;[1]\n2;2,5;;\n3;1 234,5;;\n4;2.55;;\n";
+        server.upload(&format!("{stream}/events"), &[CSV], semicolons).ok();
+        server.load(stream, &[CSV], "k,amount\n5,\"1,234.5\"\n6,1.234\n");
+        server.upload(&format!("{stream}/events"), &[NDJSON], r#"{"k": 7, "amount":  "1.234"}"#).ok();
+        for column in ["amount DECIMAL(12, 3)", "note TEXT", "tags JSON"] {
+            server.define(&[&format!("ALTER STREAM {stream} ADD COLUMN {column}")]);
+        }
+        let first = format!("SELECT note, tags, _extra ->> 'amount' FROM {stream} WHERE k = 1");
+        server.assert(&first, json!([["1.234", "[1]", "1.234"]]));
+    }
+    server.assert_in_every_layer(
+        "SELECT a.k, a.amount, b.amount FROM commas a JOIN unmarked b ON a.k = b.k",
+        json!([
+            [1, "1234.000", null],
+            [2, "2.500", "2.500"],
+            [3, "1234.500", "1234.500"],
+            [4, null, "2.550"],
+            [5, null, "1234.500"],
+            [6, "1234.000", "1.234"],
+            [7, "1.234", "1.234"],
+        ]),
+    );
+}

@@ -2,7 +2,7 @@
 //!
 //! Skipped events of the stream go too, if they meet the condition as far as they can be read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringArray};
@@ -17,6 +17,7 @@ use dovetail_storage::master::{HIDDEN, MasterWriter};
 use dovetail_tables::events::{EventReader, Piece};
 use itertools::Itertools;
 use rayon::prelude::*;
+use serde_json::value::RawValue;
 
 use super::work::{check_no_landing, outdated, until_current};
 use super::{Landing, Work};
@@ -65,7 +66,7 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
         let rewritten = |stream| rewrites.iter().any(|rewrite| rewrite.stream == stream);
         targets.filter(|target| target.reads(&manifest.catalog, rewritten)).collect_vec()
     };
-    let mut batches = std::collections::BTreeMap::new();
+    let mut batches = BTreeMap::new();
     for computed in compute(work, &Arc::new(staged), &current.catalog, &writer, affected(&current))? {
         let batch = match computed.batch {
             Ok(batch) => batch,
@@ -183,8 +184,11 @@ fn rejects_meeting(condition: &Condition, decoder: &Decoder, skipped: &RecordBat
         skipped.column_by_name(name).ok_or_else(|| Error::internal(format!("rejects lack {name}")))
     };
     let (streams, texts) = (column("stream")?.as_string::<i32>(), column("event")?.as_string::<i32>());
-    let is_object = |text: &&str| serde_json::from_str::<serde_json::Map<_, _>>(text).is_ok();
-    let objects: StringArray = texts.iter().map(|text| text.filter(is_object)).collect();
+    // Without the sender's spaces, which have a meaning in `_extra`.
+    let compact = |text: &str| {
+        serde_json::to_string(&serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok()?).ok()
+    };
+    let objects: StringArray = texts.iter().map(|text| text.and_then(compact)).collect();
     let mut stored = vec![(hidden::EXTRA, Arc::new(objects.clone()) as _)];
     for name in HIDDEN.into_iter().filter(|&name| name != hidden::EXTRA) {
         stored.push((name, column(name)?.clone()));

@@ -8,8 +8,9 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::physical_expr::PhysicalExpr;
 use jiter::Jiter;
 
-use super::column::Builder;
+use super::column::{Builder, Value};
 use super::convert::convert;
+use super::dialect::Dialect;
 use super::output::{Fault, Faults};
 use super::{Decoder, object};
 use crate::catalog::{Column, Stream, hidden};
@@ -114,7 +115,7 @@ fn from_extra(decoder: &Decoder, index: usize, extras: &ArrayRef) -> Result<Arra
     let name = super::fold(&column.name);
     let mut builder = Builder::new(column.kind, &decoder.time);
     for (row, extra) in cast(extras, &DataType::Utf8)?.as_string::<i32>().iter().enumerate() {
-        if extra.is_some_and(|extra| push_field(extra, &name, &mut builder).is_none())
+        if extra.is_some_and(|extra| push_field(decoder, extra, &name, &mut builder).is_none())
             || builder.len() != row + 1
         {
             builder.truncate(row);
@@ -125,7 +126,7 @@ fn from_extra(decoder: &Decoder, index: usize, extras: &ArrayRef) -> Result<Arra
 }
 
 /// Appends the value of each field whose folded name is `name`. `None` if one does not convert.
-fn push_field(extra: &str, name: &str, builder: &mut Builder) -> Option<()> {
+fn push_field(decoder: &Decoder, extra: &str, name: &str, builder: &mut Builder) -> Option<()> {
     let mut jiter = Jiter::new(extra.as_bytes());
     let mut field = jiter.next_object().ok()?;
     while let Some(known) = field {
@@ -134,10 +135,14 @@ fn push_field(extra: &str, name: &str, builder: &mut Builder) -> Option<()> {
         } else {
             super::fold(known) == name
         };
-        if wanted {
-            builder.push(object::value(&mut jiter, builder.kind()).ok()??).ok()?;
-        } else {
+        if !wanted {
             jiter.next_skip().ok()?;
+        } else if let Some(dialect) = Dialect::tagged(extra.as_bytes().get(jiter.current_index()..)?) {
+            let (mark, mut scratch) = (decoder.stream.options.decimal_mark, String::new());
+            let text = dialect.read(jiter.next_str().ok()?.as_bytes(), builder.kind(), mark, &mut scratch);
+            builder.push(Value::Scalar(text.ok()??)).ok()?;
+        } else {
+            builder.push(object::value(&mut jiter, builder.kind()).ok()??).ok()?;
         }
         field = jiter.next_key().ok()?;
     }

@@ -5,11 +5,9 @@ use memchr::{memchr, memchr2};
 
 use super::column::{Value, refusal};
 use super::header::{self, Header, Target};
-use super::number;
 use super::output::{Fault, Output};
 use super::rows::Rows;
 use super::window::{BOM, Lines, Parser};
-use crate::catalog::ColumnType;
 use crate::{Error, Result};
 
 pub struct Delimited<'a> {
@@ -96,52 +94,29 @@ fn read_row(
         )));
     }
     let stream = &rows.decoder.stream;
+    let mark = stream.options.decimal_mark;
     for (field, target) in record.iter().zip(&header.targets) {
         let trimmed = field.trim_ascii();
         let null =
             field.is_empty() || stream.options.null_values.iter().any(|null| null.as_bytes() == trimmed);
-        let utf8 = |bytes| std::str::from_utf8(bytes).map_err(|_| Fault::not_utf8());
         match *target {
+            Target::Column(index) if null => rows.set(index, None)?,
             Target::Column(index) => {
-                let value = match rows.kind(index) {
-                    _ if null => None,
-                    ColumnType::Text => Some(field),
-                    _ if is_null_word(trimmed) => None,
-                    ColumnType::Int
-                    | ColumnType::BigInt
-                    | ColumnType::Double
-                    | ColumnType::Decimal { .. } => {
-                        let mark = stream.options.decimal_mark;
-                        let comma = mark.map_or(header.delimiter == b';', |mark| mark == ',');
-                        let plain = number::plain(utf8(trimmed)?, comma, mark.is_some(), &mut scratch.number);
-                        let reason = if mark.is_some() { OTHER_MARK } else { AMBIGUOUS };
-                        let ambiguous = || Fault::in_column(&stream.columns[index], refusal(field, reason));
-                        Some(plain.ok_or_else(ambiguous)?.as_bytes())
-                    }
-                    _ => Some(field),
-                };
-                rows.set(index, value.map(Value::Scalar))?;
+                let unclear = |reason| Fault::in_column(&stream.columns[index], refusal(field, reason));
+                let value = header.dialect.read(field, rows.kind(index), mark, &mut scratch.number);
+                rows.set(index, value.map_err(unclear)?.map(Value::Scalar))?;
             }
             Target::Extra(ref key) if !null => {
+                let text = std::str::from_utf8(field).map_err(|_| Fault::not_utf8())?;
                 scratch.json.clear();
-                serde_json::to_writer(&mut scratch.json, utf8(field)?)
-                    .map_err(|e| Fault::new(e.to_string()))?;
+                scratch.json.extend(header.dialect.tag(text, mark, &mut scratch.number).bytes());
+                serde_json::to_writer(&mut scratch.json, text).map_err(|e| Fault::new(e.to_string()))?;
                 rows.extra.push(key, std::str::from_utf8(&scratch.json).map_err(|_| Fault::not_utf8())?);
             }
             Target::Extra(_) | Target::Nowhere => {}
         }
     }
     Ok(())
-}
-
-const AMBIGUOUS: &str = "may have a thousands separator or a decimal mark: set the stream's decimal_mark to '.' \
-                         or ',', or leave out thousands separators, and write a decimal comma between semicolons \
-                         and a decimal point otherwise";
-const OTHER_MARK: &str = "does not fit the stream's decimal_mark: write the number with that mark, and with the \
-                          other only between groups of three digits";
-
-fn is_null_word(field: &[u8]) -> bool {
-    ["", "NA", "N/A", "NULL"].iter().any(|word| field.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 /// The csv crate reads on through any misplaced quote, which would join rows in silence.

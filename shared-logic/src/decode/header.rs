@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 use super::Decoder;
+use super::dialect::Dialect;
 use super::output::Fault;
 use super::rows::Extra;
 use super::window::{BOM, Lines};
@@ -24,6 +25,7 @@ pub enum Target {
 
 pub struct Header {
     pub delimiter: u8,
+    pub dialect: Dialect,
     /// One for each field, up to the last that has a name.
     pub targets: Vec<Target>,
     /// Whether a space follows each delimiter, as in `a, b, c`. It then belongs to the delimiter in the rows too.
@@ -86,7 +88,7 @@ impl Header {
         let targets = targets(decoder, &found.names).map_err(|fault| fault.at(line))?;
         let (delimiter, text) = (found.delimiter, text[start..end].to_vec());
         let is_spaced = targets.len() > 1 && found.spaced + 1 >= targets.len();
-        Ok((Self { delimiter, targets, is_spaced, text }, end))
+        Ok((Self { delimiter, dialect: Dialect::of(delimiter), targets, is_spaced, text }, end))
     }
 }
 

@@ -13,6 +13,7 @@ mod compression;
 mod computed;
 mod convert;
 mod delimited;
+mod dialect;
 mod header;
 mod ipc;
 mod json;
