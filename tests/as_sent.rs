@@ -1,8 +1,11 @@
 //! Input as people and spreadsheets save it, through each way in: a request, `dovetail ingest` and `dovetail load`.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int32Builder, MapBuilder, RecordBatch, StringBuilder};
 use serde_json::{Value, json};
 
-use crate::harness::{Launch, NDJSON, Server, eventually, files_holding, gzip, stderr, stdout};
+use crate::harness::{Launch, NDJSON, Server, eventually, files_holding, gzip, parquet_file, stderr, stdout};
 
 const CSV: (&str, &str) = ("Content-Type", "text/csv");
 const STREAM: &str = "CREATE STREAM sales (ts TIMESTAMP NOT NULL, item TEXT, price DECIMAL(8, 2))
@@ -216,6 +219,89 @@ fn an_added_column_reads_earlier_values_as_a_declared_one_would_have() {
             [5, null, "1234.500"],
             [6, "1234.000", "1.234"],
             [7, "1.234", "1.234"],
+        ]),
+    );
+}
+
+#[test]
+fn a_time_that_can_mean_only_one_thing_is_read_and_no_other() {
+    let server =
+        Server::with(&["CREATE STREAM e (sent TEXT, ts TIMESTAMP, day DATE) WITH (time_zone = '+02:00')"]);
+    let noon = [
+        "10 Mar 2026 14:00:00",
+        "10th march 2026, 2:00 pm",
+        "March 10, 2026 12:00 PM UTC",
+        "Mar 10 2026 12:00AM -12:00",
+        "10-MAR-2026 14:00:00.000",
+        "10MAR2026:14:00:00",
+        "2026-Mar-10 12:00:00Z",
+        "Tue, 10 Mar 2026 12:00:00 GMT",
+        "Tue, 10 Mar 2026 07:00:00 -0500 (EST)",
+        "Tuesday, 10-Mar-26 12:00:00 GMT",
+        "Tue Mar 10 14:00:00 2026",
+        "Tue Mar 10 12:00:00 UTC 2026",
+        "Tue Mar 10 13:00:00 2026 +0100",
+        "Tue Mar 10 2026 13:00:00 GMT+0100 (Central European Standard Time)",
+        "10/Mar/2026:13:00:00 +0100",
+        "[10/Mar/2026:04:00:00 -0800]",
+        "20260310T120000Z",
+    ];
+    let others = [
+        ("Sunday, 06-Nov-94 08:49:37 GMT", "1994-11-06T08:49:37Z"),
+        ("Sun Nov  6 08:49:37.25 1994", "1994-11-06T06:49:37.250Z"),
+        ("1 Sept. 2026", "2026-08-31T22:00:00Z"),
+    ];
+    let times: Vec<_> = noon.map(|sent| (sent, "2026-03-10T12:00:00Z")).into_iter().chain(others).collect();
+    server.send(
+        "e",
+        times.iter().map(|(sent, _)| json!({"sent": sent, "ts": sent, "day": "Mar 3, 2026"})).collect(),
+    );
+    server.assert(
+        "SELECT * FROM e",
+        times.iter().map(|(sent, meant)| json!([sent, meant, "2026-03-03"])).collect(),
+    );
+
+    for unclear in [
+        "10 Mar 26",
+        "10-Mar-26 12:00:00 GMT",
+        "Mar 10 12:00:00",
+        "Mar 2026",
+        "Mar 102026",
+        "25/03/2026",
+        "30 Feb 2026",
+        "10 Marc 2026",
+        "Wed, 10 Mar 2026 12:00:00 GMT",
+        "10 Mar 2026 12:00:00 CST",
+        "10 Mar 2026 12:00:00 (CET)",
+        "10 Mar 2026 12:00:00 GMT+1",
+        "10 Mar 2026 13:00 PM",
+        "10 Mar 2026 -05:00",
+    ] {
+        let reply = server.upload("e/events", &[NDJSON], json!({"ts": unclear}).to_string());
+        reply.assert_refused(400, &["timestamp_format"]);
+    }
+}
+
+#[test]
+fn a_map_becomes_an_object_whatever_its_keys() {
+    let mut maps = MapBuilder::new(None, Int32Builder::new(), StringBuilder::new());
+    for entries in [Some(&[(1, Some("a")), (-2, None)][..]), Some(&[]), None] {
+        for &(key, value) in entries.into_iter().flatten() {
+            maps.keys().append_value(key);
+            maps.values().append_option(value);
+        }
+        maps.append(entries.is_some()).unwrap();
+    }
+    let maps: ArrayRef = Arc::new(maps.finish());
+    let batch = RecordBatch::try_from_iter([("m", maps.clone()), ("other", maps)]).unwrap();
+    let server = Server::with(&["CREATE STREAM e (m JSON)"]);
+    server.load("e", &[("Content-Type", "application/vnd.apache.parquet")], parquet_file(&batch));
+    server.assert(
+        "SELECT m, _extra FROM e",
+        json!([
+            [r#"{"1":"a","-2":null}"#, r#"{"other":{"1":"a","-2":null}}"#],
+            ["{}", r#"{"other":{}}"#],
+            [null, null]
         ]),
     );
 }

@@ -15,6 +15,7 @@ use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::column::{Builder, Value};
+use super::maps::AnyKeys;
 use super::output::{Fault, Faults};
 use super::time::{DAYS, MICROS, TimeRules};
 use crate::Result;
@@ -135,7 +136,7 @@ fn each_value(
 
 fn each_json(array: &ArrayRef, mut visit: impl FnMut(usize, Option<&str>)) -> Result<()> {
     let field: FieldRef = Arc::new(Field::new("", array.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AnyKeys));
     let (mut encoder, mut json) = (make_encoder(&field, array, &options)?, Vec::new());
     let nulls = array.logical_nulls();
     for row in 0..array.len() {

@@ -18,6 +18,7 @@ mod header;
 mod ipc;
 mod json;
 mod limits;
+mod maps;
 mod number;
 mod object;
 mod output;

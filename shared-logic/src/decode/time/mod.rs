@@ -1,5 +1,7 @@
 //! Timestamps and dates, read by a stream's `time_zone`, `epoch_unit` and `timestamp_format`.
 
+mod forms;
+
 use std::fmt::Write;
 use std::ops::RangeInclusive;
 
@@ -7,6 +9,7 @@ use arrow::array::timezone::Tz;
 use chrono::format::{Item, ParseErrorKind, Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone, Timelike};
 
+use self::forms::{compact, named, standard};
 use super::number::Digits;
 use crate::catalog::{EpochUnit, StreamOptions};
 use crate::{Error, Result};
@@ -83,8 +86,8 @@ impl TimeRules {
             _ if self.format.is_some() => {
                 Err("does not fit the stream's timestamp_format: change the value or the format")
             }
-            _ => Err("is not a valid year-first timestamp: write it like 2026-03-01 14:30:00, or set the \
-                      stream's timestamp_format, such as '%d/%m/%Y %H:%M'"),
+            _ => Err("is not a valid timestamp with its year first or its month by name: write it like \
+                      2026-03-01 14:30:00, or set the stream's timestamp_format, such as '%d/%m/%Y %H:%M'"),
         }
     }
 
@@ -107,9 +110,12 @@ impl TimeRules {
 
     #[inline]
     fn written(&self, text: &[u8], date_only: bool) -> Option<Written> {
-        let Some(format) = &self.format else { return standard(text) };
+        let Some(format) = &self.format else {
+            return standard(text).or_else(|| named(text)).or_else(|| compact(text));
+        };
         formatted(std::str::from_utf8(text).ok()?, format, date_only)
             .or_else(|| standard(text).filter(|_| self.standard_too))
+            .or_else(|| named(text))
     }
 
     #[inline]
@@ -197,88 +203,4 @@ fn formatted(text: &str, format: &[Item<'static>], date_only: bool) -> Option<Wr
     let micros = i64::from(time.nanosecond() / 1000);
     let time = i64::from(time.num_seconds_from_midnight()) * SECOND + micros;
     (!short_year && micros < SECOND).then_some(Written { days: date.to_epoch_days(), time, offset })
-}
-
-/// A year-first date, then perhaps a time, then perhaps an offset. RFC 3339 is one such form.
-#[inline]
-fn standard(text: &[u8]) -> Option<Written> {
-    let mut text = Cursor(text);
-    let year = text.two()? * 100 + text.two()?;
-    let separator = text.take(b"-/.")?;
-    let month = text.one_or_two()?;
-    text.take(&[separator])?;
-    let days = NaiveDate::from_ymd_opt(year.cast_signed(), month, text.one_or_two()?)?.to_epoch_days();
-    if text.0.is_empty() {
-        return Some(Written { days, time: 0, offset: None });
-    }
-    text.take(b" Tt")?;
-    let hour = text.one_or_two()?;
-    text.take(b":")?;
-    let (minute, mut second, mut micros) = (text.two()?, 0, 0);
-    if text.take(b":").is_some() {
-        second = text.two()?;
-        if text.take(b".,").is_some() {
-            let mut weight = 100_000;
-            micros = text.digit()? * weight;
-            while let Some(digit) = text.digit() {
-                weight /= 10;
-                micros += digit * weight;
-            }
-        }
-    }
-    let offset = if text.0.is_empty() { None } else { Some(offset(text.0.trim_ascii_start())?) };
-    let time = i64::from(seconds(hour, minute, second)?) * SECOND + i64::from(micros);
-    Some(Written { days, time, offset })
-}
-
-fn offset(text: &[u8]) -> Option<i32> {
-    if matches!(text, b"Z" | b"z" | b"UTC" | b"GMT") {
-        return Some(0);
-    }
-    let mut text = Cursor(text);
-    let sign = if text.take(b"+-")? == b'-' { -1 } else { 1 };
-    let mut parts = [text.two()?, 0, 0];
-    for part in &mut parts[1..] {
-        if text.take(b":").is_some() || !text.0.is_empty() {
-            *part = text.two()?;
-        }
-    }
-    text.0.is_empty().then_some(sign * seconds(parts[0], parts[1], parts[2])?.cast_signed())
-}
-
-fn seconds(hour: u32, minute: u32, second: u32) -> Option<u32> {
-    (hour < 24 && minute < 60 && second < 60).then_some(hour * 3600 + minute * 60 + second)
-}
-
-/// The text that is still to be read.
-struct Cursor<'a>(&'a [u8]);
-
-impl Cursor<'_> {
-    #[inline]
-    fn take_if(&mut self, wanted: impl Fn(u8) -> bool) -> Option<u8> {
-        let (&first, rest) = self.0.split_first().filter(|(first, _)| wanted(**first))?;
-        self.0 = rest;
-        Some(first)
-    }
-
-    #[inline]
-    fn take<const N: usize>(&mut self, any_of: &[u8; N]) -> Option<u8> {
-        self.take_if(|byte| any_of.map(|wanted| wanted == byte) != [false; N])
-    }
-
-    #[inline(always)]
-    fn digit(&mut self) -> Option<u32> {
-        self.take_if(|byte| byte.is_ascii_digit()).map(|byte| (byte - b'0').into())
-    }
-
-    #[inline(always)]
-    fn two(&mut self) -> Option<u32> {
-        Some(self.digit()? * 10 + self.digit()?)
-    }
-
-    #[inline(always)]
-    fn one_or_two(&mut self) -> Option<u32> {
-        let first = self.digit()?;
-        Some(self.digit().map_or(first, |second| first * 10 + second))
-    }
 }
