@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use dovetail_serving_layer::{Resources, Role, Tokens, bearer_token, check_origin};
+use dovetail_serving_layer::{Resources, Role, Tokens, bearer_token, check_no_parameters, check_origin};
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
 use prometheus_client::encoding::text;
@@ -37,9 +38,17 @@ pub async fn serve(
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async || "ready\n"))
         .route("/metrics", get(metrics))
+        .route_layer(middleware::from_fn(refuse_parameters))
         .fallback(async move || failure(StatusCode::NOT_FOUND, "not_found", elsewhere))
         .with_state(Arc::new(Process { storage, tokens, resources }));
     Ok(axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await?)
+}
+
+async fn refuse_parameters(request: Request, next: Next) -> Response {
+    match check_no_parameters(request.uri()) {
+        Ok(()) => next.run(request).await,
+        Err(error) => failure(StatusCode::BAD_REQUEST, "invalid", &error.message),
+    }
 }
 
 async fn metrics(State(process): State<Arc<Process>>, headers: HeaderMap) -> Response {

@@ -33,6 +33,24 @@ fn each_path_takes_the_methods_and_tokens_that_are_described() {
 }
 
 #[test]
+fn no_route_ignores_a_parameter() {
+    let server = crate::shop::open();
+    let api = server.get("/openapi.json").ok();
+    for (template, item) in api["paths"].as_object().unwrap() {
+        let path = template.replace("{stream}", "sales").replace("{view}", "by_item").replace(['{', '}'], "");
+        for method in item.as_object().unwrap().keys() {
+            server
+                .call(&method.to_uppercase(), &format!("{path}?tenant=1"), &[], &[])
+                .assert_refused(400, &["tenant"]);
+        }
+    }
+    server.get("/v1/views/by_item?limit=1&limit=2").assert_refused(400, &["twice"]);
+    for parameter in ["limit=1", "layer=batch"] {
+        server.get(&format!("/v1/views/by_item/changes?{parameter}")).assert_refused(400, &[&parameter[..5]]);
+    }
+}
+
+#[test]
 fn the_description_is_whole() {
     let api = Launch::serve().start().get("/openapi.json").ok();
     let text = api.to_string();

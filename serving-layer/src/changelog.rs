@@ -13,7 +13,8 @@ use dovetail_shared_logic::{Error, Result, view};
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::log::Changelog;
-use dovetail_tables::{Engine, changes};
+use dovetail_tables::Engine;
+use dovetail_tables::changes::{self, Change, Step};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -79,9 +80,12 @@ impl Publisher {
             }
             let (changelog, removed, added) = match last {
                 Some((old, changelog)) => {
-                    let change = changes::between(&self.engine, &old, &snapshot, &self.view.name).await?;
-                    let Some((removed, added)) = change else { return Ok(()) };
-                    (changelog, Some(removed), added)
+                    match changes::between(&self.engine, &old, &snapshot, &self.view.name).await? {
+                        Step::Redefined => return Ok(()),
+                        Step::Unchanged => (changelog, Some(Vec::new()), Vec::new()),
+                        Step::Changed(Change { whole: Some(rows), .. }) => (changelog, None, vec![rows]),
+                        Step::Changed(change) => (changelog, Some(vec![change.removed]), vec![change.added]),
+                    }
                 }
                 None => {
                     key = view::key_columns(&snapshot.manifest.catalog, &self.view)?;

@@ -6,39 +6,73 @@ use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::View;
-use dovetail_shared_logic::view::Difference;
+use dovetail_shared_logic::view::{CompiledView, Difference, Part};
 use dovetail_storage::deltas::Snapshot;
 
 use crate::Engine;
 
-/// The removed and the added rows, or `None` if the view's definition has changed.
-///
+/// What has become of a view between two snapshots.
+pub enum Step {
+    Unchanged,
+    Redefined,
+    Changed(Change),
+}
+
+pub struct Change {
+    pub removed: RecordBatch,
+    pub added: RecordBatch,
+    /// All the rows of the new snapshot, if they were computed and the view is not [repeatable](is_repeatable).
+    /// They are then the better thing to compare with what a subscriber has.
+    pub whole: Option<RecordBatch>,
+}
+
 /// Where each key of the state gives its own rows, only the keys that were touched are read. Otherwise, and
 /// across a landing, both results are computed whole.
-pub async fn between(
-    engine: &Engine,
-    old: &Arc<Snapshot>,
-    new: &Arc<Snapshot>,
-    name: &str,
-) -> Result<Option<(Vec<RecordBatch>, Vec<RecordBatch>)>> {
+pub async fn between(engine: &Engine, old: &Snapshot, new: &Snapshot, name: &str) -> Result<Step> {
     let [before, after] = [old, new].map(|snapshot| snapshot.manifest.catalog.views.get(name));
     let Some((_, view)) = before.zip(after).filter(|(before, after)| before.id == after.id) else {
-        return Ok(None);
+        return Ok(Step::Redefined);
     };
     let (earlier, later) = (old.kept(view)?, new.kept(view)?);
     let touched = later.trail.since(&earlier.trail);
     if touched.as_ref().is_some_and(Vec::is_empty) {
-        return Ok(Some((Vec::new(), Vec::new())));
+        return Ok(Step::Unchanged);
     }
     let keys = touched.filter(|_| is_key_wise(&later.compiled.finish)).map(Arc::from);
-    let (removed, added) =
+    let (before, after) =
         (engine.served(old, view, keys.clone()).await?, engine.served(new, view, keys.clone()).await?);
-    // Untouched floats may have been summed in another order, which is no change.
-    let difference = match keys {
-        Some(_) => Difference::exactly(&removed, &added)?,
-        None => Difference::between(&removed, &added, &[])?,
+    let (difference, whole) = if keys.is_some() || is_repeatable(&later.compiled) {
+        (Difference::exactly(&before, &after)?, None)
+    } else if has_same_events(old, new, &later.compiled) {
+        // A landing has only summed the same floats in another order, unless it has repaired drift.
+        (Difference::between(&before, &after, &[])?, None)
+    } else {
+        (Difference::exactly(&before, &after)?, Some(after))
     };
-    Ok(Some((vec![difference.left], vec![difference.right])))
+    Ok(Step::Changed(Change { removed: difference.left, added: difference.right, whole }))
+}
+
+/// Whether the same events give the same rows to the last bit, however the state has been merged. If not, the rows
+/// that a [`Change`] removes may not quite be those that an earlier one added.
+pub fn is_repeatable(view: &CompiledView) -> bool {
+    let is_exact = |part: &Part| {
+        part.result.as_ref().is_none_or(|result| {
+            let mut values = result.schema.fields().iter().skip(part.keeper.layout().key_columns);
+            !result.approximate.contains(&true) && !values.any(|field| field.data_type().is_floating())
+        })
+    };
+    view.is_live() && is_key_wise(&view.finish) && view.parts.iter().all(is_exact)
+}
+
+fn has_same_events(old: &Snapshot, new: &Snapshot, view: &CompiledView) -> bool {
+    let events = |snapshot: &Snapshot| {
+        let state = snapshot.views.get(&view.view.id).filter(|_| !view.is_live());
+        let position = state.map_or(&snapshot.position, |state| &state.batch.cut);
+        let erasures = |stream| snapshot.manifest.archives.get(stream).map_or(0, |archive| archive.erasures);
+        (position.only(|stream| view.reads(stream)), view.inputs.keys().map(erasures).sum::<u64>())
+    };
+    events(old) == events(new)
+        && !view.inputs.keys().any(|&stream| new.manifest.restates(&old.manifest, stream))
 }
 
 /// All the rows of a view, as [`between`] gives them.

@@ -16,6 +16,7 @@ pub struct Feed {
 }
 
 impl Feed {
+    /// `view` may have a query string.
     pub fn open(client: &Client, view: &str) -> Self {
         Self::resume(client, view, None, Vec::new())
     }
@@ -23,7 +24,9 @@ impl Feed {
     /// Connects as a subscriber that had `rows` at `last_id`.
     pub fn resume(client: &Client, view: &str, last_id: Option<String>, rows: Vec<Row>) -> Self {
         let headers: Vec<_> = last_id.iter().map(|id| ("Last-Event-ID", id.as_str())).collect();
-        let response = client.open("GET", &format!("/v1/views/{view}/changes"), &headers, &[]).unwrap();
+        let (view, query) = view.split_at(view.find('?').unwrap_or(view.len()));
+        let response =
+            client.open("GET", &format!("/v1/views/{view}/changes{query}"), &headers, &[]).unwrap();
         assert_eq!(response.status(), 200);
         Self { lines: BufReader::new(response.into_body().into_reader()).lines(), rows, last_id }
     }

@@ -37,3 +37,20 @@ fn a_changelog_mirrors_its_view_through_removals_restarts_and_replacements() {
     // Two rows, a change of two keys, one update and one tombstone. Nothing was published twice.
     assert_eq!(topic.records().len(), 6);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_changelog_has_a_small_change_to_a_large_total() {
+    let deployment = deployment();
+    let (topic, server) = (Topic::absent(&deployment, "out"), start(&deployment));
+    let query = "SELECT k, sum(x) AS total FROM e GROUP BY k ORDER BY total DESC LIMIT 10";
+    server.define(&[
+        "CREATE STREAM e (k TEXT, x DOUBLE)",
+        &format!("CREATE MATERIALIZED VIEW best WITH (changelog = '{}') AS {query}", topic.name),
+    ]);
+    for (x, total) in [(1e12, 1e12), (500.0, 1e12 + 500.0)] {
+        server.send("e", json!([{"k": "a", "x": x}]));
+        eventually("the topic has the total", || topic.table()[r#"{"k":"a"}"#]["total"] == total);
+    }
+    assert_eq!(topic.records().len(), 2);
+}

@@ -1,12 +1,13 @@
-//! What every request passes before its handler: the origin check, the token check and the counters.
+//! What every request passes before its handler: the checks of its origin, token and parameters, and the counters.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::HeaderMap;
 use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use dovetail_shared_logic::{Error, ErrorKind, Result};
@@ -51,6 +52,29 @@ pub(super) async fn authorize(
     role.require(allowed)?;
     request.extensions_mut().insert(role);
     Ok(next.run(request).await)
+}
+
+/// A parameter that a route would ignore may be a filter on which its sender relies.
+pub(super) async fn refuse_stray_parameters(
+    State(with_parameters): State<Arc<HashSet<(Method, String)>>>,
+    route: MatchedPath,
+    request: Request,
+    next: Next,
+) -> Reply {
+    if let Err(error) = check_no_parameters(request.uri())
+        && !with_parameters.contains(&(request.method().clone(), route.as_str().to_owned()))
+    {
+        return Err(error.into());
+    }
+    Ok(next.run(request).await)
+}
+
+pub fn check_no_parameters(uri: &Uri) -> Result<()> {
+    let Some(pair) = uri.query().unwrap_or_default().split('&').find(|pair| !pair.is_empty()) else {
+        return Ok(());
+    };
+    let name = pair.split_once('=').map_or(pair, |(name, _)| name);
+    Err(Error::invalid(format!("{} takes no parameters; remove {name:?} from the URL", uri.path())))
 }
 
 pub fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>> {

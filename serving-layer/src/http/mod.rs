@@ -30,7 +30,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use self::error::Failure;
-pub use self::guard::{bearer_token, check_origin};
+pub use self::guard::{bearer_token, check_no_parameters, check_origin};
 use crate::{Role, Service, connections};
 
 /// How long requests in flight get to finish once the server is told to stop.
@@ -86,7 +86,9 @@ fn router(service: Arc<Service>) -> Router {
         route.route_layer(middleware::from_fn_with_state((service.clone(), roles), guard::authorize))
     };
     let (router, api) = routes(authorize).split_for_parts();
+    let with_parameters = Arc::new(openapi::routes_with_parameters(&api));
     router
+        .route_layer(middleware::from_fn_with_state(with_parameters, guard::refuse_stray_parameters))
         .fallback(error::unknown_route)
         .method_not_allowed_fallback(error::wrong_method)
         .layer(Extension(openapi::Description::new(api)))

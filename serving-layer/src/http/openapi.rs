@@ -1,13 +1,16 @@
 //! `/openapi.json`. Each handler describes itself, and is routed by that description. This adds what all
 //! routes share: the token that they need, and the form of an error.
 
+use std::collections::HashSet;
+
 use axum::Extension;
+use axum::http::Method;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use utoipa::openapi::path::{Operation, Paths};
+use utoipa::openapi::path::{Operation, ParameterIn, Paths};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
 use utoipa::{OpenApi as _, ToSchema};
 
 use super::error::ErrorReply;
@@ -35,6 +38,25 @@ pub(super) fn require_token(paths: &mut Paths, roles: &[Role]) {
     let roles = roles.iter().chain([&Role::Admin]);
     let choices: Vec<_> = roles.map(|role| SecurityRequirement::new(SCHEME, [role.name()])).collect();
     operations(paths).for_each(|operation| operation.security = Some(choices.clone()));
+}
+
+/// The paths on which the described methods take a query string. Their handlers refuse what they do not know.
+pub(super) fn routes_with_parameters(api: &OpenApi) -> HashSet<(Method, String)> {
+    let mut routes = HashSet::new();
+    for (path, item) in &api.paths.paths {
+        let methods = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::DELETE];
+        for (method, operation) in
+            methods.into_iter().zip([&item.get, &item.get, &item.post, &item.put, &item.delete])
+        {
+            let mut parameters = operation.iter().flat_map(|operation| &operation.parameters).flatten();
+            if parameters.any(
+                |parameter| matches!(parameter, RefOr::T(found) if found.parameter_in == ParameterIn::Query),
+            ) {
+                routes.insert((method, path.clone()));
+            }
+        }
+    }
+    routes
 }
 
 fn operations(paths: &mut Paths) -> impl Iterator<Item = &mut Operation> {

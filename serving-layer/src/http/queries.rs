@@ -1,6 +1,5 @@
 //! The routes that take SQL or read a view, and the sending of their results.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -25,13 +24,13 @@ use super::error::{self, named_in_body};
 use super::extract::{Fields, Name, Query, header};
 use super::{Failure, Reply, Shared};
 use crate::feed::FeedEvent;
+use crate::filter::Filter;
 use crate::limits::Share;
 use crate::metrics::Transport;
 use crate::results::{self, Answer, Export, ExportFormat};
 use crate::service::{find_view, stopping};
-use crate::sql::{quoted, select_all};
 use crate::verify::{Verified, VerifyRequest};
-use crate::{Altered, Role, SchemaRequest, Service, SqlRequest};
+use crate::{Altered, ReplyPosition, Role, SchemaRequest, Service, SqlRequest};
 
 /// Where a streamed result has its position.
 const POSITION_HEADER: &str = "dovetail-position";
@@ -93,7 +92,11 @@ pub(super) async fn view(
     Query(pairs): Query<Vec<(String, String)>>,
     headers: HeaderMap,
 ) -> Reply {
-    let request = view_request(&find_view(&*service.catalog()?, &view)?.name, pairs)?;
+    let ViewParameters { filter, limit, after, layer } = ViewParameters::parse(pairs)?;
+    let (mut sql, params) = filter.query(&find_view(&*service.catalog()?, &view)?.name);
+    sql.extend(limit.map(|rows| format!(" LIMIT {rows}")));
+    let layer = layer.unwrap_or_default();
+    let request = SqlRequest { sql, params, after, layer, routing: true, backfill_rate: None };
     answer(service, request, role, &headers).await.map_err(Failure::without_place)
 }
 
@@ -129,17 +132,33 @@ pub(super) async fn verify(
 }
 
 /// Follow a view's changes
+///
+/// Any further parameter filters the column of its name.
 #[utoipa::path(get, path = "/v1/views/{view}/changes", tag = "queries",
     params(
         ("view" = String, Path),
+        ("after" = Option<String>, Query, description = "A position to wait for"),
         ("Last-Event-ID" = Option<String>, Header, description = "The position from which to resume"),
     ),
     responses((status = OK, description = "A `snapshot` event, then `change` events",
         body = String, content_type = "text/event-stream")))]
-pub(super) async fn changes(State(service): Shared, Name(view): Name, headers: HeaderMap) -> Reply {
+pub(super) async fn changes(
+    State(service): Shared,
+    Name(view): Name,
+    Query(pairs): Query<Vec<(String, String)>>,
+    headers: HeaderMap,
+) -> Reply {
+    let ViewParameters { filter, limit, after, layer } = ViewParameters::parse(pairs)?;
+    if limit.is_some() || layer == Some(Layer::Batch) {
+        let message = "a feed has no limit and no batch layer; filter it, or follow a view that has a LIMIT";
+        return Err(Error::invalid(message).into());
+    }
+    if let Some(position) = after {
+        service.snapshot_after(&position).await?;
+    }
     // An id that is no position is one more id from which the feed cannot resume.
     let resume = header(&headers, "last-event-id")?.and_then(|id| id.parse().ok());
-    let mut reader = service.follow(&view, resume).await?;
+    let mut reader = service.follow(&view, filter, resume).await.map_err(|error| error.at(None))?;
     let sse = |event: Arc<FeedEvent>| {
         Event::default().event(event.name).id(event.position.to_string()).data(&event.json)
     };
@@ -259,55 +278,42 @@ fn parameter(value: Value) -> Result<ScalarValue> {
     }
 }
 
-/// Values become parameters and names are quoted, so nothing in the URL is read as SQL.
-fn view_request(view: &str, pairs: Vec<(String, String)>) -> Result<SqlRequest> {
-    let mut request = SqlRequest {
-        sql: select_all(view),
-        params: Vec::new(),
-        after: None,
-        layer: Layer::Merged,
-        routing: true,
-        backfill_rate: None,
-    };
-    let mut limit = None;
-    let mut filters = BTreeMap::<String, Vec<String>>::new();
-    for (name, value) in pairs {
-        match name.as_str() {
-            "limit" => {
-                let refuse = |_| Error::invalid(format!("limit is a number of rows, not {value:?}"));
-                limit = Some(value.parse::<u32>().map_err(refuse)?);
-            }
-            "after" => request.after = Some(value.parse()?),
-            "layer" => request.layer = layer(&value)?,
-            _ => {
-                request.params.push(ScalarValue::Utf8(Some(value)));
-                let test = format!("{} = ${}", quoted(&name), request.params.len());
-                filters.entry(name).or_default().push(test);
+/// The query string of a view's routes.
+#[derive(Default)]
+struct ViewParameters {
+    filter: Filter,
+    limit: Option<u32>,
+    after: Option<ReplyPosition>,
+    layer: Option<Layer>,
+}
+
+impl ViewParameters {
+    fn parse(pairs: Vec<(String, String)>) -> Result<Self> {
+        let mut parsed = Self::default();
+        for (name, value) in pairs {
+            let earlier = match name.as_str() {
+                "limit" => {
+                    let refuse = |_| Error::invalid(format!("limit is a number of rows, not {value:?}"));
+                    parsed.limit.replace(value.parse().map_err(refuse)?).is_some()
+                }
+                "after" => parsed.after.replace(value.parse()?).is_some(),
+                "layer" => parsed.layer.replace(layer(&value)?).is_some(),
+                _ => {
+                    parsed.filter.allow(name, value);
+                    continue;
+                }
+            };
+            if earlier {
+                return Err(Error::invalid(format!("the parameter {name} is given twice; remove one")));
             }
         }
+        Ok(parsed)
     }
-    for (index, tests) in filters.values().enumerate() {
-        request.sql += &format!(" {} ({})", if index == 0 { "WHERE" } else { "AND" }, tests.join(" OR "));
-    }
-    request.sql.extend(limit.map(|rows| format!(" LIMIT {rows}")));
-    Ok(request)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn filters_become_parameters_under_quoted_names() {
-        let pairs = [("k", "a'"), ("x\" OR true", "1"), ("k", "b"), ("limit", "5")];
-        let request =
-            view_request("v", pairs.map(|(name, value)| (name.into(), value.into())).into()).unwrap();
-        assert_eq!(
-            request.sql,
-            r#"SELECT * FROM "v" WHERE ("k" = $1 OR "k" = $3) AND ("x"" OR true" = $2) LIMIT 5"#
-        );
-        assert_eq!(request.params, ["a'", "1", "b"].map(ScalarValue::from));
-    }
 
     #[test]
     fn the_preferred_known_type_in_accept_wins() {
