@@ -135,6 +135,10 @@ fn a_view_whose_base_cannot_be_read_is_computed_in_full() {
     server.define(&["DELETE FROM sales WHERE item = 'pin'"]);
     let run = server.post("/v1/batch-runs", json!({"wait": true, "incremental": true})).ok();
     assert!(run["views"][0]["error"].to_string().contains("zero"), "{run}");
+
+    server.define(&["DELETE FROM sales WHERE units = 0"]);
+    let runs = [server.incremental_run(), server.full_run()];
+    assert_eq!(runs.map(|run| run["views"][0]["recomputed"].clone()), [false, true]);
 }
 
 #[test]

@@ -180,8 +180,16 @@ fn each_mode_has_its_own_freshness() {
     let run = server.run(json!({"views": ["in_kappa"]}));
     assert_eq!(report(&run, "in_kappa")["drifted_rows"], 0);
     server.assert(all, json!([[111, 111, 1]]));
-    server.full_run();
+    assert_eq!(report(&run, "in_kappa")["recomputed"], true);
+    let outcome =
+        |run: &Value, view| json!([report(run, view)["recomputed"], report(run, view)["drifted_rows"]]);
+    let run = server.full_run();
+    assert_eq!(
+        ["in_lambda", "in_kappa", "in_batch"].map(|view| outcome(&run, view)),
+        [json!([true, 0]), json!([false, null]), json!([true, null])]
+    );
     assert_eq!(server.batch_rows(all), [[111, 111, 111]]);
+    assert_eq!(outcome(&server.incremental_run(), "in_lambda"), json!([false, null]));
 }
 
 #[test]

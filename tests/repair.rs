@@ -48,7 +48,19 @@ fn a_corrupt_delta_is_reported_as_drift_and_repaired_by_the_landing() {
 
     server.assert("SELECT * FROM by_item", json!([["bolt", 1], ["nut", 5]]));
     assert!(server.cli(&["verify"]).status.success());
+
+    // More runs than there are records kept, none of which recomputes the view.
+    let extension = server.incremental_run();
+    for _ in 0..200 {
+        server.post("/v1/batch-runs", json!({"incremental": true})).ok();
+    }
+    server.incremental_run();
+    let record = format!("/v1/batch-runs/{}", extension["id"].as_str().unwrap());
+    eventually("old records are deleted", || server.get(&record).status == 404);
+    server.restart();
+    assert!(crate::monitoring::problems(&server).contains("1 wrong rows in the view by_item"));
     assert_eq!(server.full_run()["views"][0]["drifted_rows"], 0);
+    assert_eq!(server.get("/v1/status").ok()["problems"].to_string().matches("drift").count(), 0);
 }
 
 #[test]

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dovetail_shared_logic::catalog::StreamId;
+use dovetail_shared_logic::catalog::{StreamId, ViewId};
 use dovetail_shared_logic::{Partition, Position, Result};
-use dovetail_storage::jobs::Task;
+use dovetail_storage::jobs::{Task, ViewReport};
 use dovetail_storage::manifest::{Manifest, Writer};
 use dovetail_storage::{Storage, master, runs};
 use itertools::Itertools;
@@ -111,7 +111,15 @@ impl Cleaner {
         let manifest = self.storage.manifests.latest();
         let keyed: HashSet<_> =
             manifest.archives.values().flat_map(|archive| archive.load_keys.values()).collect();
-        self.storage.jobs.prune(KEPT_JOBS, |job| keyed.contains(&job.id))
+        // A view's last drift figure stands until another takes its place, however many runs only extend the view.
+        let jobs = self.storage.jobs.list();
+        let last_figure = |view: &ViewId| {
+            let has_figure = |report: &ViewReport| report.id == *view && report.drifted_rows.is_some();
+            jobs.iter().rfind(|job| matches!(&job.task, Task::Run(run) if run.views.iter().any(has_figure)))
+        };
+        let compared: HashSet<_> =
+            manifest.batch_views.keys().filter_map(last_figure).map(|job| &job.id).collect();
+        self.storage.jobs.prune(KEPT_JOBS, |job| keyed.contains(&job.id) || compared.contains(&job.id))
     }
 }
 

@@ -164,6 +164,8 @@ enum Details {
 struct ViewRecord {
     name: String,
     rows: u64,
+    /// False if the run only extended the view, or failed on it.
+    recomputed: Option<bool>,
     drifted_rows: Option<u64>,
     drift_samples: Vec<Value>,
     error: Option<String>,
@@ -176,6 +178,7 @@ impl From<Job> for Record {
                 let views = run.views.iter().map(|view| ViewRecord {
                     name: view.name.clone(),
                     rows: view.rows,
+                    recomputed: view.recomputed,
                     drifted_rows: view.drifted_rows,
                     drift_samples: view.drift_samples.clone(),
                     error: view.error.clone(),

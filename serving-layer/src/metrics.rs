@@ -167,7 +167,7 @@ fn register_status(registry: &mut Registry, status: &Status) {
     per_view("view_batch_rows", "Rows in the batch view", |view| view.batch_rows);
     per_view("view_speed_rows", "Rows in the delta", |view| view.speed_rows);
     per_view("view_failed", "1 if queries of the view return an error", |view| view.error.is_some().into());
-    per_view("drifted_rows", "Rows that the last landing found different", |view| {
+    per_view("drifted_rows", "Rows that the last comparison found wrong", |view| {
         view.drifted_rows.unwrap_or(0)
     });
     let count = |kind: &str| status.problems.iter().filter(|problem| problem.kind == kind).count() as u64;

@@ -46,8 +46,8 @@ impl Service {
                 add("view_failed", format!("the view {name} has failed: {error}"));
             }
             if let Some(rows @ 1..) = drifted_rows {
-                let advice = "the run repaired them, but check what was read from the view before";
-                add("drift", format!("the last run found {rows} wrong rows in the view {name}; {advice}"));
+                let advice = "it repaired them, but check what was read from the view before, and then recompute the view";
+                add("drift", format!("a run found {rows} wrong rows in the view {name}; {advice}"));
             }
         }
         let ended = |job: &&Job| matches!(job.task, Task::Run(_)) && job.is_finished();

@@ -65,7 +65,7 @@ pub(crate) struct ViewStatus {
     state: ViewCondition,
     pub(crate) batch_rows: u64,
     pub(crate) speed_rows: u64,
-    /// From the last run that compared the two layers.
+    /// From the last run that has a figure for the view.
     pub(crate) drifted_rows: Option<u64>,
     pub(crate) error: Option<String>,
     /// The backfill that is computing a new definition, and how far it is.

@@ -59,7 +59,9 @@ pub fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>)
     };
     while let Some(Job { id, task: Task::Run(mut run), .. }) = storage.jobs.newest(is_due) {
         for report in run.views.iter_mut().filter(|report| report.error.is_none()) {
-            if let Some(found) = landing.and_then(|landing| landing.compare(report)) {
+            // An extension shares its batch view with what was served. It can find drift, but cannot rule it out.
+            let is_telling = |found: &Comparison| found.differing > 0 || report.recomputed != Some(false);
+            if let Some(found) = landing.and_then(|landing| landing.compare(report)).filter(is_telling) {
                 if found.differing > 0 {
                     tracing::warn!(
                         "{} rows of view {} had drifted, and are repaired",
@@ -110,7 +112,8 @@ impl Landing {
             return None;
         }
         if before.batch == after.batch {
-            return Some(Comparison::default());
+            // A run writes to fresh paths. So it has either written nothing, or landed in an earlier handoff.
+            return after.batch.parts.iter().all(Vec::is_empty).then(Comparison::default);
         }
         apart("drift", self.priority, Some(1), || isolated(|| drift(served, recomputed)))
             .inspect_err(|error| {

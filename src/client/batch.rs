@@ -27,7 +27,7 @@ pub fn run(arguments: &Batch) -> Result<()> {
     )?;
     output::report(format_args!("run {} {}", run.id, run.state))?;
     if !run.views.is_empty() {
-        output::report(output::table(&["name", "rows", "drifted_rows", "error"], &run.views)?)?;
+        output::report(output::table(&["name", "rows", "recomputed", "drifted_rows", "error"], &run.views)?)?;
     }
     if run.state != "landed" {
         bail!("the run failed: {}", run.error.as_deref().unwrap_or("see its views"));

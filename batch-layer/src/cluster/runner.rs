@@ -174,7 +174,7 @@ fn finish(
     gained: &PartFiles,
 ) -> Result<Reply> {
     let mut state = State::new(context, view, base.cloned());
-    if base.is_some_and(|base| !Arc::ptr_eq(base, &state.base)) {
+    if base.is_some_and(|base| !state.extends(base)) {
         return Ok(Reply::BaseUnreadable);
     }
     for (stack, part, files) in itertools::izip!(&mut state.kept.stacks, &state.kept.compiled.parts, gained) {

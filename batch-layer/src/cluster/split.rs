@@ -41,7 +41,7 @@ pub(crate) fn compute(
         split.finish(&mut views)?;
     }
     let computed = targets.into_iter().zip(views).filter_map(|(target, view)| match view {
-        Course::Ended(finished) => Some(Computed::new(target.view, finished)),
+        Course::Ended { finished, extended } => Some(Computed::new(target.view, finished, extended)),
         Course::Pending(_) => None,
     });
     Ok(computed.collect())
@@ -49,7 +49,7 @@ pub(crate) fn compute(
 
 enum Course {
     Pending(Pending),
-    Ended(Result<(BatchView, u64)>),
+    Ended { finished: Result<(BatchView, u64)>, extended: bool },
 }
 
 struct Pending {
@@ -76,8 +76,12 @@ impl Course {
     fn new(catalog: &Catalog, target: &Target) -> Self {
         match CompiledView::new(catalog, &target.view) {
             Ok(compiled) => Self::Pending(Pending::on(Arc::new(compiled), target.base.clone())),
-            Err(error) => Self::Ended(Err(error)),
+            Err(error) => Self::failed(error),
         }
+    }
+
+    fn failed(error: Error) -> Self {
+        Self::Ended { finished: Err(error), extended: false }
     }
 }
 
@@ -85,7 +89,7 @@ impl Course {
 fn pending(views: &[Course]) -> impl Iterator<Item = (usize, &Pending)> {
     views.iter().enumerate().filter_map(|(place, view)| match view {
         Course::Pending(pending) => Some((place, pending)),
-        Course::Ended(_) => None,
+        Course::Ended { .. } => None,
     })
 }
 
@@ -123,8 +127,8 @@ impl Split<'_> {
                     (Course::Pending(view), Ok(parts)) => {
                         view.gained.iter_mut().zip(parts).for_each(|(gained, files)| gained.extend(files));
                     }
-                    (view @ Course::Pending(_), Err(error)) => *view = Course::Ended(Err(error)),
-                    (Course::Ended(_), _) => {}
+                    (view @ Course::Pending(_), Err(error)) => *view = Course::failed(error),
+                    (Course::Ended { .. }, _) => {}
                 }
             }
         }
@@ -147,7 +151,7 @@ impl Split<'_> {
         }
         for ((place, compiled, had_base), reply) in places.into_iter().zip(self.run(tasks)?) {
             views[place] = match reply {
-                Reply::Finished(finished) => Course::Ended(finished),
+                Reply::Finished(finished) => Course::Ended { finished, extended: had_base },
                 Reply::BaseUnreadable if had_base => Course::Pending(Pending::on(compiled, None)),
                 _ => return Err(wrong_reply()),
             };

@@ -53,12 +53,15 @@ pub(crate) struct Computed {
     pub batch: Result<Arc<BatchView>>,
     /// The entries of its results.
     pub rows: u64,
+    /// Whether it was computed from all events, with no earlier batch view.
+    pub recomputed: bool,
 }
 
 impl Computed {
-    pub fn new(view: Arc<View>, finished: Result<(BatchView, u64)>) -> Self {
+    pub fn new(view: Arc<View>, finished: Result<(BatchView, u64)>, extended: bool) -> Self {
         let rows = finished.as_ref().map_or(0, |(_, rows)| *rows);
-        Self { view, batch: finished.map(|(batch, _)| Arc::new(batch)), rows }
+        let recomputed = finished.is_ok() && !extended;
+        Self { view, batch: finished.map(|(batch, _)| Arc::new(batch)), rows, recomputed }
     }
 
     pub fn named_error(&self) -> Option<Error> {
@@ -113,7 +116,8 @@ pub(crate) fn compute(
         scan_together(&context, group)?;
     }
     let finish = |(target, state): (Target, Result<State>)| {
-        Computed::new(target.view, state.and_then(|state| isolated(|| state.finish(&context))))
+        let extended = state.as_ref().is_ok_and(|state| target.base.is_some_and(|base| state.extends(&base)));
+        Computed::new(target.view, state.and_then(|state| isolated(|| state.finish(&context))), extended)
     };
     let computed = targets.into_par_iter().zip(states).with_max_len(1).map(finish).collect();
     // If the job must stop, that is its error and not a view's.

@@ -42,6 +42,11 @@ impl State {
         Self { base, kept: Kept::new(Arc::new(view), stacks) }
     }
 
+    /// False if `base` could not be read, so that the view starts from nothing.
+    pub fn extends(&self, base: &Arc<BatchView>) -> bool {
+        Arc::ptr_eq(base, &self.base)
+    }
+
     /// Whether its events come from the shared scan.
     pub fn is_scanned(&self) -> bool {
         scan::suffices(&self.kept.compiled, &self.base.cut)

@@ -39,6 +39,7 @@ fn attempt(work: &Work, run: &Run) -> Result<Landing> {
         name: computed.view.name.clone(),
         id: computed.view.id,
         rows: computed.rows,
+        recomputed: Some(computed.recomputed),
         drifted_rows: None,
         drift_samples: Vec::new(),
         error: computed.batch.as_ref().err().map(ToString::to_string),

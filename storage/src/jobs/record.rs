@@ -115,7 +115,10 @@ pub struct ViewReport {
     pub name: String,
     pub id: ViewId,
     pub rows: u64,
-    /// `None` if the served view was not compared with the recomputation.
+    /// False if the run only extended the batch view, or failed on it. Older records do not say.
+    #[serde(default)]
+    pub recomputed: Option<bool>,
+    /// `None` if the served view was not compared with a recomputation, and no wrong row came to light otherwise.
     pub drifted_rows: Option<u64>,
     pub drift_samples: Vec<serde_json::Value>,
     pub error: Option<String>,
