@@ -15,6 +15,8 @@ use dovetail_storage::{Storage, master, runs};
 use itertools::Itertools;
 use tokio::sync::watch;
 
+use crate::purge;
+
 const UPLOADS: &str = "uploads";
 /// The finished jobs of each kind whose records are kept.
 const KEPT_JOBS: usize = 200;
@@ -59,6 +61,10 @@ impl Cleaner {
             self.job_changes.mark_unchanged();
             self.sweep(&[UPLOADS])?;
             self.prune_jobs()?;
+        }
+        if self.storage.jobs.newest(purge::is_pending).is_some() {
+            self.trim_log()?;
+            purge::purge(&self.storage, self.grace)?;
         }
         self.last_full_pass = last_full_pass.or_else(|| Some(Instant::now()));
         revoked
@@ -119,7 +125,9 @@ impl Cleaner {
         };
         let compared: HashSet<_> =
             manifest.batch_views.keys().filter_map(last_figure).map(|job| &job.id).collect();
-        self.storage.jobs.prune(KEPT_JOBS, |job| keyed.contains(&job.id) || compared.contains(&job.id))
+        self.storage.jobs.prune(KEPT_JOBS, |job| {
+            keyed.contains(&job.id) || compared.contains(&job.id) || purge::is_pending(job)
+        })
     }
 }
 

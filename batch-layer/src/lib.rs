@@ -12,6 +12,7 @@ mod compute;
 #[cfg(test)]
 mod fixture;
 mod jobs;
+mod purge;
 mod schedule;
 mod standby;
 mod steps;

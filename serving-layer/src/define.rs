@@ -148,7 +148,7 @@ impl Service {
             Some(stream) => stream.id,
             None => find_stream(&catalog, stream)?.id,
         };
-        let task = Task::Erase(Erase { stream, predicate, deleted: 0 });
+        let task = Task::Erase(Erase::new(stream, predicate));
         let job = self.blocking(|service| service.storage.jobs.submit(task)).await?;
         let (job, position) = self.landed(&job.id).await?;
         match job.task {

@@ -53,7 +53,7 @@ pub struct Ingested {
     pub visible: bool,
 }
 
-/// The part of a reply that the log keeps with an idempotency key.
+/// The part of a reply that the log keeps with an idempotency key. After a `DELETE`, clean-up edits `rejected`.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 struct Tally {
     accepted: u64,

@@ -47,6 +47,11 @@ impl Deployment {
         &self.variables[name]
     }
 
+    /// Where the private services keep their data.
+    pub fn folder(&self) -> &std::path::Path {
+        self.private.as_ref().expect("shared services must be left alone").path()
+    }
+
     /// A server with a data folder of its own. `roles` is as for `--roles`.
     pub fn launch(&self, roles: &str) -> Launch {
         let launch = Launch::serve().flag("--roles", roles);

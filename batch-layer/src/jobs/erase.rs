@@ -1,6 +1,7 @@
 //! `DELETE FROM`: master files rewritten without some events, and every view of them recomputed, as one landing.
 //!
-//! Skipped events of the stream go too, if they meet the condition as far as they can be read.
+//! Skipped events of the stream go too, if they meet the condition as far as they can be read. What else may
+//! quote the events is left to [`crate::purge`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,20 +25,7 @@ use super::{Landing, Work};
 use crate::compute::{Target, compute};
 
 pub(super) fn run(work: &Work, erase: &Erase) -> Result<Landing> {
-    let landing = until_current(|| attempt(work, erase))?;
-    // Samples of drift quote rows of views, which may rest on the erased events.
-    let jobs = &work.worker.storage.jobs;
-    for job in jobs.list() {
-        if matches!(&job.task, Task::Run(run) if run.views.iter().any(|view| !view.drift_samples.is_empty()))
-        {
-            jobs.update(&job.id, |job| {
-                if let Task::Run(run) = &mut job.task {
-                    run.views.iter_mut().for_each(|view| view.drift_samples.clear());
-                }
-            })?;
-        }
-    }
-    Ok(landing)
+    until_current(|| attempt(work, erase))
 }
 
 fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
@@ -81,7 +69,7 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
 
     let record = |task: &mut Task| {
         if let Task::Erase(erase) = task {
-            erase.deleted = deleted;
+            (erase.deleted, erase.arrival) = (deleted, Some(work.worker.storage.log.now()));
         }
     };
     let number = work.land(writer, record, |manifest| {
@@ -173,12 +161,16 @@ impl Rewrite {
 }
 
 fn meets(condition: &Condition, events: &RecordBatch) -> Result<BooleanArray> {
-    let outcome = condition.test.evaluate(events)?.into_array(events.num_rows())?;
-    Ok(outcome.as_boolean().iter().map(|met| Some(met == Some(true))).collect())
+    Ok(outcomes(condition, events)?.iter().map(|met| Some(met == Some(true))).collect())
 }
 
-/// A skipped JSON object is read with NULL for what does not convert. Any other text has no columns to test,
-/// so it also goes if it contains a constant of the condition: leaving personal data is the worse mistake.
+fn outcomes(condition: &Condition, events: &RecordBatch) -> Result<BooleanArray> {
+    Ok(condition.test.evaluate(events)?.into_array(events.num_rows())?.as_boolean().clone())
+}
+
+/// A skipped JSON object is read with NULL for what does not convert. If that leaves the condition open, the object
+/// goes if it has one of the condition's constants as a word. Any other text has no columns to test, so it goes if it
+/// contains one anywhere: leaving personal data is the worse mistake.
 fn rejects_meeting(condition: &Condition, decoder: &Decoder, skipped: &RecordBatch) -> Result<BooleanArray> {
     let column = |name: &str| {
         skipped.column_by_name(name).ok_or_else(|| Error::internal(format!("rejects lack {name}")))
@@ -199,10 +191,23 @@ fn rejects_meeting(condition: &Condition, decoder: &Decoder, skipped: &RecordBat
         schema.fields().iter().map(|field| events.schema_ref().index_of(field.name())).try_collect()?;
     let events = events.project(&places)?;
     let doomed = |row: usize| {
-        let mentions = || condition.constants.iter().any(|constant| texts.value(row).contains(constant));
-        streams.value(row) == decoder.stream().name
-            && (meets(condition, &events.slice(row, 1)).is_ok_and(|met| met.value(0))
-                || objects.is_null(row) && mentions())
+        let (text, mut constants) = (texts.value(row), condition.constants.iter());
+        match outcomes(condition, &events.slice(row, 1)).ok().and_then(|met| met.iter().next()?) {
+            Some(true) => true,
+            _ if objects.is_null(row) => constants.any(|constant| text.contains(constant)),
+            Some(false) => false,
+            None => constants.any(|constant| has_word(text, constant)),
+        }
     };
-    Ok((0..skipped.num_rows()).map(|row| Some(doomed(row))).collect())
+    Ok((0..skipped.num_rows())
+        .map(|row| Some(streams.value(row) == decoder.stream().name && doomed(row)))
+        .collect())
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    let stands_alone = |(at, _): (usize, &str)| {
+        !text[..at].ends_with(char::is_alphanumeric)
+            && !text[at + word.len()..].starts_with(char::is_alphanumeric)
+    };
+    !word.is_empty() && text.match_indices(word).any(stands_alone)
 }

@@ -135,8 +135,21 @@ pub struct Backfill {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Erase {
     pub stream: StreamId,
+    /// `None` erases every event. It may name a person, so clean-up replaces it once the job has ended.
     pub predicate: Option<String>,
     pub deleted: u64,
+    /// The log's arrival clock just before the commit.
+    #[serde(default)]
+    pub arrival: Option<i64>,
+    /// Whether clean-up has removed what records and replies may have quoted of the events.
+    #[serde(default)]
+    pub purged: bool,
+}
+
+impl Erase {
+    pub fn new(stream: StreamId, predicate: Option<String>) -> Self {
+        Self { stream, predicate, deleted: 0, arrival: None, purged: false }
+    }
 }
 
 /// A file that goes straight to the master dataset.

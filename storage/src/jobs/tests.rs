@@ -20,7 +20,7 @@ fn run(jobs: &Jobs) -> JobId {
 }
 
 fn erase(jobs: &Jobs) -> JobId {
-    jobs.submit(Task::Erase(Erase { stream: StreamId(1), predicate: None, deleted: 0 })).unwrap().id
+    jobs.submit(Task::Erase(Erase::new(StreamId(1), None))).unwrap().id
 }
 
 fn land(jobs: &Jobs, id: &JobId) -> Job {

@@ -103,6 +103,12 @@ pub trait Log: Send + Sync {
     /// Ends the current segment, so that everything so far can be trimmed.
     fn seal(&self) -> Result<()>;
 
+    /// Edits, wherever they are stored, the replies kept with the idempotency keys that arrived up to `time`. If some
+    /// are still in segments, it ends those instead and returns false: ask again once they are trimmed.
+    fn edit_replies(&self, _time: i64, _edit: &dyn Fn(StreamId, &mut Value)) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Covers every append that has returned. Later appends and trimming do not disturb it.
     fn copy(&self) -> Result<LogCopy> {
         Err(Error::conflict(

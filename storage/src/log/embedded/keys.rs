@@ -31,6 +31,13 @@ impl Key {
         Some(Arc::new(Self { stream, key, time: header.time, position, reply }))
     }
 
+    /// Says whether the reply has changed.
+    pub fn edit_reply(&mut self, edit: &dyn Fn(StreamId, &mut Value)) -> bool {
+        let before = self.reply.clone();
+        edit(self.stream, &mut self.reply);
+        self.reply != before
+    }
+
     pub fn receipt(&self) -> Receipt {
         Receipt { position: self.position.clone(), reply: self.reply.clone(), repeated: true }
     }
@@ -69,6 +76,29 @@ impl Keys {
             .take_while(|&&(number, _)| number == segment)
             .map(|(_, key)| key.clone())
             .collect()
+    }
+
+    /// The segment of the last key that arrived up to `time`.
+    pub fn segment_at(&self, time: i64) -> Option<u64> {
+        let last = self.by_age.partition_point(|(_, key)| key.time <= time).checked_sub(1)?;
+        Some(self.by_age[last].0)
+    }
+
+    /// Takes the replies of these keys, as far as they have not expired. No two keys have one time.
+    pub fn update(&mut self, keys: Vec<Key>) {
+        for key in keys {
+            let Ok(index) = self.by_age.binary_search_by_key(&key.time, |(_, held)| held.time) else {
+                continue;
+            };
+            if self.by_age[index].1.reply != key.reply {
+                let key = Arc::new(key);
+                let named = self.by_name.get_mut(&(key.stream, key.key.clone()));
+                if let Some(named) = named.filter(|named| named.time == key.time) {
+                    *named = key.clone();
+                }
+                self.by_age[index].1 = key;
+            }
+        }
     }
 
     /// The segment of the oldest key that has not expired.

@@ -31,6 +31,7 @@ use index::{Entry, Index};
 use keys::{Key, Keys};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use segment::{Segment, Start};
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{Append, Log, LogCopy, Receipt, Stretch, Stretches};
@@ -285,6 +286,36 @@ impl Log for EmbeddedLog {
         }
         tail.full = true;
         self.make_room(&mut tail)
+    }
+
+    fn edit_replies(&self, time: i64, edit: &dyn Fn(StreamId, &mut Value)) -> Result<bool> {
+        // Holds off trimming and backups.
+        let key_files = self.key_files.lock();
+        let (last, oldest, open) = {
+            let tail = self.tail.lock();
+            let open = tail.segment.number;
+            (tail.keys.segment_at(time), tail.sealed.front().map_or(open, |sealed| sealed.number), open)
+        };
+        if last == Some(open) {
+            self.seal()?;
+        }
+        if last >= Some(oldest) {
+            return Ok(false);
+        }
+        // A file may also hold keys that have expired from memory.
+        for &number in key_files.iter().filter(|&&number| number < oldest) {
+            let path = numbered_path(FOLDER, number, "keys");
+            let mut keys: Vec<Key> = document::read(&self.files, &path)?.unwrap_or_default();
+            let mut changed = false;
+            for key in keys.iter_mut().filter(|key| key.time <= time) {
+                changed |= key.edit_reply(edit);
+            }
+            if changed {
+                document::write(&self.files, &path, &keys)?;
+            }
+            self.tail.lock().keys.update(keys);
+        }
+        Ok(true)
     }
 
     fn copy(&self) -> Result<LogCopy> {
