@@ -77,3 +77,14 @@ fn a_window_join_finds_neighbours_among_many_rows_of_one_key() {
     server.send("pings", json!([ping(40_002)]));
     server.assert("SELECT * FROM echoes", json!([[20_001]]));
 }
+
+#[test]
+fn a_key_in_both_the_log_and_a_load_has_one_row_however_the_state_is_cut_into_blocks() {
+    const KEYS: i64 = 10_000;
+    let server = Server::with(&["CREATE STREAM e (k BIGINT, v BIGINT) WITH (primary_key = 'k')"]);
+    let rows = |first: i64, v: i64| (first..KEYS).map(|k| json!({"k": k, "v": v})).collect::<Vec<_>>();
+    server.send("e", rows(0, 1).into());
+    server.load("e", &[], crate::harness::ndjson(&rows(1, 2)));
+    server.define(&["CREATE MATERIALIZED VIEW sums AS SELECT count(*) AS n, sum(v) AS v FROM e"]);
+    server.assert("SELECT * FROM sums", json!([[KEYS, 2 * KEYS - 1]]));
+}

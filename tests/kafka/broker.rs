@@ -81,6 +81,17 @@ impl Topic {
         producer.flush(TIMEOUT).unwrap();
     }
 
+    /// Sends records with a key, a value and a timestamp in milliseconds.
+    pub fn send_stamped(&self, partition: i32, records: &[(&str, Option<Value>, i64)]) {
+        let producer: BaseProducer = self.config.clone().set("enable.idempotence", "true").create().unwrap();
+        for (key, value, time) in records {
+            let value = value.as_ref().map(Value::to_string);
+            let record = BaseRecord::to(&self.name).partition(partition).key(*key).timestamp(*time);
+            producer.send(BaseRecord { payload: value.as_ref(), ..record }).unwrap();
+        }
+        producer.flush(TIMEOUT).unwrap();
+    }
+
     /// Sends an event for each value of the field `v`.
     pub fn send(&self, partition: i32, values: &[i64]) {
         let events: Vec<_> = values.iter().map(|v| format!(r#"{{"v": {v}}}"#)).collect();

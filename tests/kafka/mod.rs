@@ -3,6 +3,7 @@
 mod broker;
 mod changelog;
 mod gaps;
+mod keys;
 mod requests;
 mod topics;
 

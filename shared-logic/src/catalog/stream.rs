@@ -160,12 +160,14 @@ impl Stream {
         if self.options.primary_key.is_empty() { &self.options.unique_key } else { &self.options.primary_key }
     }
 
-    /// The columns that rank the events of one key, and whether the highest or the lowest counts.
+    /// The columns that rank the events of one key, and whether the highest or the lowest counts. The last
+    /// is `_order`. Between the events of one partition of the log, the offset stands in for it.
     pub fn ranking(&self) -> (Vec<&str>, bool) {
         if self.options.primary_key.is_empty() {
             return (vec![hidden::ORDER], false);
         }
-        (vec![self.options.version.as_deref().unwrap_or(self.event_time()), hidden::ORDER], true)
+        let version = self.options.version.as_deref().or(self.options.event_time.as_deref());
+        (version.into_iter().chain([hidden::ORDER]).collect(), true)
     }
 
     /// Whether a Kafka record without a value deletes a row.

@@ -45,13 +45,22 @@ pub fn expand(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 fn current_rows(table: &TableScan, stream: &Arc<Stream>) -> DfResult<LogicalPlan> {
     const RANK: &str = "_rank";
+    const PARTITION_RANK: &str = "_partition_rank";
     let name = &table.table_name;
     let column = |column: &str| Expr::from(datafusion::common::Column::new(Some(name.clone()), column));
     let (ranking, highest_wins) = stream.ranking();
-    let rank = row_number()
-        .partition_by(stream.key().iter().map(|key| column(key)).collect())
-        .order_by(ranking.into_iter().map(|by| column(by).sort(!highest_wins, false)).collect())
-        .build()?;
+    let rank = |partition: Option<Expr>, by: Vec<Expr>| {
+        row_number()
+            .partition_by(stream.key().iter().map(|key| column(key)).chain(partition).collect())
+            .order_by(by.into_iter().map(|by| by.sort(!highest_wins, false)).collect())
+            .build()
+    };
+    // First within each partition, where the offset decides, but for loads. Then between the winners of those.
+    let of_load = when(column(hidden::PARTITION).lt(lit(0)), column(hidden::INGESTED_AT)).end()?;
+    let version = ranking.iter().filter(|&&by| by != hidden::ORDER).map(|by| column(by));
+    let within =
+        rank(Some(column(hidden::PARTITION)), version.chain([of_load, column(hidden::OFFSET)]).collect())?;
+    let between = rank(None, ranking.into_iter().map(column).collect())?;
     let mut counts = ident(RANK).eq(lit(1_u64));
     if let Some((deleted, mark)) = stream.deletion() {
         counts = counts.and(column(deleted).eq(lit(mark)).is_not_true());
@@ -63,7 +72,9 @@ fn current_rows(table: &TableScan, stream: &Arc<Stream>) -> DfResult<LogicalPlan
         key if stream.key().iter().any(|part| part == key) => column(key),
         other => fence(column(other)).alias_qualified(Some(name.clone()), other),
     });
-    scan(name.clone(), events)?.window([rank.alias(RANK)])?.filter(counts)?.project(output)?.build()
+    let ranked = scan(name.clone(), events)?.window([within.alias(PARTITION_RANK)])?;
+    let candidates = ranked.filter(ident(PARTITION_RANK).eq(lit(1_u64)))?;
+    candidates.window([between.alias(RANK)])?.filter(counts)?.project(output)?.build()
 }
 
 /// The `session(time, gap)` of a `GROUP BY`. Its value is the time of the session's first event.

@@ -29,7 +29,7 @@ use crate::{Error, Result};
 
 /// Changes whenever stored state would be read differently: its columns, the compiler's choice of parts, or
 /// Arrow's row format, which orders keys. Batch views of another layout are rebuilt.
-pub const LAYOUT_VERSION: u32 = 1;
+pub const LAYOUT_VERSION: u32 = 2;
 
 /// The rules of one part. Wherever it is given several blocks, they are oldest first.
 pub trait Keeper: Send + Sync {

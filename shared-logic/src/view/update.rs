@@ -34,8 +34,8 @@ struct Changes {
 impl Derived {
     fn rows(&self, stacks: &[Stack], sink: Sink) -> Result<()> {
         match self {
-            Self::Current { part, .. } => {
-                stacks[*part].merge(0..stacks[*part].runs.len()).try_for_each(|block| sink(block?.entries))
+            Self::Current { part, keeper } => {
+                keeper.current(stacks[*part].merge(0..stacks[*part].runs.len()), sink)
             }
             Self::Join(join) => join.rows(stacks, sink),
         }

@@ -143,7 +143,8 @@ impl Compiler {
     /// event that arrived later than it did.
     fn current(&mut self, stream: &Stream, wanted: &[&str]) -> Result<Input> {
         let (ranking, highest_wins) = stream.ranking();
-        let mut stored = stream.key().iter().map(String::as_str).chain(ranking.iter().copied()).collect_vec();
+        let key = stream.key().iter().map(String::as_str);
+        let mut stored = key.chain([hidden::PARTITION]).chain(ranking.iter().copied()).collect_vec();
         let mut place_of = |name| {
             stored.iter().position(|&column| column == name).unwrap_or_else(|| {
                 stored.push(name);
