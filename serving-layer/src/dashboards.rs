@@ -1,14 +1,19 @@
 //! Saved dashboards: one document each in the store, so that every serving process has the same ones.
 //!
 //! The server only keeps them. Their queries are run by whoever looks at them, with that person's token.
+//!
+//! Every change is a compare-and-swap on the document, so of two that start from one version, only one is
+//! made. A store has no conditional delete, so a deletion swaps in a tombstone: a document that holds `null`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use dovetail_shared_logic::statement::{self, Statement};
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::backup::DASHBOARDS;
-use dovetail_storage::store::document;
+use dovetail_storage::store::{Store, document};
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
 use utoipa::ToSchema;
 
 use crate::Service;
@@ -19,6 +24,8 @@ const MAX_PANELS: usize = 50;
 const MAX_REFRESH_SECONDS: u32 = 86_400;
 /// The columns of the console's grid.
 const FULL_WIDTH: u8 = 4;
+/// How often a change starts again because another came between its read and its write.
+const MAX_SWAPS: usize = 100;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +41,9 @@ pub struct Dashboard {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Panel {
+    /// Lets an editor find the panel again after others have changed the dashboard.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
     title: String,
     /// One query.
     sql: String,
@@ -81,6 +91,11 @@ impl Dashboard {
         if self.panels.len() > MAX_PANELS {
             return Err(Error::invalid(format!("a dashboard has at most {MAX_PANELS} panels; split it")));
         }
+        let mut ids = HashSet::new();
+        if let Some(id) = self.panels.iter().filter_map(|panel| panel.id.as_ref()).find(|id| !ids.insert(*id))
+        {
+            return Err(Error::invalid(format!("two panels have the id {id:?}; change or remove one")));
+        }
         let mut panels = self.panels.iter().zip(1..);
         panels.try_for_each(|(panel, n)| panel.check().map_err(|error| error.within(format!("panel {n}"))))
     }
@@ -88,6 +103,7 @@ impl Dashboard {
 
 impl Panel {
     fn check(&self) -> Result<()> {
+        self.id.as_deref().map_or(Ok(()), check_id)?;
         check_title(&self.title)?;
         if !(1..=FULL_WIDTH).contains(&self.width) {
             return Err(Error::invalid(format!("width is 1 to {FULL_WIDTH} quarters of the page")));
@@ -107,14 +123,19 @@ fn check_title(title: &str) -> Result<()> {
     Ok(())
 }
 
-/// An id becomes a file's name, so it may hold nothing that a file system or S3 would interpret.
-fn path(id: &str) -> Result<String> {
+fn check_id(id: &str) -> Result<()> {
     let plain = id.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
     if !plain || !(1..=MAX_ID_BYTES).contains(&id.len()) {
         return Err(Error::invalid(format!(
-            "a dashboard's id has 1 to {MAX_ID_BYTES} lower-case letters, digits and hyphens"
+            "an id has 1 to {MAX_ID_BYTES} lower-case letters, digits and hyphens"
         )));
     }
+    Ok(())
+}
+
+/// An id becomes a file's name, so it may hold nothing that a file system or S3 would interpret.
+fn path(id: &str) -> Result<String> {
+    check_id(id)?;
     Ok(format!("{DASHBOARDS}/{id}.json"))
 }
 
@@ -127,6 +148,37 @@ fn unknown(id: &str) -> Error {
     Error::not_found(format!("there is no dashboard {id:?}; GET /v1/dashboards lists them"))
 }
 
+/// The version of a stored document. It depends on the bytes alone, so all processes agree on it.
+fn version_of(bytes: &[u8]) -> String {
+    format!("{:032x}", XxHash3_128::oneshot(bytes))
+}
+
+/// Stores a dashboard, or a tombstone for `None`, and returns its version. `allow` is given the version that
+/// would be replaced, if there is a dashboard. Its error refuses the change, and then nothing is written.
+fn swap(
+    store: &dyn Store,
+    path: &str,
+    content: Option<&Dashboard>,
+    allow: impl Fn(Option<&str>) -> Result<()>,
+) -> Result<String> {
+    let bytes = document::encode(&content)?;
+    for _ in 0..MAX_SWAPS {
+        let found = store.get_versioned(path)?;
+        // A damaged document counts as a dashboard, so that it can be deleted.
+        let is_tombstone = |old: &[u8]| matches!(document::decode::<Option<Dashboard>>(path, old), Ok(None));
+        let current = found.as_ref().filter(|(old, _)| !is_tombstone(old)).map(|(old, _)| version_of(old));
+        allow(current.as_deref())?;
+        let swapped = match &found {
+            Some((_, expected)) => store.replace(path, &bytes, expected)?.is_some(),
+            None => store.put_new(path, &bytes)? || store.get(path)?.is_some_and(|taken| taken == bytes),
+        };
+        if swapped {
+            return Ok(version_of(&bytes));
+        }
+    }
+    Err(Error::new(ErrorKind::Busy, "too many others are changing this dashboard; try again"))
+}
+
 impl Service {
     /// In the order of their ids.
     pub(crate) async fn dashboards(self: &Arc<Self>) -> Result<Vec<DashboardName>> {
@@ -135,7 +187,7 @@ impl Service {
             let mut names = Vec::new();
             for file in store.list(DASHBOARDS)? {
                 let Some(id) = id_of(&file) else { continue };
-                let title = match document::read::<Dashboard>(store, &file) {
+                let title = match document::read::<Option<Dashboard>>(store, &file).map(Option::flatten) {
                     Ok(Some(dashboard)) => dashboard.title,
                     Ok(None) => continue,
                     // One unreadable document must not hide the others. Opening it gives the error.
@@ -148,29 +200,49 @@ impl Service {
         .await
     }
 
-    pub(crate) async fn dashboard(self: &Arc<Self>, id: &str) -> Result<Dashboard> {
-        let path = path(id)?;
-        let found = self.blocking(move |service| document::read(&*service.storage.store, &path)).await?;
-        found.ok_or_else(|| unknown(id))
+    /// The dashboard and its version.
+    pub(crate) async fn dashboard(self: &Arc<Self>, id: &str) -> Result<(Dashboard, String)> {
+        let (path, unknown) = (path(id)?, unknown(id));
+        self.blocking(move |service| {
+            let Some(bytes) = service.storage.store.get(&path)? else { return Err(unknown) };
+            let dashboard: Option<Dashboard> = document::decode(&path, &bytes)?;
+            Ok((dashboard.ok_or(unknown)?, version_of(&bytes)))
+        })
+        .await
     }
 
-    /// Creates or replaces a dashboard. It is durable on return.
-    pub async fn save_dashboard(self: &Arc<Self>, id: &str, dashboard: Dashboard) -> Result<Dashboard> {
+    /// Creates or replaces a dashboard, whatever is there. It is durable on return.
+    pub async fn save_dashboard(self: &Arc<Self>, id: &str, dashboard: Dashboard) -> Result<()> {
+        self.save_dashboard_if(id, dashboard, |_| Ok(())).await.map(drop)
+    }
+
+    /// Saves a dashboard if `allow` accepts the version that it replaces, and returns it with its own version.
+    pub(crate) async fn save_dashboard_if(
+        self: &Arc<Self>,
+        id: &str,
+        dashboard: Dashboard,
+        allow: impl Fn(Option<&str>) -> Result<()> + Send + 'static,
+    ) -> Result<(Dashboard, String)> {
         let path = path(id)?;
         self.blocking(move |service| {
             dashboard.check()?;
-            document::write(&*service.storage.store, &path, &dashboard)?;
-            Ok(dashboard)
+            let version = swap(&*service.storage.store, &path, Some(&dashboard), allow)?;
+            Ok((dashboard, version))
         })
         .await
     }
 
-    pub(crate) async fn delete_dashboard(self: &Arc<Self>, id: &str) -> Result<()> {
-        let (path, unknown) = (path(id)?, unknown(id));
-        self.blocking(move |service| {
-            service.storage.store.get(&path)?.ok_or(unknown)?;
-            service.storage.store.delete(&path)
-        })
-        .await
+    /// Deletes a dashboard if `allow` accepts its version.
+    pub(crate) async fn delete_dashboard_if(
+        self: &Arc<Self>,
+        id: &str,
+        allow: impl Fn(Option<&str>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let (path, id) = (path(id)?, id.to_owned());
+        let allow = move |current: Option<&str>| match current {
+            Some(_) => allow(current),
+            None => Err(unknown(&id)),
+        };
+        self.blocking(move |service| swap(&*service.storage.store, &path, None, allow).map(drop)).await
     }
 }

@@ -32,7 +32,7 @@ pub fn write(store: &dyn Store, path: &str, content: &impl Serialize) -> Result<
 }
 
 /// One line of text, with its line end.
-pub(crate) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
+pub fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
     let content = serde_json::value::to_raw_value(content).map_err(unwritable)?;
     let checksum = crc32fast::hash(content.get().as_bytes());
     let document = Document { format: FORMAT, checksum, content: &content };
@@ -41,7 +41,7 @@ pub(crate) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
+pub fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
     let malformed = |error| damage(path, error);
     check_format(path, serde_json::from_slice::<Version>(bytes).map_err(malformed)?.format)?;
     let document: Document = serde_json::from_slice(bytes).map_err(malformed)?;
