@@ -1,14 +1,17 @@
 // Shows a result as numbers, lines, bars, points or a table.
 
-/** @import { Data, Layout } from "plotly.js" */
+/** @import { Data } from "plotly.js" */
 /** @import { Fit } from "./fit.js" */
 /** @import { Figure } from "./plot.js" */
 /** @import { ChartKind, Result } from "./types.js" */
+import { bars } from "./bars.js";
 import { el, fill } from "./dom.js";
 import { fit } from "./fit.js";
-import { axis, literal, Plot } from "./plot.js";
+import { hover, label, shortened } from "./labels.js";
+import { axis, literal, numberAxis, Plot } from "./plot.js";
 import { Table } from "./table.js";
 import { colour } from "./theme.js";
+import { axisTime, isInstant } from "./times.js";
 import { grouped, isTime, numberOf, textOf } from "./values.js";
 
 /** @type {[ChartKind, string][]} */
@@ -20,8 +23,6 @@ export const CHART_KINDS = [
   ["scatter", "Scatter"],
   ["table", "Table"],
 ];
-
-const LONGEST_LABEL = 28;
 
 export class Chart {
   /** @param {AbortSignal} signal */
@@ -51,39 +52,13 @@ export class Chart {
       const room = found.kind === "bar" ? `${60 + 18 * result.rows.length}px` : "";
       this.plot.element.style.minHeight = room;
       const figure = found.kind === "bar" ? bars : series;
-      this.plot.show(`A ${found.kind} chart of ${measures} by ${labels}`, () => figure(result, found));
+      this.plot.show(`A ${found.kind} chart of ${measures} by ${labels}`, (width) =>
+        figure(result, found, width),
+      );
       content = this.plot.element;
     }
     if (!content.isEqualNode(this.element.firstChild)) fill(this.element, content);
   }
-}
-
-/**
- * @param {unknown[]} row
- * @param {number[]} columns
- */
-function label(row, columns) {
-  return columns.map((at) => textOf(row[at])).join(" · ");
-}
-
-/** @param {string} text */
-function shortLabel(text) {
-  const characters = [...text];
-  return literal(
-    characters.length > LONGEST_LABEL ? `${characters.slice(0, LONGEST_LABEL - 1).join("")}…` : text,
-  );
-}
-
-/**
- * The exact value, where the drawing has only a rounded one.
- * @param {Result} result
- * @param {Fit} found
- * @param {unknown[]} row
- * @param {number} measure
- */
-function hover({ columns }, { labels }, row, measure) {
-  const value = `${literal(columns[measure].name)}: ${literal(grouped(row[measure]))}`;
-  return `${literal(label(row, labels))}<br>${value}`;
 }
 
 /**
@@ -93,7 +68,9 @@ function hover({ columns }, { labels }, row, measure) {
 function numbers({ columns, rows: [row] }, { labels, measures }) {
   const tiles = measures.map((at) => {
     const caption = [label(row, labels), measures.length > 1 && columns[at].name].filter(Boolean).join(" · ");
-    return el("div", {}, el("strong", {}, grouped(row[at])), el("span", "muted", caption));
+    const figure = el("strong", {}, grouped(row[at]));
+    figure.style.setProperty("--characters", String(grouped(row[at]).length));
+    return el("div", {}, figure, el("span", "muted", caption));
   });
   return el("div", "numbers", ...tiles);
 }
@@ -109,7 +86,7 @@ function series(result, found) {
   const [x, ...splits] = found.labels;
   const dated = isTime(columns[x].type);
   /** @param {unknown[]} row */
-  const place = (row) => (dated ? Date.parse(textOf(row[x])) : (numberOf(row[x]) ?? NaN));
+  const place = (row) => (dated ? axisTime(textOf(row[x])) : (numberOf(row[x]) ?? NaN));
   const sorted = rows.toSorted((a, b) => place(a) - place(b));
   const groups = [...Map.groupBy(sorted, (row) => JSON.stringify(splits.map((at) => textOf(row[at]))))];
   // In the order of their names, so that a series keeps its colour through a refresh.
@@ -125,8 +102,8 @@ function series(result, found) {
     return {
       type: "scatter",
       mode: !lines ? "markers" : group.length > 30 ? "lines" : "lines+markers",
-      name: shortLabel(name),
-      x: group.map((row) => (dated ? textOf(row[x]) : place(row))),
+      name: literal(shortened(name)),
+      x: group.map((row) => (dated ? new Date(place(row)).toJSON() : place(row))),
       y: group.map((row) => numberOf(row[measure])),
       hovertext: group.map((row) => hover(result, found, row, measure)),
       hoverinfo: "text",
@@ -136,51 +113,12 @@ function series(result, found) {
       fillcolor: colour(`series-${index}`, 0.1),
     };
   });
-  const title = { text: dated ? "" : literal(columns[x].name) };
-  const xaxis = axis({ type: dated ? "date" : "linear", showgrid: false, title });
-  return { data, layout: { xaxis, yaxis: axis({ type: "linear", rangemode: "tozero" }), showlegend: true } };
-}
-
-/**
- * Measures stand side by side, each on a scale of its own.
- * @param {Result} result
- * @param {Fit} found
- * @returns {Figure}
- */
-function bars(result, found) {
-  const { columns, rows } = result;
-  // Rows are placed by number, since two labels may be the same once shortened.
-  const places = [...rows.keys()];
-  const ticktext = rows.map((row) => shortLabel(label(row, found.labels)));
-  /** @type {Partial<Layout>} */
-  const layout = {
-    yaxis: axis({ tickvals: places, ticktext, autorange: "reversed", showgrid: false, zeroline: false }),
-    bargap: 0.35,
-    showlegend: true,
-  };
-  const labelled = rows.length <= 12;
-  const share = 1 / found.measures.length;
-  /** @type {Data[]} */
-  const data = found.measures.map((measure, index) => {
-    const suffix = index === 0 ? "" : index + 1;
-    const domain = [index * share, (index + 1) * share - (index + 1 < found.measures.length ? 0.05 : 0)];
-    Object.assign(layout, {
-      [`xaxis${suffix}`]: axis({ type: "linear", domain, nticks: 4, visible: !labelled, tickangle: 0 }),
-    });
-    return {
-      type: "bar",
-      orientation: "h",
-      name: shortLabel(columns[measure].name),
-      xaxis: `x${suffix}`,
-      x: rows.map((row) => numberOf(row[measure])),
-      y: places,
-      text: labelled ? rows.map((row) => literal(grouped(row[measure]))) : undefined,
-      textangle: 0,
-      insidetextfont: { color: colour("on-accent") },
-      hovertext: rows.map((row) => hover(result, found, row, measure)),
-      hoverinfo: "text",
-      marker: { color: colour(`series-${index}`), cornerradius: 3 },
-    };
-  });
-  return { data, layout };
+  let zone = "";
+  if (columns[x].type === "TIMESTAMP") zone = isInstant(textOf(rows[0][x])) ? " (UTC)" : " (wall-clock time)";
+  const title = { text: literal(columns[x].name) + zone, standoff: 6, font: { size: 12 } };
+  const xaxis = dated
+    ? axis({ type: "date", showgrid: false, title })
+    : numberAxis(rows.map(place), { showgrid: false, title });
+  const values = found.measures.flatMap((at) => rows.map((row) => numberOf(row[at])));
+  return { data, layout: { xaxis, yaxis: numberAxis(values, { rangemode: "tozero" }), showlegend: true } };
 }

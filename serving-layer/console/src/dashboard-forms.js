@@ -1,12 +1,15 @@
-// The forms that create and change dashboards. Each change starts from the server's newest copy, so that it
-// does not undo what someone else has saved since the page was opened.
+// The forms that create and change dashboards.
 
-/** @import { ChartKind, Dashboard, DashboardName, Panel } from "./types.js" */
-import { call, get } from "./api.js";
+/** @import { Submission } from "./dialog.js" */
+/** @import { ChartKind, Dashboard, DashboardName, Panel, Saved } from "./types.js" */
+import { get } from "./api.js";
 import { CHART_KINDS } from "./chart.js";
+import { addition, change, creation, merging, remove } from "./dashboard-edits.js";
 import { ask } from "./dialog.js";
-import { el, field, select } from "./dom.js";
+import { el, field, fill, select } from "./dom.js";
 import { Editor } from "./editor.js";
+import { Freshness } from "./freshness.js";
+import { persist } from "./poll.js";
 
 /** @type {[string, string][]} */
 const WIDTHS = [
@@ -19,88 +22,46 @@ const WIDTHS = [
 /** @param {string} value */
 const titleInput = (value) => el("input", { value, required: true, maxLength: 200 });
 
-/**
- * @param {string} id
- * @param {(dashboard: Dashboard) => unknown} edit
- */
-async function change(id, edit) {
-  const dashboard = await get(`dashboards/${id}`);
-  edit(dashboard);
-  await call("PUT", `dashboards/${id}`, { body: dashboard });
-}
-
-/**
- * @param {Dashboard} dashboard
- * @param {Panel} panel
- * @param {number} index Where it was. It tells two equal panels apart.
- */
-function indexOf({ panels }, panel, index) {
-  /** @param {Panel | undefined} other */
-  const same = (other) => JSON.stringify(other) === JSON.stringify(panel);
-  const found = same(panels[index]) ? index : panels.findIndex(same);
-  if (found < 0) throw new Error("Someone else has changed or removed this panel. Cancel, and look again.");
-  return found;
-}
-
-/**
- * @param {string} title
- * @param {Panel[]} panels
- * @returns {Promise<string>} The id, which is made from the title.
- */
-async function create(title, panels) {
-  /** @type {DashboardName[]} */
-  const taken = await get("dashboards");
-  const words = title.toLowerCase().match(/[a-z0-9]+/g) ?? ["dashboard"];
-  const stem = words.join("-").slice(0, 50);
-  let id = stem;
-  for (let n = 2; taken.some((other) => other.id === id); n++) id = `${stem}-${n}`;
-  await call("PUT", `dashboards/${id}`, { body: { title, panels } });
-  return id;
-}
-
 export async function newDashboard() {
   const title = titleInput("");
   let id = "";
-  const submit = async () => (id = await create(title.value, []));
+  const create = creation();
+  /** @param {Submission} submission */
+  const submit = async (submission) => (id = await create(submission, title.value));
   if (await ask({ title: "New dashboard", content: [field("Title", title)], action: "Create", submit })) {
     location.hash = `#/dashboards/${id}`;
   }
 }
 
-/**
- * @param {string} id
- * @param {Dashboard} dashboard
- */
-export function editDashboard(id, dashboard) {
+/** @param {Saved} saved */
+export function editDashboard({ id, dashboard }) {
   const title = titleInput(dashboard.title);
   const value = String(dashboard.refresh_seconds);
   const refresh = el("input", { type: "number", min: "1", max: "86400", required: true, value });
+  const merge = merging({ ...dashboard, title: title.value });
+  const read = () => ({ title: title.value, refresh_seconds: refresh.valueAsNumber });
   return ask({
     title: "Dashboard settings",
     content: [field("Title", title), field("Seconds between refreshes", refresh)],
     action: "Save",
-    submit: () =>
-      change(id, (saved) =>
-        Object.assign(saved, { title: title.value, refresh_seconds: refresh.valueAsNumber }),
-      ),
+    submit: (submission) => change(submission, id, (newest) => merge(newest, read())),
   });
 }
 
-/**
- * @param {string} id
- * @param {Dashboard} dashboard
- */
-export async function deleteDashboard(id, { title }) {
+/** @param {Saved} saved */
+export async function deleteDashboard(saved) {
+  const { title } = saved.dashboard;
   const content = [
     el("p", {}, `“${title}” and its panels will be gone for everyone. No events are deleted.`),
   ];
-  const submit = () => call("DELETE", `dashboards/${id}`);
+  /** @param {Submission} submission */
+  const submit = (submission) => remove(submission, saved);
   if (await ask({ title: "Delete this dashboard?", content, action: "Delete", danger: true, submit })) {
     location.hash = "#/";
   }
 }
 
-/** @param {Panel} panel */
+/** @param {Omit<Panel, "id">} panel */
 function panelFields(panel) {
   const title = titleInput(panel.title);
   const editor = new Editor(panel.sql, () => editor.input.form?.requestSubmit());
@@ -109,7 +70,7 @@ function panelFields(panel) {
   return {
     row,
     content: [field("Title", title), editor.element, row],
-    /** @returns {Panel} */
+    /** @returns {Omit<Panel, "id">} */
     read: () => ({
       title: title.value,
       sql: editor.input.value,
@@ -119,45 +80,61 @@ function panelFields(panel) {
   };
 }
 
-/** @param {string} id */
-export function addPanel(id) {
+/** @param {Saved} saved */
+export function addPanel({ id }) {
   const { content, read } = panelFields({ title: "", sql: "", chart: "auto", width: 2 });
-  const submit = () => change(id, ({ panels }) => panels.push(read()));
+  const add = addition();
+  /** @param {Submission} submission */
+  const submit = (submission) => change(submission, id, (newest) => add(newest, read()));
   return ask({ title: "Add a panel", content, action: "Add", submit });
 }
 
 /**
- * @param {string} id
- * @param {Dashboard} dashboard
+ * @param {Saved} saved
  * @param {number} index
  */
-export function editPanel(id, { panels }, index) {
+export function editPanel({ id, dashboard: { panels } }, index) {
   const { content, row, read } = panelFields(panels[index]);
   const order = select(
     panels.map((_, at) => [String(at), `${at + 1} of ${panels.length}`]),
     String(index),
   );
   row.append(field("Order", order));
-  const submit = () =>
-    change(id, (saved) => {
-      saved.panels.splice(indexOf(saved, panels[index], index), 1);
-      saved.panels.splice(Number(order.value), 0, read());
-    });
+  const merge = merging({ ...panels[index] });
+  let moved = false;
+  /** @param {Dashboard} newest */
+  const edit = (newest) => {
+    const at = newest.panels.findIndex((panel) => panel.id === panels[index].id);
+    if (at < 0) throw new Error("Someone else has removed or replaced this panel.");
+    merge(newest.panels[at], read());
+    moved ||= Number(order.value) !== index;
+    if (moved) newest.panels.splice(Number(order.value), 0, ...newest.panels.splice(at, 1));
+  };
+  /** @param {Submission} submission */
+  const submit = (submission) => change(submission, id, edit);
   return ask({ title: "Edit the panel", content, action: "Save", submit });
 }
 
 /**
- * @param {string} id
- * @param {Dashboard} dashboard
+ * @param {Saved} saved
  * @param {number} index
  */
-export function removePanel(id, { panels }, index) {
+export function removePanel({ id, dashboard: { panels } }, index) {
+  const panel = panels[index];
+  /** @param {Dashboard} newest */
+  const edit = (newest) => {
+    const found = newest.panels.find((other) => other.id === panel.id);
+    if (found && (found.title !== panel.title || found.sql !== panel.sql)) {
+      throw new Error("Someone else has changed this panel. Cancel, and look again.");
+    }
+    newest.panels = newest.panels.filter((other) => other !== found);
+  };
   return ask({
     title: "Remove this panel?",
-    content: [el("p", {}, `“${panels[index].title}” and its query will be gone for everyone.`)],
+    content: [el("p", {}, `“${panel.title}” and its query will be gone for everyone.`)],
     action: "Remove",
     danger: true,
-    submit: () => change(id, (saved) => saved.panels.splice(indexOf(saved, panels[index], index), 1)),
+    submit: (submission) => change(submission, id, edit),
   });
 }
 
@@ -167,26 +144,36 @@ export function removePanel(id, { panels }, index) {
  * @param {ChartKind} chart
  */
 export async function saveToDashboard(sql, chart) {
-  // If the server is out of reach, submitting says so.
-  /** @type {DashboardName[]} */
-  const names = await get("dashboards").catch(() => []);
-  /** @type {[string, string][]} */
-  const choices = names.map(({ id, title }) => [id, title]);
-  const target = select([...choices, ["", "A new dashboard"]]);
-  const newTitle = titleInput("");
+  const [target, newTitle] = [select([]), titleInput("")];
   const newField = field("Title of the new dashboard", newTitle);
-  const adapt = () => (newField.hidden = newTitle.disabled = target.value !== "");
+  const adapt = () => (newField.hidden = newTitle.disabled = target.length === 0 || target.value !== "");
   target.onchange = adapt;
   adapt();
-  const { content, read } = panelFields({ title: "", sql, chart, width: 2 });
-  let id = "";
-  const submit = async () => {
-    id = target.value;
-    if (id) await change(id, ({ panels }) => panels.push(read()));
-    else id = await create(newTitle.value, [read()]);
-  };
-  const fields = [...content, field("Dashboard", target), newField];
-  if (await ask({ title: "Save to a dashboard", content: fields, action: "Save", submit })) {
-    location.hash = `#/dashboards/${id}`;
+  /** @param {AbortSignal} signal */
+  async function list(signal) {
+    /** @type {DashboardName[]} */
+    const names = await get("dashboards", signal);
+    const choices = [...names, { id: "", title: "A new dashboard" }];
+    fill(target, ...choices.map(({ id, title }) => el("option", { value: id }, title)));
+    adapt();
   }
+  const [listing, closed] = [new Freshness(), new AbortController()];
+  persist(list, closed.signal, listing.report);
+
+  const { content, read } = panelFields({ title: "", sql, chart, width: 2 });
+  const [add, create] = [addition(), creation()];
+  /** @param {Dashboard} dashboard */
+  const edit = (dashboard) => add(dashboard, read());
+  let id = "";
+  /** @param {Submission} submission */
+  const submit = async (submission) => {
+    if (target.length === 0) throw new Error("The list of dashboards has not come yet.");
+    id = target.value;
+    if (id) await change(submission, id, edit);
+    else id = await create(submission, newTitle.value, edit);
+  };
+  const fields = [...content, field("Dashboard", target), newField, listing.element];
+  const saved = await ask({ title: "Save to a dashboard", content: fields, action: "Save", submit });
+  closed.abort();
+  if (saved) location.hash = `#/dashboards/${id}`;
 }

@@ -39,7 +39,22 @@ export function setText(element, text) {
  * @param {string} [className]
  */
 export function button(label, onclick, className = "") {
-  return el("button", { type: "button", className, onclick }, label);
+  return ignoreDoubleClick(el("button", { type: "button", className, onclick }, label));
+}
+
+/**
+ * Drops the second click of a double click, even if the first went to whatever was at this place before.
+ * @param {HTMLButtonElement} control
+ */
+export function ignoreDoubleClick(control) {
+  /** @param {MouseEvent} event */
+  const drop = (event) => {
+    if (event.detail < 2) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+  };
+  control.addEventListener("click", drop, { capture: true });
+  return control;
 }
 
 /**

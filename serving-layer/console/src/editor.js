@@ -3,24 +3,15 @@
 
 /** @import { Place } from "./types.js" */
 import { el, fill } from "./dom.js";
-
-const KEYWORDS = new Set(
-  `all alter analyze and as asc between by case cast create cross delete desc describe distinct drop else end
-  except exists explain false filter from full group having if ilike in inner intersect interval is join left
-  like limit materialized not null offset on or order outer over partition replace right select show stream
-  table then true union user using values view when where with`.split(/\s+/),
-);
-
-const TOKEN =
-  /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))|(?<string>'[^']*'?)|"[^"]*"?|(?<digits>\d+\.?\d*)|(?<word>[\p{L}_][\p{L}\d_]*)|\s+|[^]/gu;
+import { tokens } from "./sql-text.js";
 
 /**
- * Whether a name can stand in SQL without quotes.
- * @param {string} name
+ * What is to be run.
+ * @typedef {object} Statement
+ * @property {string} sql
+ * @property {number} start Its offset in the editor's text.
+ * @property {string | null} part Where it lies, in words, if it is a selection that leaves some text out.
  */
-export function isPlainName(name) {
-  return /^[a-z_][a-z0-9_]*$/.test(name) && !KEYWORDS.has(name);
-}
 
 /**
  * The server counts columns in characters, and a string counts in UTF-16 units.
@@ -34,6 +25,9 @@ function offsetOf(text, { line, column }) {
 }
 
 export class Editor {
+  /** The text up to the name that was inserted last. */
+  #upToName = "";
+
   /**
    * @param {string} text
    * @param {() => void} onRun
@@ -52,28 +46,59 @@ export class Editor {
     this.input.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
-      onRun();
+      if (!event.repeat) onRun();
     });
     this.paint();
   }
 
-  /** What is to be run: the selection, or else everything. */
+  /** @returns {Statement} The selection, or else everything. */
   statement() {
-    const { value, selectionStart, selectionEnd } = this.input;
-    const selected = value.slice(selectionStart, selectionEnd);
-    return selected.trim() ? { sql: selected, start: selectionStart } : { sql: value, start: 0 };
+    const { value, selectionStart: start, selectionEnd: end } = this.input;
+    const sql = value.slice(start, end);
+    if (!sql.trim() || sql.trim() === value.trim()) return { sql: value, start: 0, part: null };
+    /** @param {number} offset */
+    const lineAt = (offset) => value.slice(0, offset).split("\n").length;
+    const [first, last] = [end - sql.trimStart().length, start + sql.trimEnd().length].map(lineAt);
+    const lines = first === last ? `line ${first}` : `lines ${first} to ${last}`;
+    return { sql, start, part: `in ${lines} of ${lineAt(value.trimEnd().length)}` };
   }
 
   /** @param {string} text Replaces the selection. */
-  insert(text) {
+  #insert(text) {
     this.input.focus();
     // Deprecated, but the only way to keep the undo history.
     document.execCommand("insertText", false, text);
   }
 
+  /** @param {string} sql Replaces the whole text. */
+  replace(sql) {
+    this.input.select();
+    this.#insert(sql);
+  }
+
+  /** @param {string} name Is set off from the words around it, and by a comma from a name inserted before. */
+  insertName(name) {
+    const { value, selectionStart, selectionEnd } = this.input;
+    const [before, after] = [value.slice(0, selectionStart), value.slice(selectionEnd)];
+    let lead = /[^\s(.]$/.test(before) ? " " : "";
+    if (lead && before === this.#upToName) lead = ", ";
+    this.#insert(lead + name + (/^[^\s),.;]/.test(after) ? " " : ""));
+    this.#upToName = before + lead + name;
+    this.input.setSelectionRange(this.#upToName.length, this.#upToName.length);
+  }
+
+  /** @param {string} sql Is added below the text, and selected, so that it can be run by itself. */
+  append(sql) {
+    const { value } = this.input;
+    this.input.setSelectionRange(value.trimEnd().length, value.length);
+    const lead = value.trim() ? "\n\n" : "";
+    this.#insert(lead + sql);
+    this.input.setSelectionRange(value.trimEnd().length + lead.length, this.input.value.length);
+  }
+
   /**
    * Underlines the token at a place in a statement that was run, and puts the caret there.
-   * @param {{sql: string, start: number}} statement
+   * @param {Statement} statement
    * @param {Place} place
    * @returns {Place | null} The place in the whole text, unless the statement has been edited since.
    */
@@ -92,9 +117,8 @@ export class Editor {
   /** @param {number} [fault] The offset of a token to underline. */
   paint(fault = -1) {
     const lines = [el("div")];
-    for (const { 0: token, index, groups = {} } of this.input.value.matchAll(TOKEN)) {
-      const kind = ["comment", "string", "digits"].find((name) => groups[name]);
-      const classes = [kind ?? (groups.word && KEYWORDS.has(token.toLowerCase()) && "keyword")];
+    for (const { text: token, index, kind } of tokens(this.input.value)) {
+      const classes = [kind !== "word" && kind];
       if (index <= fault && fault < index + token.length) classes.push("fault");
       const className = classes.filter(Boolean).join(" ");
       for (const [at, part] of token.split("\n").entries()) {

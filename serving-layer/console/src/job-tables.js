@@ -1,9 +1,10 @@
 // The tables of the layers page: streams, batch runs and loads.
 
-/** @import { Job, Load, Progress, Run, StreamStatus } from "./types.js" */
+/** @import { Job, Load, Progress, Run, StreamStatus, ViewReport } from "./types.js" */
 /** @import { Table } from "./table.js" */
 import { el } from "./dom.js";
-import { clock, counted, duration, grouped } from "./values.js";
+import { clock } from "./times.js";
+import { counted, duration, grouped } from "./values.js";
 
 const TONES = new Map([
   ["live", "good"],
@@ -33,8 +34,18 @@ export function condition({ state, progress, error }) {
 
 /** @param {number | null} rows Null if the layers were not compared. */
 export function drift(rows) {
-  if (rows === null) return el("span", { className: "muted", title: "Not compared" }, "–");
+  if (rows === null) return el("span", { className: "muted", title: "Not measured" }, "–");
   return rows === 0 ? "none" : el("span", "badge bad", counted(rows, "row"));
+}
+
+/**
+ * What a run did to a view. Extending builds on the last batch view, so it cannot show that there is no drift.
+ * @param {ViewReport} report
+ */
+export function treatment({ error, recomputed }) {
+  if (error) return "failed";
+  if (recomputed === null) return "computed";
+  return recomputed ? "recomputed" : "extended";
 }
 
 /** @param {Job} job */
@@ -64,9 +75,15 @@ export function showRuns(table, runs) {
   const rows = runs.map((run) => {
     const compared = run.views.flatMap(({ drifted_rows }) => drifted_rows ?? []);
     const drifted = run.views.filter(({ drifted_rows }) => drifted_rows).map(({ name }) => name);
+    const treated = [...Map.groupBy(run.views, treatment)].map(([what, { length }]) => `${length} ${what}`);
     return [
       clock(run.started_at ?? run.created_at),
-      `${run.incremental ? "Incremental" : "Full"}, by ${run.trigger}`,
+      el(
+        "div",
+        {},
+        el("div", {}, `${run.incremental ? "Incremental" : "Full"}, by ${run.trigger}`),
+        el("small", {}, treated.sort().join(", ")),
+      ),
       condition(run),
       took(run),
       run.finished_at && grouped(sum(run.views.map(({ rows }) => rows))),

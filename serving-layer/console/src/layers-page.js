@@ -1,14 +1,16 @@
 // The picture of the layers: where events are, what each view holds in which layer, and the batch layer's work.
 
 /** @import { Load, Run, Status, ViewStatus, Visit } from "./types.js" */
-import { call, get, query } from "./api.js";
-import { button, card, el, fill, messageOf, problemBox, setText } from "./dom.js";
-import { condition, drift, headings, showLoads, showRuns, showStreams } from "./job-tables.js";
+import { call, get, query, within } from "./api.js";
+import { button, card, el, fill, messageOf, problemBox } from "./dom.js";
+import { Freshness } from "./freshness.js";
+import { condition, drift, headings, showLoads, showRuns, showStreams, treatment } from "./job-tables.js";
 import { poll } from "./poll.js";
 import { openInEditor } from "./sql-page.js";
 import { Table } from "./table.js";
+import { clock } from "./times.js";
 import { Total } from "./total.js";
-import { clock, counted, duration, grouped, textOf } from "./values.js";
+import { counted, duration, grouped, textOf } from "./values.js";
 
 const LISTED = 6;
 const REJECTS = `SELECT _ingested_at, stream, line, "column", message, event
@@ -17,13 +19,17 @@ ORDER BY _ingested_at DESC, line`;
 
 /** @param {Visit} visit */
 export function layersPage({ signal, admin }) {
-  const [problem, refusal, rejectsProblem] = [problemBox(), problemBox(), problemBox()];
+  const refusal = problemBox();
   const flow = el("div", { className: "flow", role: "group", ariaLabel: "The flow of events" });
   const total = new Total(signal);
   const labels = ["Views", "Streams", "Batch runs", "Loads", "Rejects"];
   const [views, streams, runs, loads, rejects] = labels.map((label) => new Table(label));
+  const freshness = new Freshness(flow, ...[views, streams, runs, loads].map(({ element }) => element));
+  freshness.element.classList.add("pinned");
+  const rejectsFreshness = new Freshness(rejects.element);
 
-  async function refresh() {
+  /** @param {AbortSignal} signal */
+  async function refresh(signal) {
     /** @type {[Status, Run[], Load[]]} */
     const [status, lastRuns, lastLoads] = await Promise.all([
       get("status", signal),
@@ -32,13 +38,15 @@ export function layersPage({ signal, admin }) {
     ]);
     showFlow(flow, status, lastRuns);
     total.update(status.views, status.batch.last_run);
-    showViews(views, status.views);
+    showViews(views, status.views, lastRuns);
     showStreams(streams, status.streams);
     showRuns(runs, lastRuns);
     showLoads(loads, lastLoads);
+    freshness.renew();
   }
 
-  async function refreshRejects() {
+  /** @param {AbortSignal} signal */
+  async function refreshRejects(signal) {
     const found = await query(`${REJECTS} LIMIT ${LISTED}`, signal);
     const rows = found.rows.map(([time, stream, , , message]) => [
       clock(textOf(time)),
@@ -46,22 +54,27 @@ export function layersPage({ signal, admin }) {
       textOf(message),
     ]);
     rejects.show(headings(["Sent", "Stream", "Reason"], []), rows, "No event has been rejected.");
+    rejectsFreshness.renew();
   }
 
   /** @param {boolean} incremental */
   async function startRun(incremental) {
     refusal.textContent = "";
     try {
-      await call("POST", "batch-runs", { body: { incremental } });
+      await within((signal) => call("POST", "batch-runs", { body: { incremental }, signal }));
     } catch (error) {
       refusal.textContent = messageOf(error);
     }
   }
 
-  /** @param {HTMLElement} box */
-  const into = (box) => (/** @type {unknown} */ error) => setText(box, error ? messageOf(error) : "");
-  poll(refresh, { every: 1000, signal, report: into(problem) });
-  poll(refreshRejects, { every: 5000, signal, report: into(rejectsProblem) });
+  /** @param {unknown} error */
+  function report(error) {
+    freshness.report(error);
+    rejectsFreshness.reportServer(error);
+  }
+
+  poll(refresh, { every: 1000, signal, report });
+  poll(refreshRejects, { every: 5000, signal, report: rejectsFreshness.report });
 
   const starters = [
     button("Incremental run", () => startRun(true)),
@@ -82,7 +95,7 @@ export function layersPage({ signal, admin }) {
     "div",
     "stack",
     el("div", "heading", el("h1", {}, "Layers"), el("div", "actions", ...starters)),
-    problem,
+    freshness.element,
     refusal,
     flow,
     total.element,
@@ -93,7 +106,7 @@ export function layersPage({ signal, admin }) {
       card("Batch runs", null, runs.element),
       card("Streams", el("span", "muted", "Lag: stored, but not yet visible"), streams.element),
       card("Loads", null, loads.element),
-      card("Rejects", allRejects, rejectsProblem, rejects.element),
+      card("Rejects", allRejects, rejectsFreshness.element, rejects.element),
     ),
   );
 }
@@ -123,8 +136,10 @@ function showFlow(flow, { streams, views, batch, backends }, runs) {
   const live = views.filter(({ state }) => state === "live").length;
   const running = runs.some(({ state }) => state === "running" || state === "queued");
   const lagNote = lag === 0 ? "No lag" : `${counted(lag, "event")} behind`;
-  const liveNote =
-    live === views.length ? "Merged on every query" : `${views.length - live} failed or backfilling`;
+  const failed = views.filter(({ state }) => state === "failed").length;
+  const backfilling = views.length - live - failed;
+  const notLive = [failed > 0 && `${failed} failed`, backfilling > 0 && `${backfilling} backfilling`];
+  const liveNote = notLive.filter(Boolean).join(", ") || "Merged on every query";
   fill(
     flow,
     stage("log", "Events", backends.log, grouped(events), `${grouped(archived)} archived`),
@@ -138,7 +153,7 @@ function showFlow(flow, { streams, views, batch, backends }, runs) {
     ),
     stage("delta", "Speed layer", backends.deltas, counted(deltaRows, "row"), lagNote),
     el("i", "join"),
-    stage("serving", "Serving", "", counted(live, "live view"), liveNote),
+    stage(failed > 0 ? "serving bad" : "serving", "Serving", "", counted(live, "live view"), liveNote),
   );
 }
 
@@ -152,9 +167,12 @@ function nextRun(time) {
 /**
  * @param {Table} table
  * @param {ViewStatus[]} views
+ * @param {Run[]} runs Newest first.
  */
-function showViews(table, views) {
+function showViews(table, views, runs) {
+  const reports = runs.flatMap((run) => run.views);
   const rows = views.map((view) => {
+    const report = reports.find(({ name }) => name === view.name);
     const parts = Object.entries({ batch: view.batch_rows, delta: view.speed_rows }).map(([layer, count]) => {
       const part = el("i", { className: layer, hidden: count === 0 });
       part.style.flexGrow = String(count);
@@ -167,8 +185,9 @@ function showViews(table, views) {
       grouped(view.batch_rows),
       `+ ${grouped(view.speed_rows)}`,
       drift(view.drifted_rows),
+      report ? treatment(report) : el("span", "muted", "–"),
     ];
   });
   const columns = headings(["View", "State", "Rows by layer"], ["Batch rows", "Delta rows", "Last drift"]);
-  table.show(columns, rows, "No materialized views yet.");
+  table.show([...columns, { label: "Last run" }], rows, "No materialized views yet.");
 }

@@ -4,8 +4,11 @@
 import { ApiError, call, get, savedToken, saveToken, session } from "./api.js";
 import { dashboardPage } from "./dashboard-page.js";
 import { ask } from "./dialog.js";
-import { button, el, field, fill, messageOf, problemBox } from "./dom.js";
+import { el, field, fill } from "./dom.js";
+import { Freshness } from "./freshness.js";
 import { layersPage } from "./layers-page.js";
+import { watchNotices } from "./notices.js";
+import { persist } from "./poll.js";
 import { sqlPage } from "./sql-page.js";
 import { startTheme } from "./theme.js";
 
@@ -16,34 +19,44 @@ const PAGES = new Map(Object.entries({ dashboards: dashboardPage, sql: sqlPage, 
 const find = (selector) => /** @type {HTMLElement} */ (document.querySelector(selector));
 const [main, signOut] = [find("main"), find("#sign-out")];
 let leave = new AbortController();
+/**
+ * Ends the notices, which last from page to page.
+ * @type {AbortController | null}
+ */
+let watching = null;
 let signingIn = false;
 
-async function show() {
+function show() {
   if (signingIn) return;
   leave.abort();
   leave = new AbortController();
   const { signal } = leave;
-  try {
-    /** @type {{role: Role}} */
-    const { role } = await get("access", signal);
-    signOut.hidden = savedToken() === null;
-    signOut.textContent = `Sign out (${role})`;
-    const [, name, argument = ""] = location.hash.split("/");
-    const page = PAGES.get(name);
-    if (!page) {
-      const dashboards = await get("dashboards", signal);
-      return location.replace(dashboards.length > 0 ? "#/dashboards" : "#/sql");
-    }
-    markCurrent(name);
-    fill(main, await page({ signal, admin: role === "admin", argument }));
-    // Whatever had the focus may have gone with the last page.
-    if (document.activeElement === document.body) main.focus({ preventScroll: true });
-  } catch (error) {
-    if (signal.aborted) return;
-    const problem = problemBox();
-    problem.textContent = messageOf(error);
-    fill(main, el("div", "blank", problem, button("Try again", show)));
+  // The last page goes at once, since nothing keeps its figures current any more.
+  const waiting = new Freshness();
+  fill(main, el("div", "blank", waiting.element));
+  persist((opening) => open(signal, opening), signal, waiting.report);
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {AbortSignal} opening
+ */
+async function open(signal, opening) {
+  const [, name, argument = ""] = location.hash.split("/");
+  markCurrent(name);
+  /** @type {{role: Role}} */
+  const { role } = await get("access", opening);
+  signOut.hidden = savedToken() === null;
+  signOut.textContent = `Sign out (${role})`;
+  if (!watching) watchNotices(find("#notices"), (watching = new AbortController()).signal);
+  const page = PAGES.get(name);
+  if (!page) {
+    const dashboards = await get("dashboards", opening);
+    return location.replace(dashboards.length > 0 ? "#/dashboards" : "#/sql");
   }
+  fill(main, await page({ signal, opening, admin: role === "admin", argument }));
+  // Whatever had the focus may have gone with the last page.
+  if (document.activeElement === document.body) main.focus({ preventScroll: true });
 }
 
 /** @param {string} name */
@@ -58,6 +71,8 @@ async function signIn() {
   if (signingIn) return;
   signingIn = true;
   leave.abort();
+  watching?.abort();
+  watching = null;
   saveToken(null);
   signOut.hidden = true;
   fill(main);
@@ -68,15 +83,15 @@ async function signIn() {
     content: [el("p", "muted", advice), field("Token", input)],
     action: "Sign in",
     required: true,
-    submit: async () => {
+    submit: async ({ read }) => {
       const token = input.value.trim();
-      const { role } = await call("GET", "access", { token });
+      const { role } = await read((signal) => call("GET", "access", { token, signal }));
       if (role === "write") throw new ApiError("The write token only sends events. Use another.", 403);
       saveToken(token);
     },
   });
   signingIn = false;
-  await show();
+  show();
 }
 
 startTheme(find("#theme"));

@@ -6,6 +6,10 @@ import { colour, theme } from "./theme.js";
 
 /** @typedef {{data: Data[], layout: Partial<Layout>}} Figure */
 
+const FONT_PIXELS = 12;
+const RETRY_MILLISECONDS = 2000;
+const ruler = /** @type {CanvasRenderingContext2D} */ (el("canvas").getContext("2d"));
+
 /** @type {Promise<unknown> | null} */
 let loading = null;
 
@@ -29,6 +33,15 @@ export function literal(text) {
 }
 
 /**
+ * In pixels, as a figure would draw it.
+ * @param {string} text
+ */
+export function textWidth(text) {
+  ruler.font = `${FONT_PIXELS}px ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(text).width;
+}
+
+/**
  * @param {Partial<LayoutAxis>} [settings]
  * @returns {Partial<LayoutAxis>}
  */
@@ -36,12 +49,26 @@ export function axis(settings) {
   const line = colour("line");
   return {
     gridcolor: line,
-
     zerolinecolor: line,
     automargin: true,
     fixedrange: true,
     ...settings,
   };
+}
+
+/**
+ * An axis for these numbers. Past the prefixes that it knows, Plotly would raise an exponent by an inline
+ * style, which the policy refuses.
+ * @param {(number | null)[]} values
+ * @param {Partial<LayoutAxis>} [settings]
+ */
+export function numberAxis(values, settings) {
+  const largest = values.reduce(
+    (/** @type {number} */ most, value) => Math.max(most, Math.abs(value ?? 0)),
+    0,
+  );
+  const extreme = largest >= 1e14 || largest < 1e-12;
+  return axis({ type: "linear", exponentformat: extreme ? "e" : "B", ...settings });
 }
 
 /** @returns {Partial<Layout>} */
@@ -51,7 +78,7 @@ function baseLayout() {
     margin: { l: 8, r: 8, t: 8, b: 8, pad: 6 },
     paper_bgcolor: "rgba(0, 0, 0, 0)",
     plot_bgcolor: "rgba(0, 0, 0, 0)",
-    font: { family, size: 12, color: colour("muted") },
+    font: { family, size: FONT_PIXELS, color: colour("muted") },
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
     hoverlabel: {
       bgcolor: colour("surface"),
@@ -64,8 +91,9 @@ function baseLayout() {
 }
 
 export class Plot {
-  /** @type {(() => Figure) | null} */
+  /** @type {((width: number) => Figure) | null} */
   #figure = null;
+  #retry = 0;
 
   /** @param {AbortSignal} signal Frees the plot. */
   constructor(signal) {
@@ -82,7 +110,7 @@ export class Plot {
 
   /**
    * @param {string} description For those who cannot see it.
-   * @param {() => Figure} figure Called for each drawing, since it holds the theme's colours.
+   * @param {(width: number) => Figure} figure Called for each drawing, since it holds the theme's colours.
    */
   show(description, figure) {
     this.element.ariaLabel = description;
@@ -91,17 +119,19 @@ export class Plot {
   }
 
   async #draw() {
-    if (!this.#figure) return;
+    if (!this.#figure || this.signal.aborted) return;
     try {
       await load();
     } catch (error) {
       this.element.dataset.problem = messageOf(error);
+      clearTimeout(this.#retry);
+      this.#retry = setTimeout(() => this.#draw(), RETRY_MILLISECONDS);
       return;
     }
     delete this.element.dataset.problem;
     const { clientWidth: width, clientHeight: height } = this.element;
     if (this.signal.aborted || width === 0) return;
-    const { data, layout } = this.#figure();
+    const { data, layout } = this.#figure(width);
     const config = { displayModeBar: false, showTips: false };
     await window.Plotly.react(this.element, data, { ...baseLayout(), ...layout, width, height }, config);
   }

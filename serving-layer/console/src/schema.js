@@ -1,9 +1,16 @@
-// The schema browser: streams and views, with their columns fetched when one is opened.
+// The schema browser: streams and views, and the columns of those that are open. It follows the server.
 
-import { query } from "./api.js";
-import { button, el, empty, fill, messageOf, problemBox } from "./dom.js";
-import { isPlainName } from "./editor.js";
+import { hasStatus, query } from "./api.js";
+import { button, el, empty, fill, messageOf, setText } from "./dom.js";
+import { Freshness } from "./freshness.js";
+import { poll } from "./poll.js";
+import { isPlainName } from "./sql-text.js";
 import { quoted, textOf } from "./values.js";
+
+/**
+ * What the browser's buttons do.
+ * @typedef {Record<"insertName" | "preview" | "showDefinition", (text: string) => void>} Actions
+ */
 
 /** @param {string} name */
 const sqlName = (name) => (isPlainName(name) ? name : quoted(name));
@@ -19,70 +26,133 @@ export async function columnsOf(table, signal) {
 
 export class SchemaBrowser {
   /**
-   * @param {AbortSignal} signal
-   * @param {{insert: (text: string) => void, preview: (sql: string) => void}} editor
+   * By their names in SQL. An entry stays through a refresh, and with it the focus and whether it is open.
+   * @type {Map<string, Entry>}
    */
-  constructor(signal, editor) {
+  #entries = new Map();
+  #lists = el("div");
+  #freshness = new Freshness(this.#lists);
+  /** Counts the refreshes, so that a slow one cannot undo a later one. */
+  #turn = 0;
+
+  /**
+   * @param {AbortSignal} signal
+   * @param {Actions} actions
+   */
+  constructor(signal, actions) {
     this.signal = signal;
-    this.editor = editor;
-    this.problem = problemBox();
-    this.lists = el("div");
-    this.element = el("aside", { className: "card schema", ariaLabel: "Schema" }, this.problem, this.lists);
+    this.actions = actions;
+    const properties = { className: "card schema", ariaLabel: "Schema" };
+    this.element = el("aside", properties, this.#freshness.element, this.#lists);
+    poll((signal) => this.#load(signal), { every: 3000, signal, report: this.#freshness.report });
   }
 
-  async refresh() {
-    try {
-      const shown = ["STREAMS", "VIEWS"].map((kind) => query(`SHOW ${kind}`, this.signal));
-      const [streams, views] = await Promise.all(shown);
-      this.problem.textContent = "";
-      /** @type {(name: unknown, tag?: string, definition?: string) => HTMLElement} */
-      const entry = (name, tag, definition) =>
-        this.#entry(textOf(name), sqlName(textOf(name)), tag, definition);
-      fill(
-        this.lists,
-        el("h2", {}, "Streams"),
-        ...streams.rows.map(([name, , key]) => entry(name, key ? "keyed" : "")),
-        streams.rows.length === 0 && empty("None yet."),
-        el("h2", {}, "Views"),
-        ...views.rows.map(([name, mode, sql]) => entry(name, textOf(mode ?? "plain"), textOf(sql))),
-        views.rows.length === 0 && empty("None yet."),
-        el("h2", {}, "System"),
-        this.#entry("rejects", "system.rejects"),
-      );
-    } catch (error) {
-      this.problem.textContent = messageOf(error);
-    }
+  /** Does not wait for the next poll, which will report any error. */
+  refresh() {
+    this.#load(this.signal).catch(() => {});
   }
+
+  /** @param {AbortSignal} signal */
+  async #load(signal) {
+    const turn = ++this.#turn;
+    const [streams, views] = await Promise.all(
+      ["STREAMS", "VIEWS"].map((kind) => query(`SHOW ${kind}`, signal)),
+    );
+    if (turn !== this.#turn) return;
+    const known = this.#entries;
+    this.#entries = new Map();
+    /** @type {(name: unknown, tag: string, definition?: string, table?: string) => HTMLElement} */
+    const entry = (name, tag, definition = "", table = sqlName(textOf(name))) => {
+      const found = known.get(table) ?? new Entry(textOf(name), table, this.actions, () => this.refresh());
+      found.label(tag, definition);
+      this.#entries.set(table, found);
+      return found.element;
+    };
+    /** @type {(title: string, entries: HTMLElement[]) => HTMLElement[]} */
+    const list = (title, entries) => [
+      el("h2", {}, title),
+      ...(entries.length > 0 ? entries : [empty("None yet.")]),
+    ];
+    const nodes = [
+      ...list(
+        "Streams",
+        streams.rows.map(([name, , key]) => entry(name, key ? "keyed" : "")),
+      ),
+      ...list(
+        "Views",
+        views.rows.map(([name, mode, sql]) => entry(name, textOf(mode ?? "plain"), textOf(sql))),
+      ),
+      ...list("System", [entry("rejects", "", "", "system.rejects")]),
+    ];
+    const shown = this.#lists.children;
+    if (nodes.length !== shown.length || nodes.some((node, at) => !node.isEqualNode(shown[at]))) {
+      const focused = document.activeElement;
+      fill(this.#lists, ...nodes);
+      if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
+    }
+    for (const found of this.#entries.values()) await found.describe(signal);
+    this.#freshness.renew();
+  }
+}
+
+/** One stream or view. */
+class Entry {
+  #tag = el("small");
+  #columns = el("div", "columns");
+  #definition = "";
+  #definitionButton = button("Definition", () => this.actions.showDefinition(this.#definition), "small");
 
   /**
    * @param {string} name
    * @param {string} table As it is written in SQL.
-   * @param {string} [tag]
-   * @param {string} [definition]
+   * @param {Actions} actions
+   * @param {() => void} onOpen
    */
-  #entry(name, table, tag, definition) {
-    const list = el("div", "columns");
-    const actions = el(
-      "div",
-      "actions",
-      button("Preview", () => this.editor.preview(`SELECT * FROM ${table} LIMIT 100`), "small"),
-      definition && button("Definition", () => this.editor.insert(definition), "small"),
+  constructor(name, table, actions, onOpen) {
+    this.table = table;
+    this.actions = actions;
+    const preview = button("Preview", () => actions.preview(`SELECT * FROM ${table} LIMIT 100`), "small");
+    const summary = el("summary", {}, el("span", {}, name), " ", this.#tag);
+    this.element = el(
+      "details",
+      {},
+      summary,
+      this.#columns,
+      el("div", "actions", preview, " ", this.#definitionButton),
     );
-    const summary = el("summary", {}, el("span", {}, name), tag && el("small", {}, tag));
-    const details = el("details", {}, summary, list, actions);
-    details.ontoggle = async () => {
-      if (!details.open) return;
-      try {
-        const items = (await columnsOf(table, this.signal)).map((column) => {
-          const onclick = () => this.editor.insert(sqlName(column.name));
-          const parts = [el("span", {}, column.name), el("small", {}, column.type)];
-          return el("button", { type: "button", title: "Insert into the editor", onclick }, ...parts);
-        });
-        fill(list, ...items);
-      } catch (error) {
-        fill(list, el("p", "problem", messageOf(error)));
-      }
-    };
-    return details;
+    this.element.ontoggle = () => void (this.element.open && onOpen());
+  }
+
+  /**
+   * @param {string} tag
+   * @param {string} definition Empty unless it is a view.
+   */
+  label(tag, definition) {
+    setText(this.#tag, tag);
+    this.#definition = definition;
+    this.#definitionButton.hidden = !definition;
+  }
+
+  /**
+   * Shows the present columns, if it is open.
+   * @param {AbortSignal} signal
+   */
+  async describe(signal) {
+    if (!this.element.open) return;
+    let items;
+    try {
+      items = (await columnsOf(this.table, signal)).map(({ name, type }) => {
+        const item = button("", () => this.actions.insertName(sqlName(name)));
+        item.title = "Insert into the editor";
+        fill(item, el("span", {}, name), " ", el("small", {}, type));
+        return item;
+      });
+    } catch (error) {
+      // A fault of this one entry, which may just have been dropped, is no reason to doubt the others.
+      if (!hasStatus(error, 400)) throw error;
+      items = [el("p", "problem", messageOf(error))];
+    }
+    const next = el("div", {}, ...items);
+    if (!next.isEqualNode(this.#columns.firstChild)) fill(this.#columns, next);
   }
 }

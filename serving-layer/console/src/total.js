@@ -3,14 +3,16 @@
 /** @import { Data } from "plotly.js" */
 /** @import { Figure } from "./plot.js" */
 /** @import { Run, ViewStatus } from "./types.js" */
-import { query } from "./api.js";
-import { card, el, fill, messageOf, problemBox, setText } from "./dom.js";
+import { hasStatus, query } from "./api.js";
+import { card, el, fill, setText } from "./dom.js";
 import { isMeasure } from "./fit.js";
+import { Freshness } from "./freshness.js";
 import { axis, literal, Plot } from "./plot.js";
 import { poll } from "./poll.js";
 import { columnsOf } from "./schema.js";
 import { colour } from "./theme.js";
-import { clock, counted, grouped, quoted, subtract, textOf } from "./values.js";
+import { clock, localZone } from "./times.js";
+import { counted, grouped, quoted, subtract, textOf } from "./values.js";
 
 /** @typedef {{time: number, batch: string, total: string}} Sample */
 
@@ -25,7 +27,8 @@ export class Total {
   #measures = el("select", { ariaLabel: "Total", onchange: () => this.#watch() });
   #figures = { batch: el("strong"), delta: el("strong"), total: el("strong") };
   #landing = el("p", { className: "landing", role: "status" });
-  #problem = problemBox();
+  /** The view's query and columns, as the totals on offer assume them. */
+  #shape = "";
   #watching = new AbortController();
 
   /** @param {AbortSignal} signal */
@@ -35,12 +38,18 @@ export class Total {
     /** @type {(name: "batch" | "delta" | "total", label: string) => HTMLElement} */
     const term = (name, label) => el("div", name, el("span", `key ${name}`, label), this.#figures[name]);
     const sum = [term("batch", "Batch view"), el("b", {}, "+"), term("delta", "Delta"), el("b", {}, "=")];
+    const figures = el(
+      "div",
+      {},
+      el("div", "equation", ...sum, term("total", "Queries see")),
+      this.plot.element,
+    );
+    this.freshness = new Freshness(figures, this.#landing);
     this.element = card(
       "One total, through both layers",
       el("div", "actions", this.#measures, el("span", "muted", "in"), this.#views),
-      this.#problem,
-      el("div", "equation", ...sum, term("total", "Queries see")),
-      this.plot.element,
+      this.freshness.element,
+      figures,
       this.#landing,
     );
     this.element.hidden = true;
@@ -51,10 +60,12 @@ export class Total {
    * @param {Run | null} lastRun
    */
   update(views, lastRun) {
-    const names = views
-      .filter(({ state, mode }) => state === "live" && mode !== "batch")
-      .map(({ name }) => name);
     const chosen = this.#views.value;
+    // A view that is being replaced answers meanwhile, so it stays the chosen one.
+    const names = views
+      .filter(({ name, state }) => state === "live" || (state === "backfilling" && name === chosen))
+      .filter(({ mode }) => mode !== "batch")
+      .map(({ name }) => name);
     this.element.hidden = names.length === 0;
     this.#lastRun = lastRun;
     if (JSON.stringify(names) !== JSON.stringify([...this.#views.options].map(({ value }) => value))) {
@@ -64,57 +75,94 @@ export class Total {
     this.#describeLanding();
   }
 
-  #restart() {
-    this.#watching.abort();
-    this.#watching = new AbortController();
+  #clear() {
     this.#samples = [];
     for (const figure of Object.values(this.#figures)) figure.textContent = "–";
-    return AbortSignal.any([this.signal, this.#watching.signal]);
+    this.plot.element.style.visibility = "hidden";
   }
 
-  async #chooseView() {
-    const signal = this.#restart();
-    if (!this.#views.value) return;
-    fill(this.#measures, el("option", { value: "count(*)" }, "Rows"));
-    // If this fails, so does the watching, which says why.
-    const columns = await columnsOf(quoted(this.#views.value), signal).catch(() => []);
-    if (signal.aborted) return;
-    const sums = columns
-      .filter(isMeasure)
-      .map(({ name }) => el("option", { value: `coalesce(sum(${quoted(name)}), 0)` }, `Sum of ${name}`));
-    this.#measures.prepend(...sums);
-    this.#measures.selectedIndex = 0;
+  #chooseView() {
+    this.#shape = "";
+    fill(this.#measures);
+    this.#describeLanding();
     this.#watch();
   }
 
+  /**
+   * Offers the totals that the view has now. If it has been replaced, the samples start again.
+   * @param {string} view
+   * @param {AbortSignal} signal
+   * @returns {Promise<boolean>} Whether it has changed.
+   */
+  async #adapt(view, signal) {
+    const [columns, all] = await Promise.all([columnsOf(quoted(view), signal), query("SHOW VIEWS", signal)]);
+    signal.throwIfAborted();
+    const shape = JSON.stringify([columns, all.rows.find(([name]) => name === view)]);
+    if (shape === this.#shape) return false;
+    this.#shape = shape;
+    const chosen = this.#measures.value;
+    const sums = columns
+      .filter(isMeasure)
+      .map(({ name }) => [`coalesce(sum(${quoted(name)}), 0)`, `Sum of ${name}`]);
+    const totals = [...sums, ["count(*)", "Rows"]];
+    fill(
+      this.#measures,
+      ...totals.map(([value, label]) => el("option", { value, selected: value === chosen }, label)),
+    );
+    this.#clear();
+    return true;
+  }
+
   #watch() {
-    const signal = this.#restart();
-    const sql = `SELECT ${this.#measures.value} FROM ${quoted(this.#views.value)}`;
-    /** @param {unknown} error */
-    const report = (error) => setText(this.#problem, error ? messageOf(error) : "");
-    /** @type {string | null} */
+    this.#watching.abort();
+    this.#watching = new AbortController();
+    this.#clear();
+    const view = this.#views.value;
+    if (!view) return;
+    /**
+     * The position of the batch view. A landing moves it, and so does a replacement.
+     * @type {string | null}
+     */
     let cut = null;
-    const sample = async () => {
-      // A total belongs with a batch view only if that stood at the same cut before and after it was read.
-      cut ??= (await query(sql, signal, "batch")).position;
-      const merged = await query(sql, signal);
-      const batch = await query(sql, signal, "batch");
-      if (batch.position === cut) {
-        this.#add({ time: Date.now(), batch: textOf(batch.rows[0][0]), total: textOf(merged.rows[0][0]) });
+    /** @type {(signal: AbortSignal, layer: "merged" | "batch") => ReturnType<typeof query>} */
+    const read = (signal, layer) =>
+      query(`SELECT ${this.#measures.value} FROM ${quoted(view)}`, signal, layer);
+    /** @param {AbortSignal} signal */
+    const sample = async (signal) => {
+      try {
+        if (!this.#shape) await this.#adapt(view, signal);
+        if (cut === null) {
+          const { position } = await read(signal, "batch");
+          if (await this.#adapt(view, signal)) return;
+          cut = position;
+        }
+        // A total belongs with a batch view only if that stood at the same cut before and after it was read.
+        const merged = await read(signal, "merged");
+        const batch = await read(signal, "batch");
+        if (batch.position !== cut) cut = null;
+        else
+          this.#add({ time: Date.now(), batch: textOf(batch.rows[0][0]), total: textOf(merged.rows[0][0]) });
+      } catch (error) {
+        // The column may have gone with a replacement.
+        if (!hasStatus(error, 400) || !(await this.#adapt(view, signal))) throw error;
       }
-      cut = batch.position;
     };
-    poll(sample, { every: 700, signal, report });
+    const signal = AbortSignal.any([this.signal, this.#watching.signal]);
+    poll(sample, { every: 700, signal, report: this.freshness.report });
   }
 
   /** @param {Sample} sample */
   #add(sample) {
     const samples = [...this.#samples.filter(({ time }) => time > sample.time - SHOWN_MILLISECONDS), sample];
     this.#samples = samples;
+    this.freshness.renew();
+    this.plot.element.style.visibility = "";
     setText(this.#figures.batch, grouped(sample.batch));
     setText(this.#figures.delta, grouped(subtract(sample.total, sample.batch)));
     setText(this.#figures.total, grouped(sample.total));
-    this.plot.show("The batch view and the delta over the last two minutes", () => figure(samples));
+    this.plot.show("The batch view and the delta over the last two minutes", (width) =>
+      figure(samples, width),
+    );
   }
 
   /** Drift is the server's own comparison, at one position, of the rows before and after the landing. */
@@ -128,6 +176,8 @@ export class Total {
           ? "No row changed: the total stayed put."
           : `It corrected ${counted(drift, "drifted row")}.`;
       text = `A batch landed at ${clock(landed)} and took over from the delta. ${outcome}`;
+    } else if (landed && report?.recomputed === false && !report.error) {
+      text = `A batch landed at ${clock(landed)}. It only extended this view, so there is no drift figure.`;
     }
     this.#landing.className = `landing ${drift === null ? "" : drift === 0 ? "good" : "bad"}`;
     setText(this.#landing, text);
@@ -144,9 +194,10 @@ function local(time) {
 
 /**
  * @param {Sample[]} samples
+ * @param {number} width In pixels.
  * @returns {Figure}
  */
-function figure(samples) {
+function figure(samples, width) {
   const x = samples.map(({ time }) => local(time));
   /** @type {(part: "batch" | "total", label: string, fill: string) => Data} */
   const area = (part, label, fill) => ({
@@ -181,7 +232,9 @@ function figure(samples) {
       xaxis: axis({
         type: "date",
         range: [local(first), local(Math.max(last, first + 20_000))],
+        title: { text: `Time (${literal(localZone())})`, standoff: 6, font: { size: 12 } },
         tickformat: "%H:%M:%S",
+        nticks: Math.max(2, Math.floor(width / 120)),
         tickangle: 0,
         showgrid: false,
       }),

@@ -7,8 +7,9 @@ export type Column = { name: string; type: string };
 export type Result = { columns: Column[]; rows: unknown[][]; position: string; views: string[] };
 
 export type ChartKind = "auto" | "number" | "line" | "bar" | "scatter" | "table";
-export type Panel = { title: string; sql: string; chart: ChartKind; width: number };
+export type Panel = { id: string; title: string; sql: string; chart: ChartKind; width: number };
 export type Dashboard = { title: string; refresh_seconds: number; panels: Panel[] };
+export type Saved = { id: string; dashboard: Dashboard; etag: string };
 export type DashboardName = { id: string; title: string };
 
 export type Progress = { done: number; total: number };
@@ -21,7 +22,14 @@ export type Job = {
   error: string | null;
   progress: Progress;
 };
-export type ViewReport = { name: string; rows: number; drifted_rows: number | null; error: string | null };
+export type ViewReport = {
+  name: string;
+  rows: number;
+  /** Null in a record that an earlier release wrote. */
+  recomputed: boolean | null;
+  drifted_rows: number | null;
+  error: string | null;
+};
 export type Run = Job & { incremental: boolean; trigger: string; views: ViewReport[] };
 export type Load = Job & { stream: string; accepted: number; rejected: number };
 
@@ -47,10 +55,11 @@ export type Status = {
   views: ViewStatus[];
   batch: { schedule: string; next_run: string | null; last_run: Run | null };
   backends: Record<string, string>;
+  problems: { kind: string; message: string }[];
 };
 
-/** What a page is given. `signal` aborts when the user leaves it. */
-export type Visit = { signal: AbortSignal; admin: boolean; argument: string };
+/** What a page is given. `signal` aborts when the user leaves it, and `opening` if it takes too long to open. */
+export type Visit = { signal: AbortSignal; opening: AbortSignal; admin: boolean; argument: string };
 
 declare global {
   interface Window {

@@ -39,7 +39,7 @@ export function parseJson(json) {
 
 /** @param {string} type */
 export function isNumeric(type) {
-  return /^(INT|BIGINT|DOUBLE|DECIMAL\(.*\))$/.test(type);
+  return /^(INT|BIGINT|DOUBLE|DECIMAL(\(.*\))?)$/.test(type);
 }
 
 /** @param {string} type */
@@ -104,17 +104,6 @@ export function duration(milliseconds) {
   if (seconds < 120) return `${seconds} s`;
   if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
   return seconds < 172_800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86_400)} days`;
-}
-
-/**
- * The viewer's local time, with the date unless it is today.
- * @param {string | number} instant
- */
-export function clock(instant) {
-  const date = new Date(instant);
-  const today = date.toDateString() === new Date().toDateString();
-  const time = date.toLocaleTimeString(undefined, { hourCycle: "h23" });
-  return today ? time : `${date.toLocaleDateString(undefined, { dateStyle: "medium" })} ${time}`;
 }
 
 /** @param {string} name */

@@ -60,6 +60,9 @@ export async function startServer(test, { command = "serve", tokens = {} } = {})
     url,
     call,
     stop,
+    /** Connections are still accepted, but nothing answers. */
+    hang: () => child.kill("SIGSTOP"),
+    resume: () => child.kill("SIGCONT"),
     sql: (sql) => call("POST", "sql", { sql }),
     send: (stream, events) => call("POST", `streams/${stream}/events?on_error=skip`, events),
   };
@@ -95,6 +98,32 @@ export function click(scope, name) {
 
 export function card(page, name) {
   return page.getByRole("region", { name, exact: true });
+}
+
+export const PHONE = { viewport: { width: 360, height: 740 }, hasTouch: true, isMobile: true };
+
+export const editor = (page) => page.getByRole("textbox", { name: "SQL" });
+
+/** Returns once the result or the error shows. */
+export async function run(page, sql) {
+  await editor(page).fill(sql);
+  await editor(page).press("Control+Enter");
+  await page.locator(".result, .query .problem:not(:empty)").waitFor();
+}
+
+/**
+ * Takes the page's next request of this method and path off the network, once it is made.
+ * @returns `caught`, a promise of its route. The test decides what becomes of it.
+ */
+export async function catchNext(page, method, path) {
+  let take;
+  const caught = new Promise((resolve) => (take = resolve));
+  await page.route(`**/${path}`, (route) => {
+    if (!take || route.request().method() !== method) return route.fallback();
+    take(route);
+    take = null;
+  });
+  return { caught };
 }
 
 /** Presses Tab until the focus is on `target`. */

@@ -1,21 +1,12 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { test } from "node:test";
-import { click, open, shows, startServer, tabTo } from "./harness.js";
+import { click, editor, open, PHONE, run, shows, startServer, tabTo } from "./harness.js";
 
 const MARKUP = '<a href="/x">a</a><img src=x>&amp;';
 
-const editor = (page) => page.getByRole("textbox", { name: "SQL" });
-
-/** Returns once the result or the error shows. */
-async function run(page, sql) {
-  await editor(page).fill(sql);
-  await editor(page).press("Control+Enter");
-  await page.locator(".result, .query .problem:not(:empty)").waitFor();
-}
-
-async function download(page) {
-  const [file] = await Promise.all([page.waitForEvent("download"), click(page, "Download CSV")]);
+async function download(page, name = "Download CSV") {
+  const [file] = await Promise.all([page.waitForEvent("download"), click(page, name)]);
   return readFile(await file.path(), "utf8");
 }
 
@@ -45,7 +36,7 @@ test("an error points at its place, also in a selection", async (t) => {
 
   await editor(page).fill("SELECT 1;\nSELECT 2; SELECT 3 FROM )");
   await editor(page).evaluate((input) => input.setSelectionRange(20, input.value.length));
-  await click(page, "Run");
+  await click(page, "Run selection");
   await shows(page, "Line 2, column 25:");
   assert.equal(await page.locator(".fault").textContent(), ")");
 });
@@ -61,12 +52,17 @@ test("numbers keep every digit, on the page and in the download", async (t) => {
   await shows(page, "9,007,199,254,740,993");
 });
 
-test("text is never a formula in the download", async (t) => {
+test("text is never a formula in the download, which says so, and the exact one changes nothing", async (t) => {
   const page = await open(t, await startServer(t), "#/sql");
   const values = ["=1+1", "+1", "-1", "@A1", " =1", "\t1", 'a";=1'].map((text) => `('${text}')`);
   await run(page, `SELECT column1 AS "=name" FROM (VALUES ${values.join(", ")})`);
   const expected = ["'=name", "'=1+1", "'+1", "'-1", "'@A1", "' =1", "'\t1", 'a"";=1'];
   assert.equal(await download(page), `\ufeff${expected.map((text) => `"${text}"\r\n`).join("")}`);
+  await page.getByText("The file has a ' before the text of 7 cells").waitFor();
+
+  await run(page, `SELECT '=1+1' AS "-a", '' AS b, NULL AS c, -1.5 AS d, '+49 "x"' AS e`);
+  assert.equal(await download(page, "Exact CSV"), '"-a","b","c","d","e"\r\n"=1+1","",,-1.5,"+49 ""x"""\r\n');
+  assert.equal(await page.getByText("The file has a").count(), 0);
 });
 
 test("text is never markup, in tables, axes, legends or hovers", async (t) => {
@@ -105,4 +101,166 @@ test("the chart fits the result, and a long result is shown in parts", async (t)
   assert.equal(await page.locator(".result tbody tr").count(), 500);
   await click(page, "Show more");
   assert.equal(await page.locator(".result tbody tr").count(), 600);
+});
+
+/** A stream `s` of three events, and the SQL page. `sent` lists the deletions and drops that leave it. */
+async function withEvents(t, options) {
+  const server = await startServer(t);
+  await server.sql("CREATE STREAM s (k TEXT, n BIGINT)");
+  await server.send(
+    "s",
+    [1, 2, 3].map((n) => ({ k: "a", n })),
+  );
+  const page = await open(t, server, "#/sql", options);
+  const sent = [];
+  page.on(
+    "request",
+    (request) => /delete|drop/i.test(request.postData()) && sent.push(request.postDataJSON().sql),
+  );
+  return { server, page, sent, dialog: page.getByRole("dialog") };
+}
+
+test("a selection is announced, and a DELETE is shown as it would run before it does", async (t) => {
+  const { server, page, sent, dialog } = await withEvents(t);
+  await editor(page).fill("DELETE FROM s\nWHERE n = 1");
+  await editor(page).press("Control+Home");
+  await editor(page).press("Shift+End");
+  await shows(page, "Only the selection will run, in line 1 of 2.");
+  await click(page, "Run selection");
+  assert.equal(await dialog.locator("pre").textContent(), "DELETE FROM s");
+  await dialog.getByText("erases every event of the stream").waitFor();
+  await dialog.getByText("This is only the selection").waitFor();
+  // Enter is on Cancel.
+  await page.keyboard.press("Enter");
+  await dialog.waitFor({ state: "detached" });
+
+  await editor(page).press("Control+End");
+  await click(page, "Run");
+  await click(dialog, "Delete the events");
+  await page.locator(".result").waitFor();
+  assert.deepEqual(sent, ["DELETE FROM s\nWHERE n = 1"]);
+  assert.deepEqual((await server.sql("SELECT n FROM s ORDER BY n")).rows, [[2], [3]]);
+});
+
+test("a comment hides no DROP or DELETE, and a query is not asked about", async (t) => {
+  const { server, page, sent, dialog } = await withEvents(t);
+  for (const [sql, action] of [
+    ["-- select\n drop stream s", "Drop"],
+    ["/* a /* b */ it's */ DELETE FROM s -- WHERE n = 1", "Delete all events"],
+  ]) {
+    await editor(page).fill(sql);
+    await editor(page).press("Control+Enter");
+    await dialog.getByRole("button", { name: action }).waitFor();
+    await page.keyboard.press("Escape");
+    await dialog.waitFor({ state: "detached" });
+  }
+  await run(page, "/* drop */ SELECT 'delete'");
+  assert.deepEqual(sent, ["/* drop */ SELECT 'delete'"]);
+
+  await editor(page).fill("DROP STREAM s");
+  await click(page, "Run");
+  await click(dialog, "Drop");
+  await page.locator(".result").getByText("stream", { exact: true }).waitFor();
+  assert.deepEqual((await server.sql("SHOW STREAMS")).rows, []);
+});
+
+test("a double click runs a statement once, and confirms nothing", async (t) => {
+  const { page, sent, dialog } = await withEvents(t);
+  const secondClick = async (target) => {
+    await target.hover();
+    await page.mouse.down({ clickCount: 2 });
+    await page.mouse.up({ clickCount: 2 });
+  };
+  await editor(page).fill("SELECT 'drop'");
+  await click(page, "Run");
+  await page.locator(".result").waitFor();
+  await secondClick(page.getByRole("button", { name: "Run", exact: true }));
+
+  await editor(page).fill("DELETE FROM s");
+  await click(page, "Run");
+  await secondClick(dialog.getByRole("button", { name: "Delete all events" }));
+  await click(dialog, "Cancel");
+  await run(page, "SELECT count(*) FROM s");
+  assert.deepEqual(await page.locator(".result td").allTextContents(), ["3"]);
+  assert.deepEqual(sent, ["SELECT 'drop'"]);
+});
+
+test("the history outlasts a reload, recalls without running, and can be cleared", async (t) => {
+  const page = await open(t, await startServer(t), "#/sql");
+  const history = page.getByRole("region", { name: "History" });
+  for (const sql of ["SELECT 1", "SELECT '<b>',\n  nope", "SELECT 3", "SELECT 1"]) await run(page, sql);
+  await page.reload();
+  await click(page, "History");
+  assert.deepEqual(await history.locator("code").allTextContents(), [
+    "SELECT 1",
+    "SELECT 3",
+    "SELECT '<b>',\n  nope",
+  ]);
+  await history.getByText("nope").click();
+  assert.equal(await editor(page).inputValue(), "SELECT '<b>',\n  nope");
+  await page.getByText("Run a query, or open").waitFor();
+  await click(page, "History");
+  await click(history, "Clear the history");
+  await shows(history, "Nothing has been run.");
+});
+
+test("what was run with a token is gone on signing out", async (t) => {
+  const server = await startServer(t, { tokens: { admin: "aaa", read: "rrr" } });
+  const page = await open(t, server, "#/sql");
+  const signIn = async (token) => {
+    await page.getByLabel("Token", { exact: true }).fill(token);
+    await page.keyboard.press("Enter");
+  };
+  await signIn("aaa");
+  await run(page, "SELECT 'secret'");
+  await click(page, "History");
+  await shows(page.locator(".history"), "SELECT 'secret'");
+  await click(page, "Sign out (admin)");
+  await signIn("rrr");
+  await click(page, "History");
+  await shows(page, "Nothing has been run.");
+});
+
+test("the schema follows changes made elsewhere, and keeps what is open", async (t) => {
+  const { server, page } = await withEvents(t);
+  const schema = page.getByRole("complementary", { name: "Schema" });
+  await schema.getByText("s", { exact: true }).click();
+  const column = schema.getByRole("button", { name: "k TEXT", exact: true });
+  await column.focus();
+  await server.sql("CREATE VIEW later AS SELECT k FROM s");
+  await shows(schema, "later");
+  assert(await column.evaluate((element) => element === document.activeElement));
+  await server.sql("ALTER STREAM s ADD COLUMN added BOOLEAN");
+  await shows(schema, "added");
+  await server.sql("DROP VIEW later");
+  await schema.getByText("later").waitFor({ state: "detached" });
+});
+
+test("the schema's buttons set their words apart", async (t) => {
+  const { server, page } = await withEvents(t);
+  await server.sql("CREATE VIEW v AS SELECT n FROM s");
+  await editor(page).fill("SELECTFROM s");
+  await editor(page).evaluate((input) => input.setSelectionRange(6, 6));
+  await page.locator("summary").getByText("s", { exact: true }).click();
+  await click(page, "k TEXT");
+  await click(page, "n BIGINT");
+  assert.equal(await editor(page).inputValue(), "SELECT k, n FROM s");
+
+  await page.locator("summary").getByText("v", { exact: true }).click();
+  await click(page, "Definition");
+  assert.equal(await editor(page).inputValue(), "SELECT k, n FROM s\n\nSELECT n FROM s");
+  await shows(page, "Only the selection will run, in line 3 of 3.");
+});
+
+test("on a phone, Preview brings its result onto the screen", async (t) => {
+  const { server, page } = await withEvents(t, { ...PHONE, viewport: { width: 360, height: 420 } });
+  await server.sql("CREATE VIEW v AS SELECT k FROM s");
+  await page.locator("summary").getByText("v", { exact: true }).tap();
+  await page.getByRole("button", { name: "Preview" }).tap();
+  await page.waitForFunction(() => {
+    const box = document.querySelector(".result td")?.getBoundingClientRect();
+    return box && box.top >= 0 && box.bottom <= innerHeight;
+  });
+  // Or else the keyboard would cover it.
+  assert(await editor(page).evaluate((input) => input !== document.activeElement));
 });
