@@ -118,7 +118,7 @@ fn a_delete_that_meets_no_event_still_clears_the_records() {
 fn an_erased_person_is_in_no_file_of_the_bucket_or_an_executor() {
     let deployment =
         Deployment::new().without("DOVETAIL_KAFKA").without("DOVETAIL_REDIS").with_private("minio");
-    let cluster = Cluster::start(0);
+    let mut cluster = Cluster::start(0);
     let endpoint = deployment.variable("AWS_ENDPOINT_URL");
     let executor = cluster.executor().env("AWS_ENDPOINT_URL", endpoint).flag("--data", "data").start();
     let launch = deployment.launch("batch,speed,serving").flag("--ballista", cluster.scheduler.url());
@@ -127,6 +127,8 @@ fn an_erased_person_is_in_no_file_of_the_bucket_or_an_executor() {
     // MinIO keeps a small object's bytes as they are.
     assert!(!files_holding(&deployment.folder().join("minio/dovetail"), NAME).is_empty());
     server.assert(&format!("DELETE FROM sales WHERE item = '{NAME}'"), json!([[2]]));
+    // The executor must not rely on being told to remove its replies.
+    cluster.scheduler.kill();
     for folder in [deployment.folder().join("minio/dovetail"), server.data(), executor.data()] {
         await_no_holder(&folder);
     }

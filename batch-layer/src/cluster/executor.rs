@@ -10,12 +10,13 @@ use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_
 use dovetail_shared_logic::{Error, Result, sql};
 use dovetail_storage::Backends;
 use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::SchedulerUrl;
 use super::plan::Codec;
 use super::runner::Runner;
 
-/// The scheduler has replies removed sooner, unless it has restarted.
+/// For the folders of replies. Their files [go sooner](super::replies).
 const KEEP_REPLIES_SECONDS: u64 = 3600;
 const REGISTRATION_POLL: Duration = Duration::from_millis(50);
 
@@ -67,6 +68,7 @@ pub async fn execute(options: ExecutorOptions, registered: impl FnOnce()) -> Res
         registered();
         std::future::pending().await
     };
+    let _expiry = AbortOnDropHandle::new(tokio::spawn(super::replies::expire(replies)));
     let ended = tokio::select! {
         ended = start_executor_process(config.clone()) => ended,
         ended = announce => ended,

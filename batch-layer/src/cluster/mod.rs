@@ -15,6 +15,7 @@
 mod dispatch;
 mod executor;
 mod plan;
+mod replies;
 mod runner;
 mod scheduler;
 mod split;
