@@ -46,7 +46,10 @@ impl Service {
                 add("view_failed", format!("the view {name} has failed: {error}"));
             }
             if let Some(rows @ 1..) = drifted_rows {
-                let advice = "it repaired them, but check what was read from the view before, and then recompute the view";
+                let advice = format!(
+                    "it repaired them, but check what was read from the view before, and then recompute it with \
+                     `dovetail batch {name}`"
+                );
                 add("drift", format!("a run found {rows} wrong rows in the view {name}; {advice}"));
             }
         }
