@@ -108,7 +108,7 @@ export function sqlPage({ signal, admin }) {
   if (handedOver) run();
   handedOver = false;
   const keys = el("kbd", {}, navigator.userAgent.includes("Mac") ? "⌘ Enter" : "Ctrl Enter");
-  const bar = el("div", "actions run", start, history.toggle, cancel, keys, scope, summary);
+  const bar = el("div", "actions run", start, keys, history.toggle, cancel, scope, summary);
   const workbench = el(
     "div",
     "stack",
