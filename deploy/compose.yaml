@@ -89,7 +89,10 @@ services:
       interval: 5s
 
   minio:
-    image: &minio minio/minio:RELEASE.2025-01-20T14-49-07Z
+    # MinIO publishes no images any more. This is Chainguard's build, which has no tags for versions.
+    image: &minio cgr.dev/chainguard/minio:latest
+    # The volume belongs to root.
+    user: "0:0"
     restart: unless-stopped
     command: [server, /data]
     environment:
@@ -102,6 +105,7 @@ services:
 
   bucket:
     image: *minio
+    user: "0:0"
     entrypoint: [sh, -c]
     command: ['mc alias set store http://minio:9000 dovetail "$$SECRET" && mc mb --ignore-existing store/dovetail']
     environment:
