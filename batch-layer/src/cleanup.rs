@@ -3,15 +3,15 @@
 //! It always looks at what exists first, and at what is needed second. A file or an event is needed from
 //! before it exists, so whatever the second look does not claim is garbage for good.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dovetail_shared_logic::catalog::{StreamId, ViewId};
 use dovetail_shared_logic::{Partition, Position, Result};
-use dovetail_storage::jobs::{Task, ViewReport};
+use dovetail_storage::jobs::{Job, Task, ViewReport};
 use dovetail_storage::manifest::{Manifest, Writer};
-use dovetail_storage::{Storage, master, runs};
+use dovetail_storage::{Storage, jobs, manifest, master, runs};
 use itertools::Itertools;
 use tokio::sync::watch;
 
@@ -51,21 +51,25 @@ impl Cleaner {
         let revoked = manifests.revoke_abandoned_writers();
 
         let released = released(&manifests.held_anywhere()?);
+        let mut swept = BTreeSet::new();
         if last_full_pass.is_none() || released != self.released {
             self.sweep(&[master::FOLDER, runs::FOLDER, UPLOADS])?;
             self.storage.manifests.delete_released()?;
             self.trim_log()?;
+            swept.extend([master::FOLDER, runs::FOLDER, UPLOADS, manifest::FOLDER]);
             self.released = released;
         }
         if last_full_pass.is_none() || self.job_changes.has_changed().unwrap_or(false) {
             self.job_changes.mark_unchanged();
             self.sweep(&[UPLOADS])?;
             self.prune_jobs()?;
+            swept.extend([UPLOADS, jobs::FOLDER]);
         }
         if self.storage.jobs.newest(purge::is_pending).is_some() {
             self.trim_log()?;
             purge::purge(&self.storage, self.grace)?;
         }
+        self.delete_old_versions(&swept)?;
         self.last_full_pass = last_full_pass.or_else(|| Some(Instant::now()));
         revoked
     }
@@ -90,6 +94,15 @@ impl Cleaner {
             }
         }
         Ok(())
+    }
+
+    /// A versioned bucket would keep erased events. Until the first erasure, its old versions are left alone.
+    fn delete_old_versions(&self, folders: &BTreeSet<&str>) -> Result<()> {
+        let is_erasure = |job: &Job| matches!(job.task, Task::Erase(_)) && job.commit.is_some();
+        if self.storage.jobs.newest(is_erasure).is_none() {
+            return Ok(());
+        }
+        folders.iter().try_for_each(|folder| self.storage.store.delete_old_versions(folder))
     }
 
     fn trim_log(&mut self) -> Result<()> {

@@ -79,8 +79,10 @@ impl Service {
         let (summary, started) =
             self.blocking(move |service| service.start_change(&definition, backfill_rate)).await?;
         let position = match started {
-            Started::Committed(number) => self.reach_manifest(number).await?,
-            Started::Resumed(end) => ReplyPosition::of(&*self.snapshot_when(|now| end.is_in(now)).await?),
+            Started::Committed(number) => self.reach_manifest(number).await.map_err(Error::in_doubt)?,
+            Started::Resumed(end) => {
+                ReplyPosition::of(&*self.snapshot_when(|now| end.is_in(now)).await.map_err(Error::in_doubt)?)
+            }
             Started::Backfilling(id) => self.landed(&id).await?.1,
         };
         Ok((altered(summary), position))
@@ -127,7 +129,9 @@ impl Service {
                 Arc::make_mut(&mut manifest.catalog).last_id = change.last_id();
             }
             Ok(())
-        })?;
+        });
+        let committed = committed
+            .map_err(|error| if change.backfills().is_empty() { error } else { error.harmless() })?;
         kafka.inspect(|kafka| kafka.delete_dropped(&latest, &committed));
         let summary = change.summary();
         if change.backfills().is_empty() {

@@ -4,10 +4,9 @@ use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use dovetail_shared_logic::Result;
-use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::decode::{Format, OnError};
-use dovetail_storage::jobs::{Job, JobId, JobState, Load, Task};
+use dovetail_shared_logic::{Error, Result};
+use dovetail_storage::jobs::{Job, Load, Task};
 use dovetail_storage::store::Upload;
 use futures::{Stream, TryStreamExt};
 
@@ -51,12 +50,12 @@ impl Service {
             rejected: 0,
             rejects: Vec::new(),
         };
-        let mut loaded = match self.earlier_load(stream.id, load.key.as_deref())? {
+        let mut loaded = match self.storage.jobs.with_key(stream.id, load.key.as_deref()) {
             Some(job) => Loaded { job, repeated: true },
             None => self.submit_load(load, body).await?,
         };
         if request.wait || loaded.job.is_finished() {
-            loaded.job = self.finished(&loaded.job.id).await?;
+            loaded.job = self.finished(&loaded.job.id).await.map_err(Error::in_doubt)?;
         }
         Ok(loaded)
     }
@@ -74,7 +73,7 @@ impl Service {
             upload.finish()?;
             let _turn = service.load_submission.lock();
             service.storage.jobs.refresh()?;
-            if let Some(job) = service.earlier_load(load.stream, load.key.as_deref())? {
+            if let Some(job) = service.storage.jobs.with_key(load.stream, load.key.as_deref()) {
                 return Ok(Loaded { job, repeated: true });
             }
             let job = service.storage.jobs.submit(Task::Load(load))?;
@@ -108,20 +107,5 @@ impl Service {
                 return Ok(upload);
             }
         }
-    }
-
-    /// The load that has this key, unless it failed: a failed load may be tried again.
-    fn earlier_load(&self, stream: StreamId, key: Option<&str>) -> Result<Option<Job>> {
-        let Some(key) = key else { return Ok(None) };
-        let has_key = |job: &Job| matches!(&job.task, Task::Load(load) if load.stream == stream && load.key.as_deref() == Some(key));
-        // Records first: a job commits before it ends, so one that ends meanwhile is in the manifest.
-        let job = self.storage.jobs.newest(|job| job.state != JobState::Failed && has_key(job));
-        // A commit whose outcome was unknown leaves a failed record, though the manifest has the load.
-        let landed = |job| Job { state: JobState::Landed, error: None, ..job };
-        Ok(job.or_else(|| self.storage.jobs.get(&self.landed_key(stream, key)?).map(landed)))
-    }
-
-    fn landed_key(&self, stream: StreamId, key: &str) -> Option<JobId> {
-        self.storage.manifests.latest().archives.get(&stream)?.load_keys.get(key).cloned()
     }
 }

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const DOUBT: &str = "the change may or may not be stored: ";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
@@ -46,6 +48,9 @@ pub struct Error {
     /// Where the SQL is at fault. It means nothing without the text, so it is never stored.
     #[serde(skip)]
     pub place: Option<Place>,
+    /// Whether the change that failed may have taken effect, or may yet. It must not be repeated blindly.
+    #[serde(skip)]
+    pub is_in_doubt: bool,
 }
 
 /// A character of SQL text. Lines and columns count from 1.
@@ -57,7 +62,7 @@ pub struct Place {
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), line: None, column: None, place: None }
+        Self { kind, message: message.into(), line: None, column: None, place: None, is_in_doubt: false }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -87,6 +92,19 @@ impl Error {
     /// Sets the place, or removes one that refers to text which the user did not send.
     pub fn at(self, place: Option<Place>) -> Self {
         Self { place, ..self }
+    }
+
+    /// For a change that failed in this way, but whose outcome is unknown.
+    pub fn in_doubt(self) -> Self {
+        if self.is_in_doubt {
+            return self;
+        }
+        Self { is_in_doubt: true, ..Self::internal(format!("{DOUBT}{}", self.message)) }
+    }
+
+    /// Undoes [`Self::in_doubt`], for a write that does no harm if it was stored after all.
+    pub fn harmless(self) -> Self {
+        if self.is_in_doubt { Self::unavailable(self.message.replacen(DOUBT, "", 1)) } else { self }
     }
 
     /// Puts `context` before the message.

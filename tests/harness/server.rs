@@ -203,6 +203,11 @@ impl Server {
         port.unwrap()
     }
 
+    /// What it has logged, in all its lives.
+    pub fn log(&self) -> String {
+        self.process.output("stderr")
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder().join("data")
     }

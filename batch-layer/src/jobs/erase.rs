@@ -25,6 +25,9 @@ use super::{Landing, Work};
 use crate::compute::{Target, compute};
 
 pub(super) fn run(work: &Work, erase: &Erase) -> Result<Landing> {
+    // A bucket that will not give up old versions must refuse the job, not only its clean-up. The job's own record
+    // has such a version by now.
+    work.worker.storage.store.delete_old_versions(dovetail_storage::jobs::FOLDER)?;
     until_current(|| attempt(work, erase))
 }
 

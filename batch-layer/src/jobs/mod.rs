@@ -10,7 +10,7 @@ mod work;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dovetail_shared_logic::{Error, ErrorKind, Result};
+use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::jobs::{Job, JobState, Task};
 use dovetail_tables::Engine;
@@ -55,7 +55,7 @@ impl Worker {
                 Ok(true) => {}
                 Ok(false) => _ = self.stop.run_until_cancelled(changes.changed()).await,
                 Err(error) => {
-                    tracing::error!("a job's record could not be stored: {error}");
+                    tracing::error!("a job is held up until storage works again: {error}");
                     self.stop.run_until_cancelled(tokio::time::sleep(RETRY_PAUSE)).await;
                 }
             }
@@ -64,6 +64,10 @@ impl Worker {
 
     /// Says whether there was a job.
     pub fn take_one(&self, wanted: impl Fn(&Job) -> bool, runtime: Handle) -> Result<bool> {
+        // On a shared store, that is done with each renewal of the batch lease.
+        if self.storage.peers.is_none() {
+            self.storage.jobs.settle_orphans(&self.storage.manifests)?;
+        }
         let Some(job) = self.storage.jobs.claim(wanted)? else { return Ok(false) };
         let recorded = self.carry_out(&job, runtime);
         self.storage.jobs.release(&job.id);
@@ -103,10 +107,9 @@ impl Worker {
         Ok(())
     }
 
-    /// On a network, a commit that seems to have failed may have been stored.
+    /// A job is called failed only when it is sure to have changed nothing.
     fn may_have_landed(&self, job: &Job, error: &Error) -> bool {
-        self.storage.peers.is_some()
-            && error.kind == ErrorKind::Unavailable
-            && self.storage.jobs.get(&job.id).is_some_and(|job| job.commit.is_some())
+        let commit = self.storage.jobs.get(&job.id).and_then(|job| job.commit);
+        error.is_in_doubt || commit.is_some_and(|commit| self.storage.manifests.latest().has_commit(&commit))
     }
 }

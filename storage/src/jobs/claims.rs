@@ -101,7 +101,7 @@ impl Jobs {
     }
 
     /// Settles the running jobs that no worker of this process has. Only the active batch process may.
-    pub(crate) fn settle_orphans(&self, manifests: &Manifests) -> Result<()> {
+    pub fn settle_orphans(&self, manifests: &Manifests) -> Result<()> {
         let mut versions = self.turn.lock();
         let is_running = |job: &&Job| job.state == JobState::Running;
         let running = self.jobs.read().values().filter(is_running).cloned().collect_vec();

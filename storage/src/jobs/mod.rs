@@ -1,8 +1,8 @@
 //! Job records: how one layer asks the batch layer for work, and learns the outcome.
 //!
 //! Each job is one document, `jobs/<id>.json`, and goes from queued through running to landed or failed.
-//! The manifest, not the record, decides whether work has landed: a job that a crash interrupted is settled
-//! by looking for its commit there.
+//! The manifest, not the record, decides whether work has landed: a job that a crash interrupted, or whose
+//! commit is in doubt, is settled by looking for its commit there.
 //!
 //! Reads come from memory. On a shared store, a change applies to the stored record and replaces only the
 //! version that it read, so the changes of different processes never undo each other.
@@ -17,7 +17,8 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use claims::{Claim, settle};
-use dovetail_shared_logic::{Error, ErrorKind, Result};
+use dovetail_shared_logic::catalog::StreamId;
+use dovetail_shared_logic::{Error, Result};
 use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 pub use record::{Backfill, Erase, Job, JobId, JobState, Load, Progress, Run, Task, Trigger, ViewReport};
@@ -27,7 +28,7 @@ use crate::manifest::Manifest;
 use crate::peers::Bell;
 use crate::store::{Store, Version, document};
 
-const FOLDER: &str = "jobs";
+pub const FOLDER: &str = "jobs";
 const ATTEMPTS: usize = 100;
 const PARALLEL_READS: usize = 16;
 
@@ -137,8 +138,16 @@ impl Jobs {
             commit: None,
             manifest: None,
         };
+        if let Some(bell) = &self.bell {
+            // Only if absent: a write that is sent again must not queue a job that has been taken meanwhile.
+            let created = self.store.put_new(&path(&job.id), &document::encode(&job)?);
+            bell.ring();
+            created?;
+            self.remember(job.clone());
+            return Ok(job);
+        }
         let saved = self.save(&job);
-        if self.bell.is_none() && saved.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable) {
+        if saved.as_ref().is_err_and(|error| error.is_in_doubt) {
             // The record may be in place, and the next start would do the job. The error allows for that.
             self.store.delete(&path(&job.id)).ok();
         }
@@ -157,6 +166,14 @@ impl Jobs {
     /// The newest job that `wanted` accepts.
     pub fn newest(&self, wanted: impl Fn(&Job) -> bool) -> Option<Job> {
         self.jobs.read().values().rfind(|job| wanted(job)).cloned()
+    }
+
+    /// The load into `stream` that has this idempotency key, unless it failed: a failed job has changed nothing.
+    pub fn with_key(&self, stream: StreamId, key: Option<&str>) -> Option<Job> {
+        let has_key = |load: &Load| key.is_some() && load.stream == stream && load.key.as_deref() == key;
+        self.newest(|job| {
+            job.state != JobState::Failed && matches!(&job.task, Task::Load(load) if has_key(load))
+        })
     }
 
     /// Changes a record durably, and sets `finished_at` if the change finishes the job. `change` runs again
@@ -243,7 +260,7 @@ impl Jobs {
         Err(Error::unavailable(format!("other processes keep changing job {id}; try again")))
     }
 
-    /// Writes a record that no other process can be changing.
+    /// Writes a record on a store that is not shared.
     fn save(&self, job: &Job) -> Result<()> {
         let stored = document::write(&*self.store, &path(&job.id), job);
         if stored.is_ok() {
@@ -252,9 +269,6 @@ impl Jobs {
             self.store_unstored().ok();
         } else if job.is_finished() {
             self.end_in_memory(job.clone());
-        }
-        if let Some(bell) = &self.bell {
-            bell.ring();
         }
         stored
     }

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use dovetail_shared_logic::ErrorKind;
-use dovetail_shared_logic::catalog::StreamId;
 use tempfile::TempDir;
 
 use super::*;

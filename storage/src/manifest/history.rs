@@ -17,7 +17,7 @@ use crate::leases::Leases;
 use crate::peers::Bell;
 use crate::store::{Store, document, list_numbers, numbered_path};
 
-const FOLDER: &str = "manifests";
+pub const FOLDER: &str = "manifests";
 /// A writer looks for its id right after its commit, so few others can have come between.
 const RECENT_COMMITS: usize = 128;
 const ATTEMPTS: usize = 100;
@@ -116,19 +116,19 @@ impl Manifests {
             next.commits.push(id.to_owned());
             next.commits.drain(..next.commits.len().saturating_sub(RECENT_COMMITS));
 
-            // Neither answer is final. "Taken" may be our own write, retried by the store; "created" may
-            // have refilled a number that clean-up had deleted. The newest manifest tells.
-            let created = self.store.put_new(&path(next.number), &document::encode(&next)?)?;
+            // "Created" may have refilled a number that clean-up had deleted. The newest manifest tells.
+            let ring = || self.sharing.iter().for_each(|sharing| sharing.bell.ring());
+            let created =
+                self.store.put_new(&path(next.number), &document::encode(&next)?).inspect_err(|_| ring())?;
             let known = if created { next.number } else { current.number };
-            let newest = match read_newest(&*self.store, known)? {
+            let newer = read_newest(&*self.store, known).inspect_err(|_| ring());
+            let newest = match newer.map_err(|error| if created { error.in_doubt() } else { error })? {
                 Some(newer) => self.install(newer),
                 None if created => self.install(next),
                 None => continue,
             };
             if newest.commits.iter().any(|commit| commit == id) {
-                if let Some(sharing) = &self.sharing {
-                    sharing.bell.ring();
-                }
+                ring();
                 return Ok(newest);
             }
         }
@@ -158,7 +158,7 @@ impl Manifests {
 
     /// Registers a writer of new files.
     pub fn writer(self: &Arc<Self>) -> Result<Writer> {
-        Writer::register(self.clone(), fresh_id())
+        Writer::register(self.clone(), fresh_id()).map_err(Error::harmless)
     }
 
     /// Every manifest that this process leases or has in its grace period, oldest first. The last is the latest.

@@ -9,6 +9,8 @@ use object_store::path::Path;
 use object_store::{BackoffConfig, RetryConfig};
 use tokio::runtime::{Builder, Runtime};
 
+use super::transport::{Transport, watch};
+use super::versions::Versions;
 use crate::S3Settings;
 
 /// Callers try again themselves, so a request gives up before a client's patience ends.
@@ -17,6 +19,8 @@ const RETRY_TIME: Duration = Duration::from_secs(20);
 
 pub struct Bucket {
     client: Arc<AmazonS3>,
+    pub transport: Transport,
+    pub versions: Versions,
     name: String,
     /// The URL's prefix, and then the namespace.
     root: Path,
@@ -38,14 +42,21 @@ impl Bucket {
             max_retries: RETRIES,
             retry_timeout: RETRY_TIME,
         };
+        let region =
+            builder.get_config_value(&AmazonS3ConfigKey::Region).unwrap_or_else(|| "us-east-1".into());
+        let transport = Transport::default();
         let client = builder
+            .with_http_connector(transport.clone())
             .with_allow_http(endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")))
             .with_bucket_name(&name)
             .with_retry(retry)
             .build()
             .map_err(|error| Error::invalid(format!("the AWS_* variables are not usable: {error}")))?;
         let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("s3").enable_all().build()?;
-        Ok(Self { client: Arc::new(client), name, root, runtime: Some(runtime) })
+        let http = transport.client().ok_or_else(|| Error::internal("the S3 client has no transport"))?;
+        let client = Arc::new(client);
+        let versions = Versions { s3: client.clone(), http, region };
+        Ok(Self { client, transport, versions, name, root, runtime: Some(runtime) })
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -68,16 +79,33 @@ impl Bucket {
         T: Send + 'static,
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        let location = Path::parse(format!("{}/{path}", self.root))
-            .map_err(|_| Error::internal(format!("{path:?} is not a path inside the store")))?;
+        self.attempt(action, path, request).0
+    }
+
+    /// As [`Self::call`], and says whether a write of it may have been applied unannounced.
+    pub fn attempt<T, F>(
+        &self,
+        action: &str,
+        path: &str,
+        request: impl FnOnce(Arc<AmazonS3>, Path) -> F,
+    ) -> (Result<T>, bool)
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let Ok(location) = Path::parse(format!("{}/{path}", self.root)) else {
+            return (Err(Error::internal(format!("{path:?} is not a path inside the store"))), false);
+        };
         let (request, (reply, replied)) = (request(self.client.clone(), location), mpsc::channel());
         if let Some(runtime) = &self.runtime {
-            runtime.spawn(async move { reply.send(request.await).is_ok() });
+            runtime.spawn(async move { reply.send(watch(request).await).is_ok() });
         }
         let failure =
             |cause: String| Error::unavailable(format!("cannot {action} {}: {cause}", self.url(path)));
-        let outcome = replied.recv().map_err(|_| failure("the request broke off".into()))?;
-        outcome.map_err(|error| failure(error.to_string()))
+        match replied.recv() {
+            Ok((outcome, in_doubt)) => (outcome.map_err(|error| failure(error.to_string())), in_doubt),
+            Err(_) => (Err(failure("the request broke off".into())), true),
+        }
     }
 }
 

@@ -121,12 +121,7 @@ impl LocalStore {
             Err(error) => return Err(failure("write", &target, error)),
         };
         // The file is in place by now, and a restart may find it there.
-        self.0.sync_name(&target).map_err(|error| {
-            Error::internal(format!(
-                "the change may or may not be stored: {}",
-                failure("sync", &target, error)
-            ))
-        })?;
+        self.0.sync_name(&target).map_err(|error| failure("sync", &target, error).in_doubt())?;
         Ok(is_written)
     }
 }

@@ -1,7 +1,8 @@
 //! The store: named files that hold the master dataset, batch views, manifests and job records.
 //!
 //! A path is relative and joined by `/`. A file appears whole or not at all, and is durable once the call
-//! that made it returns. Every backend passes the suite in `conformance.rs`.
+//! that made it returns. A write of a small file that fails has changed nothing, unless its error
+//! [is in doubt](dovetail_shared_logic::Error::is_in_doubt). Every backend passes the suite in `conformance.rs`.
 
 mod bucket;
 mod cache;
@@ -10,6 +11,8 @@ mod conformance;
 pub mod document;
 mod local;
 mod s3;
+mod transport;
+mod versions;
 
 use std::fs::File;
 use std::io::Write;
@@ -33,7 +36,7 @@ pub trait Store: Send + Sync {
     fn put(&self, path: &str, bytes: &[u8]) -> Result<()>;
 
     /// Writes a small file unless the path is taken, and says whether it did. On a network, "taken" may
-    /// be the echo of this very write: read it back.
+    /// mean that this very write made the file, and that another has replaced it since.
     fn put_new(&self, path: &str, bytes: &[u8]) -> Result<bool>;
 
     /// Replaces a small file if it is still at `expected`, and then returns its new version. Finding these very
@@ -54,6 +57,11 @@ pub trait Store: Send + Sync {
 
     /// Removes a file if it exists.
     fn delete(&self, path: &str) -> Result<()>;
+
+    /// Removes what a backend with versioning still keeps of deleted and replaced files in the folder `prefix`.
+    fn delete_old_versions(&self, _prefix: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// The backend's name, for status reports.
     fn name(&self) -> &'static str;

@@ -2,23 +2,30 @@
 //!
 //! Files that are read with [`Store::open`] never change, so they are read from whole local copies. A new
 //! file is written as such a copy, and sent when it is finished. Small files are never cached.
+//!
+//! A write that gets no answer may have been applied, or may yet be, so finding nothing would prove nothing. It is
+//! sent again under the same condition: either that succeeds, or the file shows whose write came first.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use dovetail_shared_logic::{Error, Result};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use object_store::aws::AmazonS3Builder;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use super::bucket::Bucket;
 use super::cache::FileCache;
+use super::versions::Listing;
 use super::{Store, Upload, Version};
 use crate::S3Settings;
 
@@ -27,6 +34,9 @@ const PART_BYTES: u64 = 8 << 20;
 const PARALLEL_PARTS: usize = 4;
 /// The limit of S3.
 const MOST_PARTS: u64 = 10_000;
+/// A write in doubt is sent this often, unless this much time has passed.
+const WRITE_ATTEMPTS: usize = 3;
+const WRITE_TIME: Duration = Duration::from_secs(45);
 
 type IsObsolete = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -35,6 +45,8 @@ pub struct S3Store {
     bucket: Arc<Bucket>,
     cache: Arc<FileCache>,
     is_obsolete: Arc<OnceLock<IsObsolete>>,
+    /// The folders that have been searched for old versions.
+    searched: Arc<Mutex<HashSet<String>>>,
 }
 
 impl S3Store {
@@ -44,6 +56,7 @@ impl S3Store {
             bucket: Arc::new(Bucket::new(AmazonS3Builder::from_env(), settings, namespace)?),
             cache: Arc::new(FileCache::new(cache, settings.cache_bytes)?),
             is_obsolete: Arc::default(),
+            searched: Arc::default(),
         };
         // Reading a file would not tell a missing bucket from an empty one.
         store.list("leases").map_err(|error| {
@@ -65,13 +78,27 @@ impl S3Store {
     /// `None` if the condition of `mode` does not hold.
     fn write(&self, path: &str, bytes: Bytes, mode: PutMode) -> Result<Option<Version>> {
         use object_store::Error::{AlreadyExists, Precondition};
-        self.bucket.call("write", path, |client, location| async move {
-            match client.put_opts(&location, bytes.into(), mode.into()).await {
-                Ok(written) => Ok(Some(version(written.e_tag))),
-                Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
-                Err(error) => Err(error),
+        let (outcome, in_doubt) = insist(|| {
+            let (bytes, mode) = (bytes.clone(), mode.clone());
+            self.bucket.attempt("write", path, |client, location| async move {
+                match client.put_opts(&location, bytes.into(), mode.into()).await {
+                    Ok(written) => Ok(Some(version(written.e_tag))),
+                    Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
+                    Err(error) => Err(error),
+                }
+            })
+        });
+        if !in_doubt || !matches!(outcome, Ok(None)) {
+            return outcome;
+        }
+        match self.get_versioned(path).map_err(Error::in_doubt)? {
+            Some((found, version)) if found == bytes => Ok(Some(version)),
+            Some(_) if mode == PutMode::Create => Ok(None),
+            _ => {
+                let url = self.bucket.url(path);
+                Err(Error::unavailable(format!("a write of {url} got no answer, and met another")).in_doubt())
             }
-        })
+        }
     }
 
     fn download(&self, path: &str, file: &mut File) -> Result<()> {
@@ -95,7 +122,10 @@ impl S3Store {
 
     fn upload(&self, path: &str, file: &File, size: u64) -> Result<()> {
         if size <= PART_BYTES {
-            return self.write(path, read(file, 0..size)?, PutMode::Overwrite).map(drop);
+            return self
+                .write(path, read(file, 0..size)?, PutMode::Overwrite)
+                .map(drop)
+                .map_err(Error::harmless);
         }
         let file = file.try_clone()?;
         self.bucket.call("write", path, |client, location| async move {
@@ -155,13 +185,7 @@ impl Store for S3Store {
     fn replace(&self, path: &str, bytes: &[u8], expected: &Version) -> Result<Option<Version>> {
         let mode =
             PutMode::Update(UpdateVersion { e_tag: Some(format!("\"{}\"", expected.0)), version: None });
-        match self.write(path, Bytes::copy_from_slice(bytes), mode)? {
-            Some(version) => Ok(Some(version)),
-            // The client may have repeated a request that had succeeded.
-            None => {
-                Ok(self.get_versioned(path)?.filter(|(found, _)| found == bytes).map(|(_, version)| version))
-            }
-        }
+        self.write(path, Bytes::copy_from_slice(bytes), mode)
     }
 
     fn get_versioned(&self, path: &str) -> Result<Option<(Vec<u8>, Version)>> {
@@ -189,9 +213,43 @@ impl Store for S3Store {
 
     fn delete(&self, path: &str) -> Result<()> {
         self.cache.remove(path);
-        self.bucket.call("delete", path, |client, location| async move {
-            if_present(client.delete(&location).await).map(drop)
-        })
+        let delete = || {
+            self.bucket.attempt("delete", path, |client, location| async move {
+                if_present(client.delete(&location).await).map(drop)
+            })
+        };
+        insist(delete).0
+    }
+
+    fn delete_old_versions(&self, prefix: &str) -> Result<()> {
+        let Bucket { transport, versions, .. } = &*self.bucket;
+        // One search finds what is left from before versioning was suspended.
+        let is_versioned = transport.has_versions();
+        if !is_versioned && self.searched.lock().contains(prefix) {
+            return Ok(());
+        }
+        let advice = |error: Error| {
+            error.within(
+                "to erase events, a versioned bucket must allow s3:ListBucketVersions and \
+                 s3:DeleteObjectVersion, and lock no objects",
+            )
+        };
+        let listed = self.bucket.call("list the versions in", prefix, |_, folder| {
+            versions.clone().list(folder).or_else(move |error| {
+                // Without versioning, neither the right nor the call is needed.
+                use object_store::Error::{NotFound, NotSupported};
+                let is_needless = !is_versioned && matches!(error, NotSupported { .. } | NotFound { .. });
+                future::ready(if is_needless { Ok(Listing::default()) } else { Err(error) })
+            })
+        });
+        let listing = listed.map_err(advice)?;
+        if listing.has_versions() {
+            transport.note_versions();
+        }
+        let delete = |_, _| versions.clone().delete_old(listing);
+        self.bucket.call("delete the old versions in", prefix, delete).map_err(advice)?;
+        self.searched.lock().insert(prefix.into());
+        Ok(())
     }
 
     fn name(&self) -> &'static str {
@@ -223,6 +281,20 @@ impl Upload for S3Upload {
         store.upload(&path, file.as_file(), size)?;
         store.cache.insert(&path, file)?;
         Ok(size)
+    }
+}
+
+/// Repeats an attempt that fails in doubt. Also says whether any attempt was.
+fn insist<T>(attempt: impl Fn() -> (Result<T>, bool)) -> (Result<T>, bool) {
+    let (started, mut attempts, mut in_doubt) = (Instant::now(), 0, false);
+    loop {
+        let (outcome, is_unanswered) = attempt();
+        (attempts, in_doubt) = (attempts + 1, in_doubt || is_unanswered);
+        match outcome {
+            Err(_) if in_doubt && attempts < WRITE_ATTEMPTS && started.elapsed() < WRITE_TIME => {}
+            Err(error) if in_doubt => return (Err(error.in_doubt()), true),
+            outcome => return (outcome, in_doubt),
+        }
     }
 }
 
