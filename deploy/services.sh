@@ -2,11 +2,14 @@
 # Runs Apache Kafka, Redis and MinIO on loopback, for development and tests. Linux only.
 #
 #   eval "$(deploy/services.sh start)"
-#   deploy/services.sh start|stop|restart [kafka|redis|minio]...
+#   deploy/services.sh start|stop|restart [kafka|kafka2|redis|minio]...
 #
 # `start` installs what is missing, starts what is not running, waits until it is ready, and prints
 # the variables that point Dovetail at it. Data, logs and ports are kept in DOVETAIL_SERVICES_DIR,
 # so another folder is another instance, and deleting a stopped instance's folder resets it.
+#
+# `kafka2` is a second broker, which starts only when it is named. The brokers take more settings from
+# kafka.local.properties in the instance's folder, and plug-ins from classes/.
 set -euo pipefail
 
 readonly KAFKA_VERSION=4.1.0
@@ -68,6 +71,10 @@ POM
     rm -r "$build"
 }
 
+install_kafka2() {
+    install_kafka
+}
+
 install_redis() {
     has redis-server || install_package redis-server
 }
@@ -109,18 +116,17 @@ detach() {
     identity $! >"$instance/$service.pid"
 }
 
-launch_kafka() {
-    local broker controller settings="$instance/kafka.properties"
-    broker="127.0.0.1:$(port kafka)"
-    controller="127.0.0.1:$(port kafka-controller)"
+# Starts the service $1 as the Kafka node $2 with the roles $3 and the listeners $4.
+launch_broker() {
+    local settings="$instance/$1.properties"
     cat >"$settings" <<SETTINGS
-process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@$controller
+process.roles=$3
+node.id=$2
+controller.quorum.voters=1@127.0.0.1:$(port kafka-controller)
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://$broker,CONTROLLER://$controller
-advertised.listeners=PLAINTEXT://$broker,CONTROLLER://$controller
-log.dirs=$instance/kafka
+listeners=$4
+advertised.listeners=$4
+log.dirs=$instance/$1
 auto.create.topics.enable=false
 offsets.topic.replication.factor=1
 offsets.topic.num.partitions=1
@@ -133,12 +139,23 @@ log.cleaner.backoff.ms=1000
 log.cleaner.dedupe.buffer.size=16777216
 log.index.size.max.bytes=1048576
 SETTINGS
-    local java=(java "${java_options[@]}" -cp "$kafka_jars/*")
-    if [[ ! -f $instance/kafka/meta.properties ]]; then
+    [[ ! -f $instance/kafka.local.properties ]] || cat "$instance/kafka.local.properties" >>"$settings"
+    local java=(java "${java_options[@]}" -cp "$kafka_jars/*:$instance/classes")
+    if [[ ! -f $instance/$1/meta.properties ]]; then
         "${java[@]}" kafka.tools.StorageTool format --cluster-id ZG92ZXRhaWwtbG9jYWwtMQ --config "$settings" \
-            >"$instance/kafka.log" 2>&1 || fail "cannot format Kafka's folder: see $instance/kafka.log"
+            >"$instance/$1.log" 2>&1 || fail "cannot format Kafka's folder: see $instance/$1.log"
     fi
-    detach kafka "${java[@]}" kafka.Kafka "$settings"
+    detach "$1" "${java[@]}" kafka.Kafka "$settings"
+}
+
+launch_kafka() {
+    local listeners
+    listeners="PLAINTEXT://127.0.0.1:$(port kafka),CONTROLLER://127.0.0.1:$(port kafka-controller)"
+    launch_broker kafka 1 broker,controller "$listeners"
+}
+
+launch_kafka2() {
+    launch_broker kafka2 2 broker "PLAINTEXT://127.0.0.1:$(port kafka2)"
 }
 
 launch_redis() {
@@ -155,6 +172,10 @@ launch_minio() {
 
 is_ready_kafka() {
     grep -qs 'Kafka Server started' "$instance/kafka.log"
+}
+
+is_ready_kafka2() {
+    grep -qs 'Kafka Server started' "$instance/kafka2.log"
 }
 
 is_ready_redis() {
@@ -174,6 +195,10 @@ is_ready_minio() {
 
 export_kafka() {
     echo "export DOVETAIL_KAFKA=127.0.0.1:$(port kafka)"
+}
+
+export_kafka2() {
+    export_kafka
 }
 
 export_redis() {
@@ -233,13 +258,14 @@ restart() {
     start "$@"
 }
 
-usage='usage: services.sh start|stop|restart [kafka|redis|minio]...'
+usage='usage: services.sh start|stop|restart [kafka|kafka2|redis|minio]...'
 action="${1:-}"
 [[ $action =~ ^(start|stop|restart)$ ]] || fail "$usage"
 shift
+[[ $# -gt 0 || $action != stop ]] || set -- kafka2 kafka redis minio
 (($# > 0)) || set -- kafka redis minio
 for name; do
-    [[ $name =~ ^(kafka|redis|minio)$ ]] || fail "$usage"
+    [[ $name =~ ^(kafka|kafka2|redis|minio)$ ]] || fail "$usage"
 done
 
 mkdir -p "$programs" "$instance"

@@ -14,7 +14,7 @@ use dovetail_shared_logic::catalog::{Stream, StreamId, hidden, rejects};
 use dovetail_shared_logic::decode::Decoder;
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 use dovetail_storage::Storage;
-use dovetail_storage::manifest::{Manifest, MasterFile, Writer};
+use dovetail_storage::manifest::{Checkpoint, Manifest, MasterFile, Writer};
 use dovetail_storage::master::MasterWriter;
 use dovetail_tables::Priority;
 use parking_lot::Mutex;
@@ -50,6 +50,7 @@ struct Piece {
 struct Written {
     events: Vec<MasterFile>,
     rejects: Vec<MasterFile>,
+    checkpoint: Option<Checkpoint>,
 }
 
 /// What the pieces of one commit share.
@@ -184,7 +185,11 @@ impl Archiver {
                 skipped.write(&numbered(rejects, round.skipped)?)?;
             }
         }
-        Ok(Written { events: master.finish()?, rejects: skipped.finish()? })
+        let Piece { stream, partition, offsets } = piece;
+        let checkpoint = log
+            .kafka()
+            .and_then(|kafka| kafka.checkpoint(round.manifest, stream.id, *partition, offsets.end));
+        Ok(Written { events: master.finish()?, rejects: skipped.finish()?, checkpoint })
     }
 }
 
@@ -232,6 +237,7 @@ fn land(manifest: &mut Manifest, piece: &Piece, files: &Written) {
     {
         let archive = manifest.archive_mut(id);
         archive.offsets.insert(piece.partition, piece.offsets.end);
+        archive.checkpoints.extend(files.checkpoint.map(|checkpoint| (piece.partition, checkpoint)));
         archive.files.extend_from_slice(&files.events);
         for file in &files.rejects {
             let end = skipped_offset(manifest).max(file.offsets.end);

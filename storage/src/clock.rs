@@ -15,6 +15,12 @@ impl Clock {
         self.0.fetch_add(1, Ordering::Relaxed) + 1
     }
 
+    /// The latest reading. It does not look at the wall clock, so a host whose time is wrong passes that on to
+    /// others only if it has dated events by it.
+    pub fn last(&self) -> i64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
     /// Makes every later reading exceed `time`.
     pub fn raise(&self, time: i64) {
         self.0.fetch_max(time, Ordering::Relaxed);

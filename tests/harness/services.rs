@@ -1,6 +1,7 @@
 //! Servers on real Kafka, Redis and MinIO, as `deploy/services.sh` runs them.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -30,11 +31,16 @@ impl Deployment {
 
     /// With its own `kafka`, `redis` or `minio`, which the test may disturb.
     pub fn with_private(mut self, service: &str) -> Self {
-        self.private.get_or_insert_with(|| tempfile::tempdir().unwrap());
+        self.private_folder();
         let exports = self.control("start", service);
         let exported = exports.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
         self.variables.extend(exported.map(|(name, value)| (name.into(), value.into())));
         self
+    }
+
+    /// Where the private services keep their settings and data.
+    pub fn private_folder(&mut self) -> PathBuf {
+        self.private.get_or_insert_with(|| tempfile::tempdir().unwrap()).path().into()
     }
 
     /// With the embedded backend in place of the one that `variable` names.

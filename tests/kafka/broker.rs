@@ -48,6 +48,13 @@ impl Topic {
         eventually("the topic exists", || self.partitions() == partitions as usize);
     }
 
+    /// Creates it with one partition on each of `brokers`.
+    pub fn create_on(&self, brokers: &[&[i32]]) {
+        let new = NewTopic::new(&self.name, brokers.len() as i32, TopicReplication::Variable(brokers));
+        block_on(self.admin.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        eventually("the topic exists", || self.partitions() == brokers.len());
+    }
+
     pub fn delete(&self) {
         block_on(self.admin.delete_topics(&[&self.name], &AdminOptions::new())).unwrap().remove(0).unwrap();
         eventually("the topic is gone", || self.partitions() == 0);

@@ -54,3 +54,22 @@ fn a_changelog_has_a_small_change_to_a_large_total() {
     }
     assert_eq!(topic.records().len(), 2);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_topic_that_would_lose_rows_to_retention_is_refused() {
+    let deployment = deployment();
+    let server = start(&deployment);
+    server.define(&["CREATE STREAM e (k TEXT)"]);
+    let define = |suffix: &str, policy: &str| {
+        let topic = Topic::absent(&deployment, suffix);
+        topic.create(1, policy);
+        server.sql(&format!(
+            "CREATE MATERIALIZED VIEW v WITH (changelog = '{}') AS SELECT k FROM e GROUP BY k",
+            topic.name
+        ))
+    };
+    define("a", "delete").assert_refused(400, &["cleanup.policy=delete"]);
+    define("b", "compact,delete").assert_refused(400, &["cleanup.policy=compact,delete"]);
+    define("c", "compact").ok();
+}

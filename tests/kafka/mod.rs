@@ -2,12 +2,13 @@
 
 mod broker;
 mod changelog;
+mod clusters;
 mod gaps;
 mod keys;
 mod requests;
 mod topics;
 
-use broker::Topic;
+pub use broker::Topic;
 use serde_json::{Value, json};
 
 use crate::harness::{Deployment, Server, eventually};

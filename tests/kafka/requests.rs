@@ -1,6 +1,9 @@
 //! Events sent over HTTP, on topics that Dovetail makes.
 
-use serde_json::json;
+use std::fs;
+
+use chrono::{TimeDelta, Utc};
+use serde_json::{Value, json};
 
 use super::{Topic, deployment, start};
 use crate::harness::{Deployment, Server, eventually, repeating};
@@ -64,4 +67,25 @@ fn an_erasure_empties_an_own_topic_and_a_drop_deletes_it() {
 
     server.define(&["DROP STREAM e"]);
     eventually("the topic is gone", || topic.partitions() == 0);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_commit_from_the_future_blocks_no_request_and_the_later_write_still_wins() {
+    let deployment = deployment();
+    let mut server = start(&deployment);
+    server.define(&["CREATE STREAM e (id INT, v INT) WITH (primary_key = 'id')"]);
+    server.kill();
+    let manifests = fs::read_dir(server.data().join("manifests")).unwrap();
+    let newest = manifests.map(|entry| entry.unwrap().path()).max().unwrap();
+    let mut document: Value = serde_json::from_slice(&fs::read(&newest).unwrap()).unwrap();
+    document["content"]["committed_at"] = json!((Utc::now() + TimeDelta::days(1)).timestamp_micros());
+    document["checksum"] = json!(crc32fast::hash(document["content"].to_string().as_bytes()));
+    fs::write(newest, document.to_string()).unwrap();
+    server.restart();
+
+    server.send("e", json!([{"id": 1, "v": 1}]));
+    server.load("e", &[], r#"{"id": 1, "v": 2} {"id": 2, "v": 2}"#);
+    server.send("e", json!([{"id": 2, "v": 3}]));
+    server.assert_in_every_layer("SELECT * FROM e", json!([[1, 2], [2, 3]]));
 }

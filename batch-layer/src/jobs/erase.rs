@@ -32,7 +32,8 @@ pub(super) fn run(work: &Work, erase: &Erase) -> Result<Landing> {
 }
 
 fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
-    let current = work.archive()?;
+    let current =
+        work.worker.archiver.archive(&work.worker.storage.log.acknowledged_in_full(&[erase.stream])?)?;
     let stream =
         current.catalog.stream(erase.stream).ok_or_else(|| Error::conflict("the stream was dropped"))?;
     // Events beyond a gap are not archived, and would outlive the erasure.

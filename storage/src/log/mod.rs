@@ -65,8 +65,14 @@ pub trait Log: Send + Sync {
     /// manifest has archived, and keeps the offsets of dropped streams.
     fn end(&self) -> watch::Receiver<Position>;
 
-    /// A position that covers everything that any process has acknowledged so far.
+    /// A position that covers everything that any process has acknowledged so far, but for streams that cannot
+    /// be read to their end now.
     fn acknowledged(&self) -> Result<Position> {
+        self.acknowledged_in_full(&[])
+    }
+
+    /// As [`Log::acknowledged`], but fails if one of `streams` is among those.
+    fn acknowledged_in_full(&self, _streams: &[StreamId]) -> Result<Position> {
         Ok(self.end().borrow().clone())
     }
 

@@ -112,7 +112,7 @@ impl Manifests {
                 return edited.map(|()| current);
             }
             next.number = current.number + 1;
-            next.committed_at = self.clock.now();
+            next.committed_at = self.clock.last();
             next.commits.push(id.to_owned());
             next.commits.drain(..next.commits.len().saturating_sub(RECENT_COMMITS));
 

@@ -23,7 +23,7 @@ use dovetail_shared_logic::{Partition, Position};
 pub(crate) use history::path;
 pub use history::{FOLDER, Manifests};
 use serde::{Deserialize, Serialize};
-pub use topic::Topic;
+pub use topic::{Checkpoint, Topic};
 pub use writer::Writer;
 
 use crate::jobs::JobId;
@@ -32,7 +32,7 @@ use crate::jobs::JobId;
 pub struct Manifest {
     /// Rises by one with each commit. The empty manifest of a new store is number 0.
     pub number: u64,
-    /// The arrival clock at the commit, which is later than the arrival of every event in `archives`.
+    /// The arrival clock's last reading, which is no earlier than any that it gave to an event in `archives`.
     pub committed_at: i64,
     pub catalog: Arc<Catalog>,
     /// A stream has an entry once something of it is archived.
@@ -105,6 +105,9 @@ pub struct Archive {
     /// Set if the log is Kafka.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<Arc<Topic>>,
+    /// What the topic's partitions must still hold, for `offsets` to mean what they did.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checkpoints: BTreeMap<Partition, Checkpoint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -131,3 +131,13 @@ fn a_damaged_manifest_is_reported_not_skipped() {
     let error = Manifests::open(store, Arc::default()).err().unwrap();
     assert!(error.kind == ErrorKind::Damaged && error.message.contains(&path), "{error}");
 }
+
+#[test]
+fn a_commit_passes_on_the_readings_of_the_arrival_clock_and_not_the_time_of_its_host() {
+    let (_folder, store) = store();
+    let clock = Arc::new(crate::clock::Clock::default());
+    let manifests = Manifests::open(store, clock.clone()).unwrap();
+    assert_eq!(manifests.commit(count).unwrap().committed_at, 0);
+    let arrival = clock.now();
+    assert_eq!(manifests.commit(count).unwrap().committed_at, arrival);
+}

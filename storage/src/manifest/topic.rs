@@ -22,6 +22,14 @@ pub struct Topic {
     pub gaps: u64,
 }
 
+/// A partition reached `offset`, as Kafka counts, under its leader of `epoch`. If the brokers later say that the
+/// epoch ended sooner, records were lost, even if others have taken their offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub epoch: i32,
+    pub offset: u64,
+}
+
 impl Topic {
     pub fn base(&self, partition: Partition) -> u64 {
         self.bases.get(&partition).copied().unwrap_or(0)

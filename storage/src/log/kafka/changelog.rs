@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
-use dovetail_shared_logic::Result;
+use dovetail_shared_logic::{Error, Result};
 use itertools::Itertools;
 
 use super::KafkaLog;
@@ -27,13 +27,24 @@ pub struct Changelog {
 }
 
 impl KafkaLog {
-    /// Makes the topic unless it exists.
+    /// Makes the topic unless it exists. Refuses one that would lose the rows that do not change.
     pub fn create_changelog(&self, topic: &str) -> Result<()> {
-        self.shared.cluster.create(topic, "compact").map(drop)
+        let cluster = &self.shared.cluster;
+        if cluster.describe(&[topic])?.is_empty() {
+            return cluster.create(topic, "compact").map(drop);
+        }
+        match cluster.cleanup_policy(topic)?.as_deref() {
+            Some("compact") | None => Ok(()),
+            Some(policy) => Err(Error::invalid(format!(
+                "the topic {topic} has cleanup.policy={policy}, so retention would delete rows of the view: set \
+                 it to compact, or name another topic"
+            ))),
+        }
     }
 
+    /// Fences any earlier publisher. Makes the topic again if it has been deleted.
     pub fn changelog(&self, topic: &str) -> Result<Changelog> {
-        self.create_changelog(topic)?;
+        self.shared.cluster.create(topic, "compact")?;
         let producer =
             Producer::start(&self.shared.cluster, &format!("{}.changelog.{topic}", self.namespace))?;
         let mut changelog = Changelog {

@@ -14,7 +14,7 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::header::{self, Header};
 use super::native::{Content, Message};
-use crate::manifest::{Manifest, Topic};
+use crate::manifest::{Checkpoint, Manifest, Topic};
 
 /// A stream and its topic, as one manifest has them.
 #[derive(Clone, PartialEq)]
@@ -90,6 +90,8 @@ pub struct Fetched {
     pub requests: Vec<(u64, usize, usize)>,
     /// The latest timestamp that Dovetail gave any of them.
     pub written: i64,
+    /// Just after the last record, with the epoch in which that was written.
+    pub reached: Option<Checkpoint>,
     /// Whether the partition has nothing more for now.
     pub at_end: bool,
     /// Why the partition cannot be read past the chunk.
@@ -107,6 +109,7 @@ pub fn decode(
     let (base, mut next) = (topic.base(partition), start);
     let (mut at_end, mut failure, mut written) = (false, None, 0);
     let (mut records, mut requests) = (Vec::with_capacity(messages.len()), Vec::new());
+    let mut reached = None;
     let mut last: (Option<&[u8]>, Option<Header>) = (None, None);
     for message in messages {
         let offset = match message.content() {
@@ -124,10 +127,13 @@ pub fn decode(
             }
         };
         (next, at_end) = (offset + 1, false);
-        let (value, time) = (message.header(header::NAME), message.time());
+        reached = Some(Checkpoint { epoch: message.epoch(), offset: next - base });
+        let value = message.header(header::NAME);
         if value != last.0 {
             last = (value, value.and_then(Header::parse).filter(|header| header.mark == topic.mark));
         }
+        let arrival = last.1.and_then(|header| header.arrival);
+        let time = arrival.map_or_else(|| message.time(), |millis| millis.saturating_mul(1000));
         let (form, text) = match (message.value(), last.1) {
             (None, _) => (Form::Tombstone, message.key()),
             (Some(text), None) => (Form::Sent { columns: topic.columns_at(partition, offset) }, text),
@@ -149,5 +155,13 @@ pub fn decode(
     columns.iter_mut().for_each(arrow::array::Array::shrink_to_fit);
     stretch.events = RecordBatch::try_new(schema, columns)?;
     let chunk = Chunk { offsets: start..next, topic: topic.clone(), fetched: Instant::now(), stretch };
-    Ok(Fetched { chunk, requests: requests.into_iter().coalesce(join).collect(), written, at_end, failure })
+    let reached = reached.filter(|reached| reached.epoch >= 0);
+    Ok(Fetched {
+        chunk,
+        requests: requests.into_iter().coalesce(join).collect(),
+        written,
+        reached,
+        at_end,
+        failure,
+    })
 }

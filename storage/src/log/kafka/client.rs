@@ -1,6 +1,6 @@
 //! Kafka clients: their settings, and the administrative calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::Range;
 use std::time::Duration;
@@ -21,6 +21,8 @@ use crate::KafkaSettings;
 pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// The largest record. It has room for the largest event that ingest takes.
 pub const RECORD_BYTES: &str = "67108864";
+/// The sizes of a record that a new topic is asked to take. Managed clusters cap it, so the last is their default.
+const TOPIC_RECORD_BYTES: [Option<&str>; 4] = [Some(RECORD_BYTES), Some("20971520"), Some("8388608"), None];
 
 /// The settings on which the guarantee rests, and which users therefore cannot change.
 const FIXED: [&str; 13] = [
@@ -63,11 +65,20 @@ impl ClientContext for Complaints {
 impl ConsumerContext for Complaints {}
 
 /// A topic as the brokers have it now, in Kafka's own offsets.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
     pub id: String,
     /// From the first offset that is kept, to the first that an open transaction may hold.
     pub partitions: BTreeMap<Partition, Range<u64>>,
+    /// The epochs of their leaders, where the brokers tell.
+    pub epochs: BTreeMap<Partition, i32>,
+    /// The other partitions, of which nothing is known.
+    pub leaderless: BTreeSet<Partition>,
+}
+
+/// Says what is wrong if `topic` has `leaderless` partitions.
+pub fn lack_of_leader(topic: &str, leaderless: &BTreeSet<Partition>) -> Option<String> {
+    leaderless.first().map(|partition| format!("partition {} of {topic} has no leader", partition.0))
 }
 
 pub struct Cluster {
@@ -78,7 +89,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn connect(settings: &KafkaSettings) -> Result<Self> {
-        if let Some((name, _)) = settings.options.iter().find(|(name, _)| FIXED.contains(&name.as_str())) {
+        let is_fixed =
+            |name: &str, value: &str| FIXED.contains(&name) || name == "check.crcs" && value != "true";
+        if let Some((name, _)) = settings.options.iter().find(|(name, value)| is_fixed(name, value)) {
             return Err(Error::invalid(format!(
                 "Dovetail sets {name} itself: remove it from --kafka-option"
             )));
@@ -120,7 +133,7 @@ impl Cluster {
         let offsets = |which| {
             let mut wanted = TopicPartitionList::new();
             for (name, description) in &described {
-                wanted.add_partition_range(name, 0, description.partitions - 1);
+                description.led().for_each(|partition| _ = wanted.add_partition(name, partition.0));
             }
             wanted.set_all_offsets(which).map_err(|error| error.to_string())?;
             native::list_offsets(&self.control, &wanted)
@@ -131,20 +144,25 @@ impl Cluster {
         if self.describe(topics)? != described {
             return Err(failure("list offsets", "a topic changed meanwhile; try again"));
         }
-        let extent = |(name, Description { id, partitions }): (String, Description)| {
-            let range = |number| {
-                let place = (name.clone(), number);
-                Some((Partition(number), *firsts.get(&place)?..*ends.get(&place)?))
-            };
-            let partitions = (0..partitions).map(range).collect::<Option<_>>();
-            let partitions = partitions.ok_or_else(|| failure("list offsets", "a partition is missing"))?;
-            Ok((name, Extent { id, partitions }))
+        let extent = |(name, description): (String, Description)| {
+            let (mut partitions, mut epochs) = (BTreeMap::new(), BTreeMap::new());
+            for partition in description.led() {
+                let place = (name.clone(), partition.0);
+                let both = firsts.get(&place).zip(ends.get(&place));
+                let (first, end) = both.ok_or_else(|| failure("list offsets", "a partition is missing"))?;
+                partitions.insert(partition, first.offset..end.offset);
+                epochs.extend((end.epoch >= 0).then_some((partition, end.epoch)));
+            }
+            Ok((name, Extent { id: description.id, partitions, epochs, leaderless: description.leaderless }))
         };
         described.into_iter().map(extent).collect()
     }
 
+    /// Fails unless every partition has a leader.
     pub fn extent(&self, topic: &str) -> Result<Option<Extent>> {
-        Ok(self.extents(&[topic])?.remove(topic))
+        let extent = self.extents(&[topic])?.remove(topic);
+        let lack = extent.as_ref().and_then(|extent| lack_of_leader(topic, &extent.leaderless));
+        lack.map_or(Ok(extent), |lack| Err(failure("list offsets", lack)))
     }
 
     /// Makes the topic unless it exists, with the cluster's default partitions and replicas.
@@ -153,13 +171,22 @@ impl Cluster {
             return Ok(extent);
         }
         let doing = format!("create the topic {topic}");
-        let new = NewTopic::new(topic, -1, TopicReplication::Fixed(-1))
-            .set("cleanup.policy", cleanup_policy)
-            .set("max.message.bytes", RECORD_BYTES)
-            .set("message.timestamp.type", "CreateTime");
-        let outcomes = block_on(self.admin()?.create_topics([&new], &options()));
-        match outcomes.map_err(|error| failure(&doing, error))?.pop() {
-            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(failure(doing, code)),
+        let (admin, mut refusal) = (self.admin()?, None);
+        for bytes in TOPIC_RECORD_BYTES {
+            let mut new = NewTopic::new(topic, -1, TopicReplication::Fixed(-1))
+                .set("cleanup.policy", cleanup_policy)
+                .set("message.timestamp.type", "CreateTime");
+            new.config.extend(bytes.map(|bytes| ("max.message.bytes", bytes)));
+            let outcomes = block_on(admin.create_topics([&new], &options()));
+            let outcome = outcomes.map_err(|error| failure(&doing, error))?.pop();
+            refusal = outcome.and_then(Result::err).map(|(_, code)| code);
+            use RDKafkaErrorCode::{InvalidConfig, InvalidRequest, PolicyViolation};
+            if !matches!(refusal, Some(PolicyViolation | InvalidConfig | InvalidRequest)) {
+                break;
+            }
+        }
+        match refusal {
+            Some(code) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(failure(doing, code)),
             // The brokers learn of it a moment after the controller.
             _ => patiently(|| self.extent(topic)?.ok_or_else(|| failure(&doing, "it did not appear"))),
         }
@@ -191,13 +218,20 @@ impl Cluster {
         outcomes.elements().iter().try_for_each(|outcome| outcome.error().map_err(failed))
     }
 
-    /// False as well if this client may not read the topic's settings.
-    pub fn is_compacted(&self, topic: &str) -> Result<bool> {
+    /// `None` if this client may not read the topic's settings.
+    pub fn cleanup_policy(&self, topic: &str) -> Result<Option<String>> {
         let described =
             block_on(self.admin()?.describe_configs([&ResourceSpecifier::Topic(topic)], &options()));
-        let mut settings = described.into_iter().flatten().flatten();
-        let policy = settings.find_map(|settings| settings.get("cleanup.policy")?.value.clone());
-        Ok(policy.is_some_and(|policy| policy.contains("compact")))
+        let described =
+            described.map_err(|error| failure(format_args!("describe the topic {topic}"), error))?;
+        let policy =
+            described.iter().flatten().find_map(|settings| settings.get("cleanup.policy")?.value.clone());
+        if policy.is_none() {
+            tracing::warn!(
+                "cannot check the cleanup.policy of {topic}: allow Dovetail DescribeConfigs on it"
+            );
+        }
+        Ok(policy)
     }
 
     fn admin(&self) -> Result<AdminClient<Complaints>> {

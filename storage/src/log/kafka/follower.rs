@@ -110,6 +110,14 @@ fn take(shared: &Shared, streams: &mut [Followed], messages: &[Vec<Message>]) ->
             shared.survey()?;
             continue;
         }
+        for (partition, fetched) in &fetched {
+            shared.vouch(&followed.source, *partition, fetched)?;
+            if let Some(reached) = fetched.reached {
+                shared.update_seen(&followed.source, |seen| {
+                    _ = seen.epochs.entry(*partition).and_modify(|epochs| epochs.note(reached))
+                });
+            }
+        }
         followed.keep(shared, stream, fetched);
         if followed.partial.is_empty() {
             followed.partitions.iter().for_each(|(&partition, &(_, next))| end.set(stream, partition, next));

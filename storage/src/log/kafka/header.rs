@@ -1,4 +1,4 @@
-//! The header of the records that Dovetail writes: `mark.columns.quoted.request.records`.
+//! The header of the records that Dovetail writes: `mark.columns.quoted.request.records[.arrival]`.
 
 use std::ffi::CStr;
 use std::fmt;
@@ -15,25 +15,29 @@ pub struct Header<'a> {
     /// A random number that the records of one request share, and how many they are.
     pub request: u64,
     pub records: usize,
+    /// The time of arrival in milliseconds, if it is not the record's timestamp.
+    pub arrival: Option<i64>,
 }
 
 impl<'a> Header<'a> {
     pub fn parse(value: &'a [u8]) -> Option<Self> {
-        let (mark, columns, quoted, request, records) =
-            str::from_utf8(value).ok()?.split('.').collect_tuple()?;
+        let mut fields = str::from_utf8(value).ok()?.split('.');
+        let (mark, columns, quoted, request, records) = fields.next_tuple()?;
         Some(Self {
             mark,
             columns: columns.parse().ok()?,
             quoted: quoted == "1",
             request: u64::from_str_radix(request, 16).ok()?,
             records: records.parse().ok()?,
+            arrival: fields.next().map(str::parse).transpose().ok()?,
         })
     }
 }
 
 impl fmt::Display for Header<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { mark, columns, quoted, request, records } = self;
-        write!(f, "{mark}.{columns}.{}.{request:x}.{records}", u8::from(*quoted))
+        let Self { mark, columns, quoted, request, records, arrival } = self;
+        write!(f, "{mark}.{columns}.{}.{request:x}.{records}", u8::from(*quoted))?;
+        arrival.map_or(Ok(()), |arrival| write!(f, ".{arrival}"))
     }
 }

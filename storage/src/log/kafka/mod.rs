@@ -6,17 +6,19 @@
 //!
 //! Two threads run in each process. The [`follower`] decodes new records into the [`cache`] and moves the
 //! end. The other makes a [`survey`] each second. A stream whose topic has lost records that were not
-//! archived stops, until an operator accepts the gap.
+//! archived [`stops`], until an operator accepts the gap.
 
 mod cache;
 mod changelog;
 mod chunk;
 mod client;
+mod epochs;
 mod follower;
 mod header;
 mod native;
 mod producer;
 mod reader;
+mod stops;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -43,7 +45,7 @@ use writer::{Part, Writer};
 
 use super::{Append, Log, Receipt, Stretches};
 use crate::clock::Clock;
-use crate::manifest::{Manifest, Manifests};
+use crate::manifest::{Checkpoint, Manifest, Manifests};
 use crate::{Backends, KafkaSettings};
 
 /// How long an append waits to read its records back. Another producer's open transaction can hold them up.
@@ -137,7 +139,8 @@ impl KafkaLog {
         };
         let manifest = shared.manifests.commit(|manifest| log.attach(manifest))?;
         if backends.roles.serving && !Source::all(&manifest).is_empty() {
-            log.writer.start(&shared)?;
+            // The partition that holds this process's transactions may have no leader. A request tries again.
+            log.writer.start(&shared).unwrap_or_else(|error| tracing::error!("{error}"));
         }
         shared.raise(&log.acknowledged()?);
         let spawn = |name: &str, run: fn(&Arc<Shared>)| {
@@ -150,6 +153,19 @@ impl KafkaLog {
         log.threads.push(spawn("kafka-follower", |shared| follower::run(shared))?);
         log.threads.push(spawn("kafka-survey", survey::run)?);
         Ok(log)
+    }
+
+    /// What an archive must remember of a partition that it holds up to `offset`.
+    pub fn checkpoint(
+        &self,
+        manifest: &Manifest,
+        stream: StreamId,
+        partition: Partition,
+        offset: u64,
+    ) -> Option<Checkpoint> {
+        let source = Source::of(manifest, stream)?;
+        let offset = offset.checked_sub(source.topic.base(partition))?;
+        self.shared.look(&source, |seen| seen.epochs.get(&partition)?.checkpoint(offset))
     }
 }
 
@@ -194,8 +210,8 @@ impl Log for KafkaLog {
         self.shared.end()
     }
 
-    fn acknowledged(&self) -> Result<Position> {
-        let stable = patiently(|| self.shared.survey())?;
+    fn acknowledged_in_full(&self, streams: &[StreamId]) -> Result<Position> {
+        let stable = patiently(|| self.shared.survey_in_full(streams))?;
         Ok(stable.latest(&self.end().borrow()))
     }
 

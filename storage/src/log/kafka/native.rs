@@ -1,11 +1,12 @@
-//! The calls of librdkafka that its Rust wrapper lacks: topic ids, many offsets in one request, and records
-//! in batches, with the topic and the offset at which a partition ends. All of Dovetail's use of it is here.
+//! The calls of librdkafka that its Rust wrapper lacks: topic ids, leader epochs, many offsets in one request,
+//! and records in batches, with the topic and the offset at which a partition ends. All of Dovetail's use of it
+//! is here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dovetail_shared_logic::{Partition, Result};
 use rdkafka::TopicPartitionList;
@@ -15,10 +16,13 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::{Cluster, Complaints, TIMEOUT, failure, refused};
+use crate::manifest::Checkpoint;
 
 /// One fetch hands over at most this many records, or a little more than this many bytes.
 const FETCH_RECORDS: usize = 65_536;
 const FETCH_BYTES: usize = 32 << 20;
+/// How long an administrative request waits before the brokers are asked who should get it.
+const REDIRECT_MILLIS: c_int = 500;
 
 /// A pointer that is not NULL, and the function that frees it.
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
@@ -62,7 +66,21 @@ fn call(
         let options = Owned::new(rd_kafka_AdminOptions_new(client, kind), rd_kafka_AdminOptions_destroy)?;
         rd_kafka_AdminOptions_set_request_timeout(options.0, millis, complaint.as_mut_ptr(), complaint.len());
         send(client, options.0, queue.0);
-        let event = Owned::new(rd_kafka_queue_poll(queue.0, 2 * millis), rd_kafka_event_destroy)?;
+        let started = Instant::now();
+        let event = loop {
+            let event = rd_kafka_queue_poll(queue.0, REDIRECT_MILLIS);
+            if !event.is_null() || started.elapsed() > 2 * TIMEOUT {
+                break Owned::new(event, rd_kafka_event_destroy)?;
+            }
+            // The request waits for the broker last named as the controller, even if that is gone. Any other
+            // broker's answer names a live one.
+            let mut metadata = ptr::null();
+            if rd_kafka_metadata(client, 0, ptr::null_mut(), &mut metadata, REDIRECT_MILLIS)
+                == RD_KAFKA_RESP_ERR_NO_ERROR
+            {
+                rd_kafka_metadata_destroy(metadata);
+            }
+        };
         match rd_kafka_event_error(event.0) {
             RD_KAFKA_RESP_ERR_NO_ERROR => Ok(event),
             _ => Err(text(rd_kafka_event_error_string(event.0))),
@@ -74,6 +92,14 @@ fn call(
 pub struct Description {
     pub id: String,
     pub partitions: i32,
+    /// The partitions that no broker serves.
+    pub leaderless: BTreeSet<Partition>,
+}
+
+impl Description {
+    pub fn led(&self) -> impl Iterator<Item = Partition> + '_ {
+        (0..self.partitions).map(Partition).filter(|partition| !self.leaderless.contains(partition))
+    }
 }
 
 pub fn describe(
@@ -81,8 +107,7 @@ pub fn describe(
     topics: &[&str],
 ) -> Result<BTreeMap<String, Description>, String> {
     // librdkafka refuses a name that is given twice.
-    let names: std::collections::BTreeSet<_> =
-        topics.iter().filter_map(|&name| CString::new(name).ok()).collect();
+    let names: BTreeSet<_> = topics.iter().filter_map(|&name| CString::new(name).ok()).collect();
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     let (mut described, mut count) = (BTreeMap::new(), 0);
     if names.is_empty() {
@@ -116,21 +141,26 @@ pub fn describe(
                 continue;
             }
             let (id, mut partitions) = (rd_kafka_TopicDescription_topic_id(topic), 0);
-            rd_kafka_TopicDescription_partitions(topic, &mut partitions);
+            let infos = rd_kafka_TopicDescription_partitions(topic, &mut partitions);
+            let leaderless = (slice(infos, partitions).iter())
+                .filter(|&&info| rd_kafka_TopicPartitionInfo_leader(info).is_null())
+                .map(|&info| Partition(rd_kafka_TopicPartitionInfo_partition(info)))
+                .collect();
             let halves = [rd_kafka_Uuid_most_significant_bits(id), rd_kafka_Uuid_least_significant_bits(id)];
             let id = format!("{:016x}{:016x}", halves[0], halves[1]);
-            let description = Description { id, partitions: partitions as i32 };
+            let description = Description { id, partitions: partitions as i32, leaderless };
             described.insert(text(rd_kafka_TopicDescription_name(topic)), description);
         }
     }
     Ok(described)
 }
 
-/// The first or the last stable offset of each partition, as `wanted` says.
+/// The first or the last stable offset of each partition, as `wanted` says. The last comes with the leader's epoch,
+/// which is negative if the broker does not say.
 pub fn list_offsets(
     client: &BaseConsumer<Complaints>,
     wanted: &TopicPartitionList,
-) -> Result<BTreeMap<(String, i32), u64>, String> {
+) -> Result<BTreeMap<(String, i32), Checkpoint>, String> {
     let (mut offsets, mut count) = (BTreeMap::new(), 0);
     if wanted.count() == 0 {
         return Ok(offsets);
@@ -151,7 +181,10 @@ pub fn list_offsets(
             let found = &*rd_kafka_ListOffsetsResultInfo_topic_partition(info);
             let place = (text(found.topic), found.partition);
             match (found.err, u64::try_from(found.offset)) {
-                (RD_KAFKA_RESP_ERR_NO_ERROR, Ok(offset)) => offsets.insert(place, offset),
+                (RD_KAFKA_RESP_ERR_NO_ERROR, Ok(offset)) => offsets.insert(
+                    place,
+                    Checkpoint { epoch: rd_kafka_topic_partition_get_leader_epoch(found), offset },
+                ),
                 (error, _) => return Err(format!("{}: {}", place.0, RDKafkaErrorCode::from(error))),
             };
         }
@@ -177,6 +210,7 @@ impl Fetcher {
             .config(&[
                 ("isolation.level", "read_committed"),
                 ("auto.offset.reset", "error"),
+                ("check.crcs", "true"),
                 ("enable.auto.commit", "false"),
                 ("enable.auto.offset.store", "false"),
                 ("enable.partition.eof", "true"),
@@ -215,6 +249,30 @@ impl Fetcher {
             }
         }
         Ok(fetcher)
+    }
+
+    /// Goes to each checkpoint, and has the leader confirm it. The partition's next message tells the outcome:
+    /// see [`Message::truncation`].
+    pub fn validate(&self, checkpoints: &[(&str, Partition, Checkpoint)]) -> Result<()> {
+        let failed = |error: String| failure("check leader epochs", error);
+        let list = TopicPartitionList::new();
+        // SAFETY: the list copies each name, an element is set before the next is added, and the client is alive.
+        unsafe {
+            for &(topic, Partition(partition), Checkpoint { epoch, offset }) in checkpoints {
+                let topic = CString::new(topic).map_err(|error| failed(error.to_string()))?;
+                let element = rd_kafka_topic_partition_list_add(list.ptr(), topic.as_ptr(), partition);
+                (*element).offset = offset.cast_signed();
+                rd_kafka_topic_partition_set_leader_epoch(element, epoch);
+            }
+            let client = self.consumer.client().native_ptr();
+            let error = rd_kafka_seek_partitions(client, list.ptr(), TIMEOUT.as_millis() as c_int);
+            if let Ok(error) = Owned::new(error, rd_kafka_error_destroy) {
+                return Err(failed(text(rd_kafka_error_string(error.0))));
+            }
+        }
+        list.elements()
+            .iter()
+            .try_for_each(|element| element.error().map_err(|error| failed(error.to_string())))
     }
 
     /// Waits for a message, then takes those that have come with it. They are listed by their places in
@@ -284,6 +342,21 @@ impl Message<'_> {
     /// Whether it is a record before `offset`, or the end of the partition there.
     pub fn is_before(&self, offset: u64) -> bool {
         matches!(self.content(), Content::Record(at) | Content::End(at) if at < offset)
+    }
+
+    /// The epoch of the leader that wrote the record, or a negative number.
+    pub fn epoch(&self) -> i32 {
+        // SAFETY: the message is alive.
+        unsafe { rd_kafka_message_leader_epoch(self.0.0) }
+    }
+
+    /// If this says that the partition was cut back, the offset at which. librdkafka has that only in its text.
+    pub fn truncation(&self) -> Option<u64> {
+        let Content::Failure(RDKafkaErrorCode::AutoOffsetReset) = self.content() else { return None };
+        // SAFETY: the message is alive, and is an error.
+        let reason = unsafe { text(rd_kafka_message_errstr(self.0.0)) };
+        let (_, rest) = reason.split_once("broker end offset is ")?;
+        rest.split(' ').next()?.parse().ok()
     }
 
     pub fn key(&self) -> &[u8] {

@@ -132,6 +132,10 @@ impl Producer {
                 ErrorKind::TooLarge,
                 "an event is larger than the topic takes: split it, or raise the topic's max.message.bytes",
             ),
+            Some(RDKafkaErrorCode::InvalidTimestamp) => failure(
+                "take the records, and stored none",
+                "it refuses their timestamp; check this host's clock",
+            ),
             _ => failure("take the records, and stored none", cause),
         }
     }

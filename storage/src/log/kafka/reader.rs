@@ -149,6 +149,7 @@ impl Reader {
         let messages = cursor.fetcher.fetch(TIMEOUT).pop().unwrap_or_default();
         let fetched = chunk::decode(topic, &cursor.decoder, partition, next, &messages)?;
         drop(messages);
+        self.shared.vouch(&self.source, partition, &fetched)?;
         if fetched.chunk.offsets.is_empty() {
             return Err(match fetched.failure {
                 Some(code) => failed(&code),

@@ -1,7 +1,5 @@
-//! Watching the topics: for new partitions, for gaps, and for a follower that has fallen behind.
-//!
-//! A gap is judged anew each time, from what was last seen and from the latest manifest. So it closes by
-//! itself if the archiver still had the records in its cache.
+//! Watching the topics: for new partitions, for reasons to [stop a stream](super::stops), and for a follower that
+//! has fallen behind.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,27 +7,35 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use dovetail_shared_logic::catalog::StreamId;
-use dovetail_shared_logic::{Error, Partition, Position, Result};
+use dovetail_shared_logic::{Partition, Position, Result};
 use itertools::Itertools;
 
 use super::Shared;
-use super::chunk::Source;
-use super::client::Extent;
+use super::chunk::{Fetched, Source};
+use super::client::{Extent, failure, lack_of_leader};
+use super::epochs::{self, Epochs};
 use super::reader::Reader;
-use crate::manifest::Manifest;
+use super::stops::is_damage;
+use crate::manifest::Checkpoint;
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// A backlog of up to this many offsets is read at the start, so that the status can count its events.
 const SMALL_BACKLOG: u64 = 10_000;
 
 /// A stream's topic at the last survey.
+#[derive(Clone, Default)]
 pub struct Seen {
     /// `None` if there was no such topic.
     pub extent: Option<Extent>,
     /// The gaps that had been accepted by then.
-    gaps: u64,
-    /// Where the partitions ended when one was first seen to have lost its end. New records would hide that.
-    pub cut_back: Option<Extent>,
+    pub gaps: u64,
+    /// For each partition that has lost its end, the offset at which. New records would hide that.
+    pub cut_back: BTreeMap<Partition, u64>,
+    /// Where a read has met records that fail their checksum.
+    pub damage: Option<(Partition, u64)>,
+    /// Whether this process has ever found the end of every partition.
+    pub was_whole: bool,
+    pub epochs: BTreeMap<Partition, Epochs>,
 }
 
 pub fn run(shared: &Arc<Shared>) {
@@ -50,8 +56,16 @@ pub fn run(shared: &Arc<Shared>) {
             Err(error) => _ = troubles.insert(error.message),
         }
         let manifest = shared.manifests.latest();
-        let stopped = Source::all(&manifest).into_iter().filter_map(|source| shared.check(&source).err());
-        troubles.extend(stopped.map(|error| error.message));
+        for source in Source::all(&manifest) {
+            shared.look_at_damage(&source);
+            troubles.extend(
+                shared
+                    .check(&source)
+                    .err()
+                    .map(|error| error.message)
+                    .or_else(|| shared.lack_of_leader(&source)),
+            );
+        }
         troubles.difference(&reported).for_each(|trouble| tracing::error!("{trouble}"));
         reported = troubles;
 
@@ -77,39 +91,129 @@ fn read_small_backlogs(shared: &Arc<Shared>) {
 }
 
 impl Shared {
-    /// Asks the brokers, and returns the position after the last committed record of each stream without a
-    /// gap.
+    /// Asks the brokers, and returns the position after the last committed record of each stream that has not
+    /// stopped, and has a leader for each partition.
     pub fn survey(&self) -> Result<Position> {
+        self.survey_in_full(&[])
+    }
+
+    /// As [`Self::survey`], but fails if a partition of one of `streams` has no leader.
+    pub fn survey_in_full(&self, streams: &[StreamId]) -> Result<Position> {
         let _turn = self.surveying.lock();
         // In this order, so that the end is of no later topic than the manifest names.
         let (before, manifest) = (self.end().borrow().clone(), self.manifests.latest());
         let sources = Source::all(&manifest);
         let extents =
             self.cluster.extents(&sources.iter().map(|source| source.topic.name.as_str()).collect_vec())?;
-        let mut seen = self.seen.write();
-        let mut earlier = std::mem::take(&mut *seen);
-        for Source { stream, topic } in &sources {
-            let extent = extents.get(&topic.name).cloned();
-            let is_short = |extent: &Extent| {
-                let ends_early = |(&partition, offsets): (&Partition, &std::ops::Range<u64>)| {
-                    topic.base(partition) + offsets.end < before.offset(stream.id, partition)
-                };
-                extent.id == topic.id && extent.partitions.iter().any(ends_early)
-            };
-            let noticed = earlier.remove(&stream.id).filter(|seen| seen.gaps == topic.gaps);
-            let cut_back = noticed.and_then(|seen| seen.cut_back).or_else(|| extent.clone().filter(is_short));
-            seen.insert(stream.id, Seen { extent, gaps: topic.gaps, cut_back });
+        let own_extent =
+            |Source { topic, .. }: &Source| extents.get(&topic.name).filter(|extent| extent.id == topic.id);
+        let archived = |source: &Source, partition: Partition| {
+            manifest.archives.get(&source.stream.id)?.checkpoints.get(&partition).copied()
+        };
+
+        let (mut asked, mut claims) = (BTreeMap::new(), BTreeSet::new());
+        for source in &sources {
+            let seen = self.seen.read();
+            let seen = seen.get(&source.stream.id).filter(|seen| seen.gaps == source.topic.gaps);
+            let leaders = own_extent(source).into_iter().flat_map(|extent| &extent.epochs);
+            for (&partition, &leader) in leaders
+                .filter(|(partition, _)| seen.is_none_or(|seen| !seen.cut_back.contains_key(partition)))
+            {
+                let epochs = seen.and_then(|seen| seen.epochs.get(&partition)).cloned().unwrap_or_default();
+                let points = epochs.unconfirmed(leader, archived(source, partition));
+                claims.extend(points.iter().map(|&point| (source.topic.name.as_str(), partition, point)));
+                asked.insert((source.stream.id, partition), (leader, points));
+            }
         }
-        drop(seen);
-        let whole = sources.iter().filter(|source| self.check(source).is_ok());
-        let partitions =
-            whole.filter_map(|source| Some((source, &extents.get(&source.topic.name)?.partitions)));
-        let ends = partitions.flat_map(|(Source { stream, topic }, partitions)| {
-            partitions
-                .iter()
-                .map(|(&partition, offsets)| (stream.id, partition, topic.base(partition) + offsets.end))
-        });
-        Ok(ends.collect())
+        let refuted = epochs::refute(&self.cluster, claims)?;
+
+        let (mut all, mut first_seen) = (self.seen.write(), BTreeSet::new());
+        let mut earlier = std::mem::take(&mut *all);
+        for source @ Source { stream, topic } in &sources {
+            let known = earlier.remove(&stream.id).filter(|seen| seen.gaps == topic.gaps);
+            let was_partial = known.as_ref().is_some_and(|seen| !seen.was_whole);
+            let mut seen = Seen {
+                extent: extents.get(&topic.name).cloned(),
+                gaps: topic.gaps,
+                ..known.unwrap_or_default()
+            };
+            for (&partition, offsets) in own_extent(source).into_iter().flat_map(|extent| &extent.partitions)
+            {
+                let asked = asked.get(&(stream.id, partition));
+                let points = asked.into_iter().flat_map(|(_, points)| points);
+                let diverged = points
+                    .filter_map(|&point| refuted.get(&(topic.name.as_str(), partition, point)).copied());
+                let is_short = topic.base(partition) + offsets.end < before.offset(stream.id, partition);
+                match (diverged.chain(is_short.then_some(offsets.end)).min(), asked) {
+                    (Some(cut), _) => _ = seen.cut_back.entry(partition).or_insert(cut),
+                    (None, Some((leader, points))) => {
+                        let end = Checkpoint { epoch: *leader, offset: offsets.end };
+                        seen.epochs.entry(partition).or_default().advance(
+                            end,
+                            points,
+                            archived(source, partition),
+                        );
+                    }
+                    (None, None) => {}
+                }
+            }
+            seen.was_whole |= own_extent(source).is_some_and(|extent| extent.leaderless.is_empty());
+            first_seen.extend((was_partial && seen.was_whole).then_some(stream.id));
+            all.insert(stream.id, seen);
+        }
+        drop(all);
+
+        let (mut stable, mut refusal) = (Position::default(), None);
+        for source @ Source { stream, topic } in &sources {
+            let Some(extent) = own_extent(source) else { continue };
+            if let Some(lack) = lack_of_leader(&topic.name, &extent.leaderless) {
+                refusal = refusal.or(streams.contains(&stream.id).then_some(lack));
+            } else if self.check(source).is_ok() {
+                for (&partition, offsets) in &extent.partitions {
+                    stable.set(stream.id, partition, topic.base(partition) + offsets.end);
+                }
+            }
+        }
+        // As at a start, the end of such a stream covers everything that is committed.
+        if !first_seen.is_empty() {
+            self.raise(&stable.only(|stream| first_seen.contains(&stream)));
+            self.overtaken.store(true, Ordering::Relaxed);
+        }
+        refusal.map_or(Ok(stable), |lack| Err(failure("list offsets", lack)))
+    }
+
+    /// Fails unless what was `fetched` continues what was read before. Notes any damage that it ends at.
+    pub fn vouch(&self, source: &Source, partition: Partition, fetched: &Fetched) -> Result<()> {
+        let id = source.stream.id;
+        let is_new = |reached: Checkpoint| {
+            let all = self.seen.read();
+            all.get(&id)
+                .and_then(|seen| seen.epochs.get(&partition))
+                .is_some_and(|epochs| !epochs.vouches_for(reached.epoch))
+        };
+        if fetched.reached.is_some_and(is_new) {
+            self.survey()?;
+            self.check(source)?;
+            if fetched.reached.is_some_and(is_new) {
+                return Err(failure(
+                    format_args!("read {}", source.topic.name),
+                    "a leader is changing; try again",
+                ));
+            }
+        }
+        if fetched.failure.is_some_and(is_damage) {
+            let offset = fetched.chunk.offsets.end.saturating_sub(source.topic.base(partition));
+            self.update_seen(source, |seen| seen.damage = Some((partition, offset)));
+        }
+        Ok(())
+    }
+
+    pub fn update_seen(&self, source: &Source, change: impl FnOnce(&mut Seen)) {
+        if let Some(seen) =
+            self.seen.write().get_mut(&source.stream.id).filter(|seen| seen.gaps == source.topic.gaps)
+        {
+            change(seen);
+        }
     }
 
     /// Whether a stream has got its topic, or been given a fresh start, since the last survey.
@@ -121,7 +225,9 @@ impl Shared {
     }
 
     pub fn partitions(&self, source: &Source) -> Option<usize> {
-        Some(self.seen.read().get(&source.stream.id)?.extent.as_ref()?.partitions.len())
+        let seen = self.seen.read();
+        let extent = seen.get(&source.stream.id)?.extent.as_ref()?;
+        Some(extent.partitions.len() + extent.leaderless.len())
     }
 
     /// The streams among `sources` whose topics still have their ids.
@@ -136,47 +242,4 @@ impl Shared {
             |source: &&Source| described.get(&source.topic.name).is_some_and(|now| now.id == source.topic.id);
         Ok(sources.into_iter().filter(is_unchanged).map(|source| source.stream.id).collect())
     }
-
-    /// Fails if the stream has stopped at a gap, or if `source` is from before one was accepted.
-    pub fn check(&self, source: &Source) -> Result<()> {
-        let (manifest, name) = (self.manifests.latest(), &source.stream.name);
-        if manifest.topic(source.stream.id).is_some_and(|topic| topic.gaps != source.topic.gaps) {
-            return Err(Error::unavailable(format!(
-                "the stream {name} is starting again after a gap; try again"
-            )));
-        }
-        match gap(&manifest, source, &self.seen.read()) {
-            None => Ok(()),
-            Some(gap) => Err(Error::unavailable(format!(
-                "the stream {name} has stopped at a gap: {gap}. To go on without the events that were not \
-                 archived, run ALTER STREAM {name} ACCEPT GAP"
-            ))),
-        }
-    }
-}
-
-fn gap(manifest: &Manifest, source: &Source, seen: &BTreeMap<StreamId, Seen>) -> Option<String> {
-    let (topic, name) = (&source.topic, &source.topic.name);
-    let seen = seen.get(&source.stream.id).filter(|seen| seen.gaps == topic.gaps)?;
-    let Some(extent) = &seen.extent else {
-        return Some(format!("the topic {name} was deleted, or Dovetail may no longer read it"));
-    };
-    if extent.id != topic.id {
-        return Some(format!("the topic {name} was deleted and created again"));
-    }
-    if seen.cut_back.is_some() {
-        return Some(format!("the topic {name} has lost records at its end"));
-    }
-    let archive = manifest.archives.get(&source.stream.id)?;
-    extent.partitions.iter().find_map(|(partition, kept)| {
-        let archived =
-            archive.offsets.get(partition).map_or(0, |next| next.saturating_sub(topic.base(*partition)));
-        (archived < kept.start).then(|| {
-            format!(
-                "offsets {archived} to {} of partition {} of {name} were deleted",
-                kept.start - 1,
-                partition.0
-            )
-        })
-    })
 }

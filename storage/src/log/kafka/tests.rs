@@ -49,7 +49,9 @@ fn a_large_request_appears_whole_and_reads_back_without_the_cache() {
 
 #[test]
 fn options_that_would_break_the_guarantee_are_refused_and_values_are_not_repeated() {
-    for (name, value) in [("isolation.level", "read_uncommitted"), ("sasl.pasword", "hunter2")] {
+    for (name, value) in
+        [("isolation.level", "read_uncommitted"), ("check.crcs", "false"), ("sasl.pasword", "hunter2")]
+    {
         let settings = KafkaSettings { brokers: String::new(), options: vec![(name.into(), value.into())] };
         let message = Cluster::connect(&settings).err().unwrap().message;
         assert!(message.contains(name) && !message.contains(value), "{message}");

@@ -71,7 +71,9 @@ impl KafkaLog {
         let extent = patiently(|| cluster.extent(name))?.ok_or_else(|| {
             Error::invalid(format!("there is no topic {name}, or Dovetail may not read it: create it first"))
         })?;
-        if stream.options.primary_key.is_empty() && cluster.is_compacted(name)? {
+        if stream.options.primary_key.is_empty()
+            && cluster.cleanup_policy(name)?.is_some_and(|policy| policy.contains("compact"))
+        {
             return Err(Error::invalid(format!(
                 "the topic {name} is compacted, so it keeps only the last record of each key: give the \
                  stream {} a primary_key",
@@ -87,7 +89,7 @@ impl KafkaLog {
         if additions == topic.additions.len() {
             return Ok(());
         }
-        let from = self.acknowledged()?.latest(&manifest.archived()).only(|stream| stream == id);
+        let from = self.acknowledged_in_full(&[id])?.latest(&manifest.archived()).only(|stream| stream == id);
         self.shared.check(&source)?;
         topic
             .additions
@@ -101,14 +103,14 @@ impl KafkaLog {
         let (shared, started) = (&self.shared, Instant::now());
         patiently(|| shared.survey())?;
         let source =
-            Source::of(&shared.manifests.latest(), stream).filter(|source| shared.check(source).is_err());
+            Source::of(&shared.manifests.latest(), stream).filter(|source| shared.gap(source).is_some());
         let source = source.ok_or_else(|| Error::conflict("the stream has no gap to accept"))?;
         let end = self.end().borrow().only(|id| id == stream);
         let cached = self.within_reach(&end);
         while !shared.manifests.latest().archived().covers(&cached) && started.elapsed() < SAVING_TIME {
             shared.pause(Duration::from_millis(50));
         }
-        let cut_back = shared.seen.read().get(&stream).and_then(|seen| seen.cut_back.clone());
+        let cut_back = shared.look(&source, |seen| Some(seen.cut_back.clone())).unwrap_or_default();
         let extent = match source.is_own() {
             true => shared.cluster.create(&source.topic.name, "delete")?,
             false => self.existing(&source.stream, &source.topic.name)?,
@@ -119,10 +121,13 @@ impl KafkaLog {
             }
             let mut topic = Topic { gaps: source.topic.gaps + 1, ..Topic::clone(&source.topic) };
             let archive = manifest.archive_mut(stream);
+            archive
+                .checkpoints
+                .retain(|partition, _| extent.id == topic.id && !cut_back.contains_key(partition));
             if extent.id != topic.id {
                 leap(archive, &mut topic, &extent, |_, _| 0);
-            } else if let Some(cut) = &cut_back {
-                let end = |partition| cut.partitions.get(&partition).map_or(0, |offsets| offsets.end);
+            } else if !cut_back.is_empty() {
+                let end = |partition: Partition| cut_back.get(&partition).copied().unwrap_or(u64::MAX);
                 leap(archive, &mut topic, &extent, |partition, archived| archived.min(end(partition)));
             }
             resume(archive, topic, &extent);
@@ -159,6 +164,7 @@ impl KafkaLog {
             let is_due = |before: &&Position| unneeded.covers(&before.logged());
             if let Some(before) = pending.as_ref().filter(is_due)
                 && self.shared.check(&source).is_ok()
+                && self.shared.lack_of_leader(&source).is_none()
             {
                 let partitions = (0..).map(Partition).take(self.shared.partitions(&source).unwrap_or(0));
                 let ends = partitions.map(|p| (p, before.offset(id, p).saturating_sub(topic.base(p))));
@@ -198,7 +204,7 @@ mod tests {
     fn after_a_lost_end_positions_rise_and_no_archived_record_is_read_again() {
         let [cut, whole] = [Partition(0), Partition(1)];
         let mut archive = Archive { offsets: [(cut, 9), (whole, 4)].into(), ..Archive::default() };
-        let extent = Extent { id: String::new(), partitions: [(cut, 0..7), (whole, 0..6)].into() };
+        let extent = Extent { partitions: [(cut, 0..7), (whole, 0..6)].into(), ..Extent::default() };
         let mut topic = Topic::default();
         leap(&mut archive, &mut topic, &extent, |partition, archived| {
             archived.min(extent.partitions[&partition].end)
