@@ -19,6 +19,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::ReplyPosition;
 use crate::results::Cells;
 use crate::service::stopping;
 
@@ -73,6 +74,7 @@ impl Publisher {
         let mut snapshots = self.storage.deltas.subscribe();
         let mut last: Option<(Arc<Snapshot>, Changelog)> = None;
         let mut key = Vec::new();
+        let mut opened = Some(self.take_over().await?);
         loop {
             let snapshot = snapshots.borrow_and_update().clone().ok_or_else(stopping)?;
             if !snapshot.views.contains_key(&self.view.id) {
@@ -90,7 +92,7 @@ impl Publisher {
                 None => {
                     key = view::key_columns(&snapshot.manifest.catalog, &self.view)?;
                     let rows = changes::whole(&self.engine, &snapshot, &self.view).await?;
-                    (self.open().await?, None, vec![rows])
+                    (opened.take().ok_or_else(stopping)?, None, vec![rows])
                 }
             };
             let key = key.clone();
@@ -101,10 +103,28 @@ impl Publisher {
         }
     }
 
-    async fn open(&self) -> Result<Changelog> {
-        let (log, topic) = (self.storage.log.clone(), self.topic.clone());
-        blocking(move || log.kafka().ok_or_else(|| Error::invalid("it needs --kafka"))?.changelog(&topic))
-            .await
+    /// Fences any earlier publisher, and returns once the snapshot is past all that it can have published.
+    async fn take_over(&self) -> Result<Changelog> {
+        let mut snapshots = self.storage.deltas.subscribe();
+        let snapshot = snapshots.borrow().clone().ok_or_else(stopping)?;
+        let streams: Vec<_> = snapshot.kept(&self.view)?.compiled.inputs.keys().copied().collect();
+        drop(snapshot);
+        let (storage, topic) = (self.storage.clone(), self.topic.clone());
+        let open = move || {
+            let kafka = storage.log.kafka().ok_or_else(|| Error::invalid("it needs --kafka"))?;
+            if !storage.deltas.holds_lease() {
+                return Err(Error::unavailable(
+                    "this process has no lease in Redis, and another may be leading",
+                ));
+            }
+            let changelog = kafka.changelog(&topic)?;
+            let position = storage.log.acknowledged_in_full(&streams)?.only(|id| streams.contains(&id));
+            Ok((changelog, ReplyPosition { manifest: storage.manifests.refresh()?.number, position }))
+        };
+        let (changelog, published) = blocking(open).await?;
+        let is_past = |now: &Option<Arc<Snapshot>>| now.as_deref().is_some_and(|now| published.is_in(now));
+        snapshots.wait_for(is_past).await.map_err(|_| stopping())?;
+        Ok(changelog)
     }
 }
 

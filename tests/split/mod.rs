@@ -5,7 +5,8 @@ mod load;
 use load::Load;
 use serde_json::json;
 
-use crate::harness::{Cluster, Deployment, Feed, Server, assert_rows, eventually, repeating};
+use crate::harness::{Cluster, Deployment, Feed, Proxy, Server, assert_rows, eventually, repeating};
+use crate::kafka::Topic;
 
 const BOTH: &[usize] = &[0, 1];
 
@@ -172,4 +173,42 @@ fn a_replica_serves_every_kind_of_view_and_its_feed_as_one_process_does() {
         }
     }
     assert_eq!(replica.get("/v1/status").ok()["backends"]["deltas"], "redis");
+}
+
+#[test]
+#[ignore = "needs Kafka, Redis and MinIO"]
+fn a_leader_that_is_cut_off_from_redis_leaves_the_changelog_to_its_successor() {
+    let deployment = Deployment::new();
+    let (proxy, topic) =
+        (Proxy::to(deployment.variable("DOVETAIL_REDIS")), Topic::absent(&deployment, "out"));
+    let first = deployment.launch("batch,speed,serving").env("DOVETAIL_REDIS", &proxy.url("redis")).start();
+    first.define(&[
+        "CREATE STREAM e (v BIGINT)",
+        &format!(
+            "CREATE MATERIALIZED VIEW n WITH (changelog = '{}') AS SELECT count(*) AS n FROM e",
+            topic.name
+        ),
+    ]);
+    let counts = || {
+        topic.records().into_iter().map(|(_, row)| row.unwrap()["n"].as_i64().unwrap()).collect::<Vec<_>>()
+    };
+    let publish_one = |server: &Server| {
+        server.send("e", json!([{"v": 1}]));
+        let count = server.number("SELECT n FROM n");
+        eventually("the count is published", || counts().last() == Some(&count));
+    };
+    publish_one(&first);
+
+    // Without a rival, the leader goes on.
+    proxy.cut(true);
+    publish_one(&first);
+    let speed = [first, deployment.launch("speed").start()];
+    eventually("the standby leads", || find_leader(&deployment, &speed) == 1);
+    eventually("the old leader gives way", || {
+        publish_one(&speed[0]);
+        speed[0].log().contains("has no lease in Redis")
+    });
+    publish_one(&speed[0]);
+    assert!(!speed[1].log().contains("is held up: Kafka"), "{}", speed[1].log());
+    assert!(counts().is_sorted(), "{:?}", counts());
 }

@@ -26,9 +26,15 @@ pub trait DeltaStore: Send + Sync {
     /// The newest snapshot. There is none until a speed layer has recovered.
     fn subscribe(&self) -> watch::Receiver<Option<Arc<Snapshot>>>;
 
-    /// Whether the work that one speed layer does for all is another's. Two may briefly both do it.
+    /// Whether the work that one speed layer does for all is another's. A leader that is cut off goes on doing
+    /// it, beside its successor.
     fn is_standby(&self) -> bool {
         false
+    }
+
+    /// Whether this process is sure that no other leads.
+    fn holds_lease(&self) -> bool {
+        true
     }
 
     /// Lets a standby take over without waiting for the lease to lapse.

@@ -116,6 +116,10 @@ impl DeltaStore for RedisDeltas {
         self.outbox.is_standby()
     }
 
+    fn holds_lease(&self) -> bool {
+        self.outbox.holds_lease()
+    }
+
     fn resign(&self) {
         self.outbox.close();
         if let Some(writer) = self.writer.lock().take() {

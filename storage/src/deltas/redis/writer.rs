@@ -4,13 +4,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use dovetail_shared_logic::Result;
 use parking_lot::{Condvar, Mutex};
 
 use super::changelog::{Address, Epoch};
 use super::message::{Additions, write_increment, write_reset};
-use super::{BEAT, persist};
+use super::{BEAT, LEASE, persist};
 use crate::deltas::{Snapshot, Trail};
 
 /// An epoch ends when its increments outweigh both this and its reset. So resets at most double the traffic,
@@ -23,6 +24,8 @@ pub struct Outbox {
     changed: Condvar,
     /// What Redis last answered. While it is away, the leader stays the leader.
     is_leading: AtomicBool,
+    /// When the last renewal that succeeded was sent.
+    renewed: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -90,6 +93,10 @@ impl Outbox {
         !self.is_leading.load(Ordering::Relaxed)
     }
 
+    pub fn holds_lease(&self) -> bool {
+        !self.is_standby() && self.renewed.lock().is_some_and(|time| time.elapsed() < LEASE)
+    }
+
     fn is_open(&self) -> bool {
         !self.state.lock().is_closed
     }
@@ -133,8 +140,10 @@ pub fn run(address: &Address, process: &str, outbox: &Outbox) {
 fn compete(address: &Address, process: &str, outbox: &Outbox, has_worked: &mut bool) -> Result<()> {
     let (mut changelog, mut was_leading) = (address.connect()?, None);
     while outbox.is_open() {
+        let sent = Instant::now();
         let epoch = changelog.begin(process)?;
         let is_leading = epoch.is_some();
+        *outbox.renewed.lock() = is_leading.then_some(sent);
         outbox.is_leading.store(is_leading, Ordering::Relaxed);
         if was_leading.replace(is_leading) != Some(is_leading) {
             tracing::info!("this speed process {}", if is_leading { "leads" } else { "stands by" });
@@ -161,7 +170,8 @@ fn lead(mut epoch: Epoch, outbox: &Outbox, has_worked: &mut bool) -> Result<()> 
     drop(snapshot);
     let most_bytes = epoch.bytes() + epoch.bytes().max(LEAST_INCREMENT_BYTES);
     while epoch.bytes() <= most_bytes {
-        match outbox.next() {
+        let (next, sent) = (outbox.next(), Instant::now());
+        match next {
             Next::Increment(snapshot, additions) => {
                 write_increment(&mut epoch, number, &position, &snapshot, &additions)?;
                 epoch.end_message()?;
@@ -171,6 +181,7 @@ fn lead(mut epoch: Epoch, outbox: &Outbox, has_worked: &mut bool) -> Result<()> 
             Next::Reset => break,
             Next::Resignation => return epoch.resign(),
         }
+        *outbox.renewed.lock() = Some(sent);
     }
     Ok(())
 }
