@@ -37,6 +37,22 @@ fn word_count() {
 }
 
 #[test]
+fn usage_billing() {
+    example(
+        "usage-billing",
+        &[(
+            "SELECT customer, month, tokens, net, tax, total FROM invoices",
+            json!([
+                ["aoba", "2026-03-01", 4_000_000, "10.00", "1.00", "11.00"],
+                ["aoba", "2026-04-01", 1_002_000, "2.51", "0.25", "2.76"],
+                ["brandt", "2026-03-01", 18_750_000, "42.50", "8.08", "50.58"],
+                ["cedar", "2026-03-01", 150_000_000, "267.50", "0.00", "267.50"],
+            ]),
+        )],
+    );
+}
+
+#[test]
 fn ride_sessions() {
     example(
         "ride-sessions",

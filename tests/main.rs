@@ -23,6 +23,7 @@ mod kafka;
 mod large_state;
 mod limits;
 mod loads;
+mod meaning;
 mod monitoring;
 mod openapi;
 mod postgres;

@@ -68,7 +68,7 @@ fn a_wildcard_leaves_out_a_hidden_column_that_the_query_names() {
     assert_eq!(columns("SELECT * FROM history('o') WHERE _load_id IS NULL"), 7);
     assert_eq!(columns("SELECT * FROM system.rejects ORDER BY _ingested_at"), 7);
     assert_eq!(columns("SELECT e.*, o.* FROM e JOIN o ON o.id = e.v WHERE e._offset > 0"), 12);
-    server.sql("SELECT * FROM e JOIN o ON o.id = e.v WHERE e._offset > 0").assert_refused(400, &["a.*, b.*"]);
+    assert_eq!(columns("SELECT * FROM e JOIN o ON o.id = e.v WHERE e._offset > 0"), 12);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use dovetail_shared_logic::catalog::{Catalog, Mode};
+use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::view::{self, CompiledView};
 use dovetail_shared_logic::{Error, Result, sql};
 
@@ -42,12 +43,9 @@ pub(crate) fn columns(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
             "there is no stream or view {name:?}; SHOW STREAMS and SHOW VIEWS list them"
         ))
     })?;
-    let schema = view::schema(catalog, view)?;
+    let schema = view::schema(catalog, view, Audience::Text)?;
     let rows = schema.fields().iter();
-    table(
-        HEADER,
-        rows.map(|field| [Some(field.name().clone()), Some(sql::type_name(field.data_type())), None]),
-    )
+    table(HEADER, rows.map(|field| [Some(field.name().clone()), Some(sql::column_type(field)), None]))
 }
 
 /// How a materialized view is kept, and what an update costs.

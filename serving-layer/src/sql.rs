@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use dovetail_shared_logic::meaning::{Audience, Parameters, Zone};
 use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::statement::{self, Definition, Statement};
 use dovetail_shared_logic::{Error, ErrorKind, Place, Result};
@@ -26,6 +27,10 @@ pub struct SqlRequest {
     pub layer: Layer,
     /// Whether an aggregate on a stream may be answered from a view that the query does not name.
     pub routing: bool,
+    /// The session's time zone.
+    pub zone: Zone,
+    /// Who reads the rows.
+    pub audience: Audience,
     /// The most events a second that a backfill started by this statement may read.
     pub backfill_rate: Option<u64>,
 }
@@ -66,8 +71,10 @@ impl Service {
         let catalog = &snapshot.manifest.catalog;
         let batch = match statement {
             Statement::Query(_) | Statement::Explain { .. } => {
-                let SqlRequest { params, layer, routing, .. } = request;
-                return self.query(&snapshot, Request { statement, params, layer, routing }).await;
+                let SqlRequest { params, layer, routing, zone, audience, .. } = request;
+                return self
+                    .query(&snapshot, Request { statement, params, layer, routing, zone, audience })
+                    .await;
             }
             Statement::Define(definition) => {
                 drop(snapshot);
@@ -100,7 +107,7 @@ impl Service {
     fn fault_in(&self, sql: &str, query: &str) -> Option<Place> {
         let before = sql[..sql.rfind(query)?].chars().map(|c| if c == '\n' { c } else { ' ' });
         let query = statement::parse_query(&before.chain(query.chars()).collect::<String>()).ok()?;
-        Planner::inlining(&*self.catalog().ok()?).query(query).err()?.place
+        Planner::inlining(&*self.catalog().ok()?).query(&query, Parameters::Refused, Zone::UTC).err()?.place
     }
 
     /// Runs a query on `snapshot`, within the query timeout.

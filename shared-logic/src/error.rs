@@ -114,6 +114,11 @@ impl Error {
     }
 }
 
+/// A message up to where it starts to print structures.
+fn gist(message: &str) -> &str {
+    message.split(['{', '[', '(', '\n']).next().unwrap_or_default().trim_end_matches([' ', ':', '.'])
+}
+
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         let root = error.find_root();
@@ -140,6 +145,11 @@ impl From<DataFusionError> for Error {
                 "the query needs more memory than --memory-limit leaves it; narrow it, or raise the limit \
                  ({detail})"
             ),
+            // These would show the plan's inner names, and ask for a report to DataFusion.
+            DataFusionError::Internal(detail) => {
+                format!("this query cannot be run as it is written: {}", gist(detail))
+            }
+            DataFusionError::NotImplemented(detail) => format!("this SQL is not supported: {}", gist(detail)),
             other => other.message().into_owned(),
         };
         Self::new(kind, message)

@@ -5,6 +5,7 @@ pub mod catalog;
 pub mod decode;
 mod error;
 pub mod functions;
+pub mod meaning;
 mod position;
 pub mod sql;
 pub mod state;

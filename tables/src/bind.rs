@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::BinaryArray;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result as DfResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use dovetail_shared_logic::catalog::ViewId;
-use dovetail_shared_logic::sql::{self, Optimizing, Source, Table};
+use dovetail_shared_logic::sql::{self, Source, Table};
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::Storage;
@@ -46,12 +46,12 @@ pub struct Bound {
 
 impl Binding<'_> {
     /// Returns the optimized plan.
-    pub fn bind(&self, plan: LogicalPlan, optimizing: &Optimizing) -> Result<Bound> {
+    pub fn bind(&self, plan: LogicalPlan) -> Result<Bound> {
         let mut reads_events = false;
         let plan = sql::expand(plan)?;
         let is_chain = sql::is_chain(&plan);
         let form = if is_chain && takes_pieces(&plan, self.stack) { Form::Pieces } else { Form::Finished };
-        let plan = plan.transform_up_with_subqueries(|plan| {
+        let plan = plan.transform_up(|plan| {
             let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
             let Some(Source { table, schema }) = Source::of(scan).cloned() else {
                 return Ok(Transformed::no(plan));
@@ -76,8 +76,7 @@ impl Binding<'_> {
                 ..scan.clone()
             })))
         })?;
-        let plan =
-            if is_chain { optimizing.optimize_chain(plan.data) } else { optimizing.optimize(plan.data) };
+        let plan = if is_chain { sql::optimize_chain(plan.data) } else { sql::optimize(plan.data) };
         Ok(Bound { plan: plan?, reads_events, is_chain })
     }
 }

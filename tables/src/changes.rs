@@ -38,7 +38,7 @@ pub async fn between(engine: &Engine, old: &Snapshot, new: &Snapshot, name: &str
     if touched.as_ref().is_some_and(Vec::is_empty) {
         return Ok(Step::Unchanged);
     }
-    let keys = touched.filter(|_| is_key_wise(&later.compiled.finish)).map(Arc::from);
+    let keys = touched.filter(|_| is_key_wise(&later.compiled.finish.plan)).map(Arc::from);
     let (before, after) =
         (engine.served(old, view, keys.clone()).await?, engine.served(new, view, keys.clone()).await?);
     let (difference, whole) = if keys.is_some() || is_repeatable(&later.compiled) {
@@ -61,7 +61,7 @@ pub fn is_repeatable(view: &CompiledView) -> bool {
             !result.approximate.contains(&true) && !values.any(|field| field.data_type().is_floating())
         })
     };
-    view.is_live() && is_key_wise(&view.finish) && view.parts.iter().all(is_exact)
+    view.is_live() && is_key_wise(&view.finish.plan) && view.parts.iter().all(is_exact)
 }
 
 fn has_same_events(old: &Snapshot, new: &Snapshot, view: &CompiledView) -> bool {

@@ -104,7 +104,7 @@ impl Engine {
             .get(&view.id)
             .filter(|_| !is_live)
             .map_or(&snapshot.position, |state| &state.batch.cut);
-        let plan = Planner::inlining(catalog).view(view)?;
+        let plan = Planner::inlining(catalog).view(view)?.plan;
         let approximate = approximate_columns(&plan);
         let recomputed = collect(self.recompute(&snapshot.manifest, position, plan).await?).await?;
         let served = self.served(snapshot, view, None).await?;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch, StringArray};
 use arrow::compute::concat_batches;
-use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -16,14 +15,15 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use dovetail_shared_logic::catalog::{View, ViewId};
-use dovetail_shared_logic::sql::{self, Optimizing, Planner};
+use dovetail_shared_logic::meaning::{Audience, Parameters, Presenter, Resolved, Zone};
+use dovetail_shared_logic::sql::{self, Planner};
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::statement::Statement;
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::manifest::Manifest;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
 use crate::bind::{Binding, Bound};
 use crate::cuts::batch_position;
@@ -48,6 +48,9 @@ pub struct Request {
     pub layer: Layer,
     /// Whether an aggregate on a stream may be answered from a view that the query does not name.
     pub routing: bool,
+    /// The session's time zone.
+    pub zone: Zone,
+    pub audience: Audience,
 }
 
 pub struct Answer {
@@ -95,19 +98,20 @@ impl Engine {
             Statement::Explain { analyze, verbose, query } => (query, Some((analyze, verbose))),
             _ => return Err(Error::invalid("only a query can be run here")),
         };
-        let (plan, read) = {
+        let (Resolved { plan, columns, .. }, read) = {
             let read = RefCell::new(BTreeMap::new());
             let served = |view: &View| {
                 read.borrow_mut().insert(view.name.clone(), view.id);
                 Ok(snapshot.kept(view)?.compiled.finish.clone())
             };
-            (Planner::serving(&snapshot.manifest.catalog, &served).query(*query)?, read.take())
+            let planner = Planner::serving(&snapshot.manifest.catalog, &served);
+            (planner.query(&query, Parameters::Given(&request.params), request.zone)?, read.take())
         };
         let position = match request.layer {
             Layer::Merged => snapshot.position.clone(),
             Layer::Batch => batch_position(snapshot, &read)?,
         };
-        let plan = with_params(plan, request.params)?;
+        let presenter = Presenter::new(&columns, request.audience, request.zone)?;
         let mut views: BTreeSet<_> = read.into_keys().collect();
         let checked = |views: BTreeSet<String>| -> Result<Vec<String>> {
             let mut known = views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name));
@@ -117,7 +121,11 @@ impl Engine {
         if explain.is_none()
             && let Some(rows) = look_up(&plan, |view, part| stack(snapshot, request.layer, view, part))?
         {
-            return Ok(Answer { rows: at_hand(rows), position, views: checked(views)? });
+            return Ok(Answer {
+                rows: presented(at_hand(rows), presenter),
+                position,
+                views: checked(views)?,
+            });
         }
         let routed = match request.layer {
             // Routing is a shortcut, so only the query as it is written may be refused.
@@ -129,14 +137,14 @@ impl Engine {
         let (bound, physical) = match routed {
             Some(routed) => routed,
             None => {
-                let bound = self.bind(snapshot, plan, request.layer, &position, None, &Optimizing::now())?;
+                let bound = self.bind(snapshot, plan, request.layer, &position, None)?;
                 let physical = self.physical(&bound).await?;
                 (bound, physical)
             }
         };
         let views = checked(views)?;
         let rows = match explain {
-            None => execute_stream(physical, self.context.clone())?,
+            None => presented(execute_stream(physical, self.context.clone())?, presenter),
             Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
         };
         Ok(Answer { rows, position, views })
@@ -149,9 +157,8 @@ impl Engine {
         plan: &LogicalPlan,
         views: &mut BTreeSet<String>,
     ) -> Result<Option<(Bound, Arc<dyn ExecutionPlan>)>> {
-        let optimizing = Optimizing::now();
-        let Some(routed) = route(snapshot, &*self.storage.log, plan, &optimizing)? else { return Ok(None) };
-        let bound = self.bind(snapshot, routed.plan, Layer::Merged, &snapshot.position, None, &optimizing)?;
+        let Some(routed) = route(snapshot, &*self.storage.log, plan)? else { return Ok(None) };
+        let bound = self.bind(snapshot, routed.plan, Layer::Merged, &snapshot.position, None)?;
         let physical = self.physical(&bound).await?;
         views.extend(routed.views);
         Ok(Some((bound, physical)))
@@ -165,8 +172,8 @@ impl Engine {
         plan: LogicalPlan,
     ) -> Result<SendableRecordBatchStream> {
         let stack = |_, _| Err(Error::internal("a recomputation must not read a view's state"));
-        let bound = Binding { storage: &self.storage, manifest, position, stack: &stack, keys: None }
-            .bind(plan, &Optimizing::now())?;
+        let bound =
+            Binding { storage: &self.storage, manifest, position, stack: &stack, keys: None }.bind(plan)?;
         Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
     }
 
@@ -177,8 +184,8 @@ impl Engine {
         view: &View,
         keys: Option<Arc<[BinaryArray]>>,
     ) -> Result<RecordBatch> {
-        let plan = snapshot.kept(view)?.compiled.finish.clone();
-        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys, &Optimizing::now())?;
+        let plan = snapshot.kept(view)?.compiled.finish.plan.clone();
+        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys)?;
         collect(execute_stream(self.physical(&bound).await?, self.context.clone())?).await
     }
 
@@ -189,11 +196,10 @@ impl Engine {
         layer: Layer,
         position: &Position,
         keys: Option<Arc<[BinaryArray]>>,
-        optimizing: &Optimizing,
     ) -> Result<Bound> {
         let stack = |view, part| stack(snapshot, layer, view, part);
         Binding { storage: &self.storage, manifest: &snapshot.manifest, position, stack: &stack, keys }
-            .bind(plan, optimizing)
+            .bind(plan)
     }
 
     async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
@@ -252,22 +258,7 @@ pub(crate) async fn collect(rows: SendableRecordBatchStream) -> Result<RecordBat
     Ok(concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
 }
 
-pub(crate) fn with_params(plan: LogicalPlan, params: Vec<ScalarValue>) -> Result<LogicalPlan> {
-    if params.is_empty() {
-        return Ok(plan);
-    }
-    let types = plan.get_parameter_types()?;
-    let typed = params.into_iter().zip(1..).map(|(value, number)| {
-        let wanted = match (&value, types.get(&format!("${number}"))) {
-            // The column's own scale would round the parameter, and so change what it equals.
-            (ScalarValue::Utf8(Some(text)), Some(Some(DataType::Decimal128(..)))) => {
-                let digits = text.split_once('.').map_or(0, |(_, fraction)| fraction.len().min(38));
-                DataType::Decimal128(38, digits as i8)
-            }
-            (ScalarValue::Utf8(_), Some(Some(wanted))) => wanted.clone(),
-            _ => return Ok(value),
-        };
-        value.cast_to(&wanted).map_err(|error| Error::from(error).within(format_args!("parameter ${number}")))
-    });
-    Ok(plan.with_param_values(typed.collect::<Result<Vec<_>>>()?)?)
+fn presented(rows: SendableRecordBatchStream, presenter: Presenter) -> SendableRecordBatchStream {
+    let schema = presenter.schema.clone();
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| Ok(presenter.present(&batch?)?))))
 }

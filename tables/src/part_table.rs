@@ -12,14 +12,13 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result as DfResult;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use dovetail_shared_logic::Result;
+use dovetail_shared_logic::meaning::cannot_fail;
 use dovetail_shared_logic::state::{Block, KeyRange, Stack, align};
-use dovetail_shared_logic::view::route::cannot_fail;
 use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
 
@@ -87,11 +86,10 @@ impl TableProvider for PartTable {
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
         let key_columns = self.stack.keeper.layout().key_columns;
-        let schema = DFSchema::try_from(self.schema.clone())?;
         let support = |filter: &&Expr| {
             let is_key = |name| self.schema.index_of(name).is_ok_and(|place| place < key_columns);
             // Entries include groups that are gone, on which a query must not fail.
-            let is_safe = cannot_fail(&unnormalize_col((*filter).clone()), &schema);
+            let is_safe = cannot_fail(filter);
             if is_safe && filter.column_refs().iter().all(|column| is_key(column.name())) {
                 TableProviderFilterPushDown::Exact
             } else {

@@ -5,19 +5,13 @@ use std::ops::Range;
 use datafusion::logical_expr::LogicalPlan;
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::StreamId;
-use dovetail_shared_logic::sql::Optimizing;
 use dovetail_shared_logic::view::route::{Routed, Router, may_route};
 use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::log::Log;
 use dovetail_storage::manifest::{Manifest, MasterFile};
 
 /// `plan` with each aggregate that a view can answer read from that view, if there is any.
-pub fn route(
-    snapshot: &Snapshot,
-    log: &dyn Log,
-    plan: &LogicalPlan,
-    optimizing: &Optimizing,
-) -> Result<Option<Routed>> {
+pub fn route(snapshot: &Snapshot, log: &dyn Log, plan: &LogicalPlan) -> Result<Option<Routed>> {
     if !may_route(plan) {
         return Ok(None);
     }
@@ -26,7 +20,7 @@ pub fn route(
     let kept = sound.filter_map(|view| snapshot.kept(view).ok());
     let views = kept.map(|kept| (kept.compiled.as_ref(), &kept.stacks[..])).collect();
     let events = |stream, times: &Range<i64>| archived_events(&snapshot.manifest, stream, times);
-    Router { views, events: &events, optimizing }.route(plan)
+    Router { views, events: &events }.route(plan)
 }
 
 /// An estimate, which takes the events of a file to be spread evenly over its times.

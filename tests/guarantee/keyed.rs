@@ -13,7 +13,7 @@ pub fn corrections_cancellations_and_duplicates_stay_exact(engine: Engine) {
         View::plain(
             "not_subtractable",
             "SELECT sku, min(price) AS cheapest, max(quantity) AS most, count(DISTINCT quantity) AS sizes,
-                    avg(quantity) AS mean, sum(quantity / 7.0) AS weeks, last_value(id ORDER BY ts, id) AS newest
+                    avg(quantity) AS mean, sum(quantity / CAST(7 AS DOUBLE)) AS weeks, last_value(id ORDER BY ts, id) AS newest
              FROM orders GROUP BY sku",
         ),
         // Groups so small that they often empty, or are left with only NULL to sum.

@@ -59,7 +59,7 @@ const VIEWS: [(&str, &str, &str); 13] = [
 ];
 
 const DIMENSIONS: [&str; 7] = ["k", "k", "n", "n", "upper(k)", "n % 2", "CASE WHEN k = 'a' THEN 1 END"];
-const BUCKETS: [&str; 22] = [
+const BUCKETS: [&str; 25] = [
     "date_trunc('minute', @)",
     "date_trunc('hour', @)",
     "date_trunc('day', @)",
@@ -81,6 +81,9 @@ const BUCKETS: [&str; 22] = [
     "extract(month FROM @)",
     "date_trunc('day', @ AT TIME ZONE 'Europe/Berlin')",
     "date_trunc('day', @ AT TIME ZONE 'Asia/Kolkata')",
+    "date_trunc('month', @, 'America/New_York')",
+    "date_bin(INTERVAL '25 hours', @ AT TIME ZONE 'Europe/Berlin')",
+    "floor(date_part('epoch', @) / 3600) * 3600",
     "extract(hour FROM @ AT TIME ZONE 'Asia/Kathmandu')",
 ];
 const FILTERS: [&str; 20] = [
@@ -177,7 +180,8 @@ fn query(dice: &mut Dice) -> Value {
         2 => format!("SELECT {columns} FROM {rows} GROUP BY {by} HAVING count(*) > 1"),
         _ => format!("SELECT {columns} FROM {rows} GROUP BY {by}"),
     };
-    json!({"sql": sql, "params": params})
+    let zone = dice.pick(&["UTC", "UTC", "UTC", "UTC", "Europe/Berlin", "Asia/Kolkata", "-03:00"]);
+    json!({"sql": sql, "params": params, "time_zone": zone})
 }
 
 /// Returns the view that answered, if one did.

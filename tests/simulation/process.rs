@@ -114,6 +114,8 @@ impl Process {
 
 pub async fn execute(service: Arc<Service>, sql: String) -> Result<Outcome> {
     let request = SqlRequest {
+        zone: dovetail_shared_logic::meaning::Zone::UTC,
+        audience: dovetail_shared_logic::meaning::Audience::Columns,
         sql,
         params: Vec::new(),
         after: None,

@@ -39,7 +39,7 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
     // Events beyond a gap are not archived, and would outlive the erasure.
     work.worker.storage.log.check(&current, stream.id)?;
     let condition =
-        Condition::new(erase.predicate.as_deref().unwrap_or("true"), &stream.schema_with(&HIDDEN))?;
+        Condition::new(erase.predicate.as_deref().unwrap_or("true"), stream, &stream.schema_with(&HIDDEN))?;
     let writer = work.worker.storage.manifests.writer()?;
     let mut rewrites =
         vec![Rewrite::new(work, &current, &writer, stream, &|events| meets(&condition, events))?];

@@ -10,6 +10,7 @@ mod sent;
 
 use std::sync::Arc;
 
+use dovetail_shared_logic::meaning::{self, Zone};
 use dovetail_shared_logic::{Result, statement, view};
 use dovetail_storage::deltas::Snapshot;
 use dovetail_tables::{Layer, Request, changes};
@@ -131,8 +132,14 @@ impl Subscription {
     async fn read(&self, snapshot: &Arc<Snapshot>, position: ReplyPosition) -> Result<FeedEvent> {
         let (service, (sql, params)) = (&self.service, self.filter.query(&self.view));
         service.options.limits.sql.admit(&sql)?;
-        let request =
-            Request { statement: statement::parse(&sql)?, params, layer: Layer::Merged, routing: true };
+        let request = Request {
+            statement: statement::parse(&sql)?,
+            params,
+            layer: Layer::Merged,
+            routing: true,
+            zone: Zone::UTC,
+            audience: meaning::Audience::Text,
+        };
         let mut outcome = service.query(snapshot, request).await?;
         outcome.position = position.clone();
         let mut memory = service.allowances.json_memory.empty_share();

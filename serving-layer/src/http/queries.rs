@@ -12,11 +12,13 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
+use dovetail_shared_logic::meaning::{Audience, Zone, number_value};
 use dovetail_shared_logic::{Error, Result};
 use dovetail_tables::Layer;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 use utoipa::ToSchema;
 
@@ -39,11 +41,14 @@ const POSITION_HEADER: &str = "dovetail-position";
 #[serde(deny_unknown_fields)]
 pub(super) struct SqlFields {
     sql: String,
-    params: Option<Vec<Value>>,
+    #[schema(value_type = Option<Vec<Value>>)]
+    params: Option<Vec<Box<RawValue>>>,
     after: Option<String>,
     layer: Option<String>,
     backfill_rate: Option<u64>,
     routing: Option<bool>,
+    /// The zone of the query's days and wall-clock times, such as `Asia/Tokyo` or `+09:00`. The default is UTC.
+    time_zone: Option<String>,
 }
 
 /// Run one SQL statement
@@ -62,10 +67,12 @@ pub(super) async fn sql(
 ) -> Reply {
     let request = SqlRequest {
         sql: fields.sql,
-        params: fields.params.into_iter().flatten().map(parameter).collect::<Result<_>>()?,
+        params: fields.params.into_iter().flatten().map(|value| parameter(&value)).collect::<Result<_>>()?,
         after: fields.after.as_deref().map(str::parse).transpose()?,
         layer: fields.layer.as_deref().map_or(Ok(Layer::Merged), layer)?,
         routing: fields.routing.unwrap_or(true),
+        zone: fields.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::in_option)?,
+        audience: Audience::Text,
         backfill_rate: fields.backfill_rate,
     };
     answer(service, request, role, &headers).await
@@ -96,7 +103,16 @@ pub(super) async fn view(
     let (mut sql, params) = filter.query(&find_view(&*service.catalog()?, &view)?.name);
     sql.extend(limit.map(|rows| format!(" LIMIT {rows}")));
     let layer = layer.unwrap_or_default();
-    let request = SqlRequest { sql, params, after, layer, routing: true, backfill_rate: None };
+    let request = SqlRequest {
+        sql,
+        params,
+        after,
+        layer,
+        routing: true,
+        zone: Zone::UTC,
+        audience: Audience::Text,
+        backfill_rate: None,
+    };
     answer(service, request, role, &headers).await.map_err(Failure::without_place)
 }
 
@@ -179,7 +195,9 @@ pub(super) async fn changes(
 /// When the client leaves, hyper drops this future or the body, and either cancels the query.
 async fn answer(service: Arc<Service>, request: SqlRequest, role: Role, headers: &HeaderMap) -> Reply {
     if let Some(format) = export_format(header(headers, "accept")?.unwrap_or_default()) {
-        return export(service, request, role, format).await;
+        let is_text = matches!(format, ExportFormat::Csv | ExportFormat::Ndjson);
+        let audience = if is_text { Audience::Text } else { Audience::Columns };
+        return export(service, SqlRequest { audience, ..request }, role, format).await;
     }
     let runner = service.clone();
     let answering = async move {
@@ -263,14 +281,14 @@ fn layer(name: &str) -> Result<Layer> {
     }
 }
 
-fn parameter(value: Value) -> Result<ScalarValue> {
-    match value {
+/// A number is read from its digits, so that `0.19` is exact.
+fn parameter(value: &RawValue) -> Result<ScalarValue> {
+    match serde_json::from_str(value.get()).map_err(|error| Error::invalid(format!("params: {error}")))? {
         Value::Null => Ok(ScalarValue::Null),
         Value::Bool(value) => Ok(value.into()),
         Value::String(text) => Ok(ScalarValue::Utf8(Some(text))),
         Value::Number(number) => {
-            let integer = number.as_i64().map(ScalarValue::from).or(number.as_u64().map(ScalarValue::from));
-            Ok(integer.unwrap_or(ScalarValue::Float64(number.as_f64())))
+            number.as_i64().map_or_else(|| number_value(value.get()), |integer| Ok(integer.into()))
         }
         Value::Array(_) | Value::Object(_) => {
             Err(Error::invalid("each of params is text, a number, a boolean or null; pass JSON as text"))

@@ -222,7 +222,12 @@ impl Connection {
         make_room(&mut self.portals, &name, "portal")?;
         let prepared = self.statement(&bind.statement_name.unwrap_or_default())?;
         let formats = Formats(bind.parameter_format_codes);
-        let values = parameters::decode_all(&prepared.parameters, &formats, &bind.parameters)?;
+        let values = parameters::decode_all(
+            &prepared.parameters,
+            &formats,
+            &bind.parameters,
+            self.session.settings.zone(),
+        )?;
         let formats = Formats(bind.result_column_format_codes);
         self.portals.insert(name, Portal { prepared, values, formats, running: None });
         Ok(Out::BindComplete(BindComplete::new()))

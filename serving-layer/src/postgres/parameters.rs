@@ -6,8 +6,7 @@ use bytes::{Buf, Bytes};
 use datafusion::common::ScalarValue;
 use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::api::results::FieldFormat;
-use datafusion_postgres::pgwire::types::FromSqlText;
-use datafusion_postgres::pgwire::types::format::FormatOptions;
+use dovetail_shared_logic::meaning::{Zone, read_items, read_value};
 
 use super::error::{Cause, Reply};
 use super::numeric;
@@ -38,6 +37,7 @@ pub(super) fn decode_all(
     types: &[Type],
     formats: &Formats,
     values: &[Option<Bytes>],
+    zone: Zone,
 ) -> Reply<Vec<ScalarValue>> {
     if types.len() != values.len() {
         let message = format!("the statement takes {} parameters, but {} came", types.len(), values.len());
@@ -47,7 +47,7 @@ pub(super) fn decode_all(
     let values = values.map(|(((bytes, wire), format), number)| {
         let Some(bytes) = bytes else { return null(wire) };
         let value = match format {
-            FieldFormat::Text => str::from_utf8(bytes).ok().and_then(|text| from_text(wire, text)),
+            FieldFormat::Text => str::from_utf8(bytes).ok().and_then(|text| from_text(wire, text, zone)),
             FieldFormat::Binary => from_binary(wire, bytes),
         };
         value.ok_or_else(|| {
@@ -64,7 +64,6 @@ fn held_as(wire: &Type) -> Option<DataType> {
             Some(DataType::Utf8)
         }
         Type::OID => Some(DataType::Int64),
-        Type::TIMESTAMP => arrow_type(&Type::TIMESTAMPTZ),
         Type::NUMERIC => Some(DataType::Decimal128(1, 0)),
         Type::VARCHAR_ARRAY => arrow_type(&Type::TEXT_ARRAY),
         _ => arrow_type(wire),
@@ -83,60 +82,15 @@ fn item_type(wire: &Type) -> Option<Type> {
     })
 }
 
-fn from_text(wire: &Type, text: &str) -> Option<ScalarValue> {
-    let cast = |text: &str| ScalarValue::from(text).cast_to(&held_as(wire)?).ok();
-    match *wire {
-        Type::NUMERIC => decimal(text.trim()),
-        Type::BYTEA => {
-            let bytes = Vec::<u8>::from_sql_text(wire, text.as_bytes(), &FormatOptions::default());
-            Some(ScalarValue::Binary(Some(bytes.ok()?)))
+fn from_text(wire: &Type, text: &str, zone: Zone) -> Option<ScalarValue> {
+    match (wire, item_type(wire)) {
+        (&Type::NUMERIC, _) => decimal(text.trim()),
+        (_, Some(item)) => {
+            let items = read_items(text)?.into_iter();
+            list(&item, items.map(|text| text.map_or(null(&item).ok(), |text| from_text(&item, &text, zone))))
         }
-        // The JDBC driver adds a zone, and Postgres also drops whatever follows the date.
-        Type::DATE => cast(text.split_whitespace().next()?),
-        Type::INTERVAL => cast(&text.split_whitespace().map(clock_in_units).collect::<Vec<_>>().join(" ")),
-        _ => match item_type(wire) {
-            Some(item) => {
-                let items = array_items(text)?.into_iter();
-                list(&item, items.map(|text| text.map_or(null(&item).ok(), |text| from_text(&item, &text))))
-            }
-            None => cast(text),
-        },
+        _ => read_value(text, &held_as(wire)?, zone).ok(),
     }
-}
-
-/// Arrow reads no `02:30:00` in an interval.
-fn clock_in_units(word: &str) -> String {
-    let (sign, clock) = word.strip_prefix('-').map_or(("", word), |clock| ("-", clock));
-    match clock.split(':').collect::<Vec<_>>()[..] {
-        [hours, minutes, seconds] => {
-            format!("{sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds")
-        }
-        _ => word.into(),
-    }
-}
-
-/// The items of `{a,"b c",NULL}`. pgwire's reader takes the text `"NULL"` for a NULL.
-fn array_items(text: &str) -> Option<Vec<Option<String>>> {
-    let inner = text.trim().strip_prefix('{')?.strip_suffix('}')?.trim();
-    let (mut items, mut characters) = (Vec::new(), inner.chars().peekable());
-    while characters.peek().is_some() {
-        while characters.next_if(|c| c.is_whitespace()).is_some() {}
-        let mut item = String::new();
-        if characters.next_if_eq(&'"').is_some() {
-            while let Some(character) = characters.next_if(|c| *c != '"') {
-                item.push(if character == '\\' { characters.next()? } else { character });
-            }
-            characters.next()?;
-            items.push(Some(item));
-        } else {
-            item.extend(std::iter::from_fn(|| characters.next_if(|c| !"{}\\\",".contains(*c))));
-            items.push(Some(item.trim_end().to_owned()).filter(|item| !item.eq_ignore_ascii_case("null")));
-        }
-        if characters.find(|c| !c.is_whitespace()).is_some_and(|next| next != ',') {
-            return None;
-        }
-    }
-    Some(items)
 }
 
 fn from_binary(wire: &Type, mut bytes: &[u8]) -> Option<ScalarValue> {
@@ -159,7 +113,7 @@ fn from_binary(wire: &Type, mut bytes: &[u8]) -> Option<ScalarValue> {
         Type::TIME => ScalarValue::Time64Microsecond(Some(int8?)),
         Type::TIMESTAMP | Type::TIMESTAMPTZ => ScalarValue::TimestampMicrosecond(
             Some(int8?.checked_add(EPOCH_MICROSECONDS)?),
-            Some("UTC".into()),
+            (*wire == Type::TIMESTAMPTZ).then(|| "UTC".into()),
         ),
         Type::INTERVAL => {
             let nanoseconds = bytes.try_get_i64().ok()?.checked_mul(1000)?;
@@ -226,10 +180,10 @@ mod tests {
     fn quotes_tell_text_from_null_in_an_array() {
         let items = [Some("a b"), Some("NULL"), None, Some("\",\\"), Some("")];
         let expected = items.map(|item| item.map(str::to_owned)).to_vec();
-        assert_eq!(array_items(r#"{a b, "NULL",NULL,"\",\\",""}"#), Some(expected));
-        assert_eq!(array_items("{}"), Some(Vec::new()));
+        assert_eq!(read_items(r#"{a b, "NULL",NULL,"\",\\",""}"#), Some(expected));
+        assert_eq!(read_items("{}"), Some(Vec::new()));
         for text in ["a", "{{a}}", "{\"a}", "{\"a\"b}"] {
-            assert_eq!(array_items(text), None, "{text}");
+            assert_eq!(read_items(text), None, "{text}");
         }
     }
 

@@ -12,6 +12,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::sqlparser::ast::{self, Expr, Value, visit_expressions};
 use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::messages::data::DataRow;
+use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::statement::{self, Statement};
 use dovetail_shared_logic::{Error, Result};
 use dovetail_tables::{Description, Layer};
@@ -115,7 +116,7 @@ impl Query {
         let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
         let describing = async move {
             match query.description(&runner)? {
-                Some(description) => description.columns(values),
+                Some(description) => description.columns(&values, settings.zone()),
                 None => Ok(query.rows(&runner, &settings, values).await?.schema()),
             }
         };
@@ -141,7 +142,7 @@ impl Query {
             while let Some(batch) = rows.try_next().await? {
                 // A client that stops reading must not hold the query's files and memory for ever.
                 let limit = runner.options.query_timeout;
-                sender.send_timeout(columns.encode(&batch)?, limit).await.map_err(|_| {
+                sender.send_timeout(columns.encode(&batch, settings.zone())?, limit).await.map_err(|_| {
                     Error::unavailable(format!("no rows were fetched for {limit:?}, so the query was ended"))
                 })?;
             }
@@ -163,9 +164,9 @@ impl Query {
         }
     }
 
-    fn description(&self, service: &Service) -> Result<Option<Description>> {
+    fn description(&self, service: &Service) -> Result<Option<Description<'_>>> {
         match &self.source {
-            Source::Data(_, statement) => Description::of(&*service.snapshot()?, statement),
+            Source::Data(_, statement) => Ok(Description::of(service.snapshot()?, statement)),
             _ => Ok(None),
         }
     }
@@ -184,6 +185,8 @@ impl Query {
                     after: None,
                     layer: Layer::Merged,
                     routing: true,
+                    zone: settings.zone(),
+                    audience: Audience::Postgres,
                     backfill_rate: None,
                 };
                 // Whatever the token, this wire only reads.

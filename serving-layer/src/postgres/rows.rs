@@ -1,29 +1,31 @@
 //! Arrow columns as Postgres columns: their types, and their values as text or binary.
 //!
-//! arrow-pg writes the plain cases. The exceptions are the values that it would lose: long decimals,
-//! infinities, and times outside the calendar. What Postgres has no type for is sent as JSON.
+//! arrow-pg writes the plain cases. The exceptions are that decimals, floats
+//! and times have Postgres's own text. What Postgres has no type for is sent as JSON.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    DataType, Date32Type, Field, FieldRef, Float32Type, Float64Type, IntervalUnit, Schema, TimeUnit,
-    TimestampMicrosecondType,
+    DataType, Date32Type, Field, FieldRef, Float32Type, Float64Type, IntervalMonthDayNanoType, IntervalUnit,
+    Schema, TimeUnit, TimestampMicrosecondType,
 };
 use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use chrono::{DateTime, NaiveDate};
+use arrow::util::display::FormatOptions;
 use datafusion_postgres::arrow_pg::encoder::encode_value;
 use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::api::results::{DataRowEncoder, FieldFormat, FieldInfo};
 use datafusion_postgres::pgwire::error::PgWireResult;
 use datafusion_postgres::pgwire::messages::data::{DataRow, RowDescription};
 use dovetail_shared_logic::catalog::timestamp_type;
+use dovetail_shared_logic::meaning::{
+    Zone, date_text, float_text, instant_text, interval_text, is_json, wall_clock_text,
+};
 use dovetail_shared_logic::{Error, Result};
 
 use super::numeric;
-use crate::results::Cells;
+use crate::results::{Cells, Text};
 
 /// Postgres counts from the year 2000.
 pub(super) const EPOCH_DAYS: i32 = 10_957;
@@ -61,6 +63,7 @@ pub(super) fn wire_type(data_type: &DataType) -> Type {
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::BYTEA,
         Date32 | Date64 => Type::DATE,
         Time32(_) | Time64(_) => Type::TIME,
+        Timestamp(_, None) => Type::TIMESTAMP,
         Timestamp(..) => Type::TIMESTAMPTZ,
         Duration(_) | Interval(_) => Type::INTERVAL,
         Dictionary(_, values) => wire_type(values),
@@ -91,6 +94,7 @@ pub(super) fn arrow_type(wire: &Type) -> Option<DataType> {
         Type::BYTEA => DataType::Binary,
         Type::DATE => DataType::Date32,
         Type::TIME => DataType::Time64(TimeUnit::Microsecond),
+        Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Microsecond, None),
         Type::TIMESTAMPTZ => timestamp_type(),
         Type::INTERVAL => DataType::Interval(IntervalUnit::MonthDayNano),
         Type::BOOL_ARRAY => list(DataType::Boolean),
@@ -131,7 +135,7 @@ impl Columns {
             return Err(Error::invalid("the result has more columns than Postgres allows; select fewer"));
         }
         let fields = schema.fields().iter().zip(formats.of(schema.fields().len())?).map(|(field, format)| {
-            let wire = wire_type(field.data_type());
+            let wire = if is_json(field) { Type::JSON } else { wire_type(field.data_type()) };
             FieldInfo::new(field.name().replace('\0', ""), None, None, wire.clone(), format)
                 .with_type_size(type_size(&wire))
                 .with_type_modifier(type_modifier(field.data_type()))
@@ -147,22 +151,17 @@ impl Columns {
         RowDescription::new(self.fields.iter().map(Into::into).collect())
     }
 
-    pub(super) fn encode(&self, batch: &RecordBatch) -> Result<Vec<DataRow>> {
-        let columns = batch.columns().iter().zip(self.fields.iter()).map(|(array, info)| {
-            let array = match (array.data_type(), arrow_type(info.datatype())) {
-                // As an interval, in nanoseconds, a duration would end at 292 years.
-                (DataType::Duration(_), _) => {
-                    cast_with_options(array, &DataType::Duration(TimeUnit::Microsecond), &EXACTLY)?
-                }
-                (_, Some(wanted)) => cast_with_options(array, &wanted, &EXACTLY)?,
-                (_, None) => array.clone(),
-            };
-            Ok((Arc::new(Field::new("", array.data_type().clone(), true)), array))
+    pub(super) fn encode(&self, batch: &RecordBatch, zone: Zone) -> Result<Vec<DataRow>> {
+        let columns = batch.columns().iter().zip(batch.schema_ref().fields()).zip(self.fields.iter());
+        let columns = columns.map(|((array, field), info)| {
+            let array = arrow_type(info.datatype())
+                .map_or(Ok(array.clone()), |wanted| cast_with_options(array, &wanted, &EXACTLY))?;
+            Ok((Arc::new(Field::clone(field).with_data_type(array.data_type().clone())), array))
         });
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let writers = columns.iter().zip(self.fields.iter());
-        let writers =
-            writers.map(|((field, array), info)| Ok((array.logical_nulls(), writer(field, array, info)?)));
+        let writers = writers
+            .map(|((field, array), info)| Ok((array.logical_nulls(), writer(field, array, info, zone)?)));
         let mut writers = writers.collect::<Result<Vec<_>>>()?;
         let mut out = DataRowEncoder::new(self.fields.clone());
         let rows = (0..batch.num_rows()).map(|row| {
@@ -179,14 +178,20 @@ impl Columns {
     }
 }
 
-fn writer<'a>(field: &'a FieldRef, array: &'a ArrayRef, info: &'a FieldInfo) -> Result<Writer<'a>> {
+fn writer<'a>(
+    field: &'a FieldRef,
+    array: &'a ArrayRef,
+    info: &'a FieldInfo,
+    zone: Zone,
+) -> Result<Writer<'a>> {
     let binary = info.format() == FieldFormat::Binary;
     let plain = move |out: &mut DataRowEncoder, row| written(encode_value(out, array, row, field, info));
     let raw = move |out: &mut DataRowEncoder, bytes: &[u8]| {
         let options = info.format_options();
         written(out.encode_field_with_type_and_format(&bytes, &Type::BYTEA, FieldFormat::Binary, options))
     };
-    let unreal = move || Error::invalid(format!("a value of {:?} lies outside the calendar", info.name()));
+    let micros = move |row| array.as_primitive::<TimestampMicrosecondType>().value(row);
+    let days = move |row| array.as_primitive::<Date32Type>().value(row);
     Ok(match *info.datatype() {
         Type::JSON => {
             let mut cells = Cells::new(field, array)?;
@@ -197,35 +202,30 @@ fn writer<'a>(field: &'a FieldRef, array: &'a ArrayRef, info: &'a FieldInfo) -> 
             })
         }
         Type::NUMERIC => {
-            let formatter = ArrayFormatter::try_new(array, &EXACTLY.format_options)?;
-            Box::new(move |out, row| {
-                let text = formatter.value(row).try_to_string()?;
-                raw(out, &if binary { numeric::encode(&text) } else { text.into_bytes() })
+            let mut texts = Text::new(array)?;
+            Box::new(move |out, row| match texts.of(row) {
+                text if binary => raw(out, &numeric::encode(text)),
+                text => raw(out, text.as_bytes()),
             })
         }
-        Type::FLOAT4 | Type::FLOAT8 if !binary => Box::new(move |out, row| {
-            let value = match array.as_primitive_opt::<Float32Type>() {
-                Some(values) => values.value(row).into(),
-                None => array.as_primitive::<Float64Type>().value(row),
-            };
-            match value {
-                f64::INFINITY => raw(out, b"Infinity"),
-                f64::NEG_INFINITY => raw(out, b"-Infinity"),
-                _ => plain(out, row),
-            }
+        Type::TIMESTAMP | Type::TIMESTAMPTZ if binary => {
+            Box::new(move |out, row| raw(out, &micros(row).saturating_sub(EPOCH_MICROSECONDS).to_be_bytes()))
+        }
+        Type::DATE if binary => {
+            Box::new(move |out, row| raw(out, &days(row).saturating_sub(EPOCH_DAYS).to_be_bytes()))
+        }
+        _ if binary => Box::new(plain),
+        Type::FLOAT4 => Box::new(move |out, row| {
+            raw(out, float_text(array.as_primitive::<Float32Type>().value(row)).as_bytes())
         }),
-        Type::TIMESTAMPTZ => Box::new(move |out, row| {
-            let micros = array.as_primitive::<TimestampMicrosecondType>().value(row);
-            let time = DateTime::from_timestamp_micros(micros).ok_or_else(unreal)?.naive_utc();
-            if binary {
-                raw(out, &(micros - EPOCH_MICROSECONDS).to_be_bytes())
-            } else {
-                raw(out, format!("{time}+00").as_bytes())
-            }
+        Type::FLOAT8 => Box::new(move |out, row| {
+            raw(out, float_text(array.as_primitive::<Float64Type>().value(row)).as_bytes())
         }),
-        Type::DATE => Box::new(move |out, row| {
-            NaiveDate::from_epoch_days(array.as_primitive::<Date32Type>().value(row)).ok_or_else(unreal)?;
-            plain(out, row)
+        Type::TIMESTAMP => Box::new(move |out, row| raw(out, wall_clock_text(micros(row))?.as_bytes())),
+        Type::TIMESTAMPTZ => Box::new(move |out, row| raw(out, instant_text(micros(row), zone)?.as_bytes())),
+        Type::DATE => Box::new(move |out, row| raw(out, date_text(days(row).into())?.as_bytes())),
+        Type::INTERVAL => Box::new(move |out, row| {
+            raw(out, interval_text(array.as_primitive::<IntervalMonthDayNanoType>().value(row)).as_bytes())
         }),
         _ => Box::new(plain),
     })

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::error::{Cause, Failure, Reply};
+use dovetail_shared_logic::meaning::Zone;
+
+use super::error::{Cause, Reply};
 
 /// The release of Postgres whose catalog clients should expect.
 pub(super) const SERVER_VERSION: &str = "16.0";
@@ -16,12 +18,9 @@ enum Rule {
     Only(&'static [&'static str], &'static str),
     Timeout,
     SearchPath,
+    Zone,
 }
 
-const UTC: Rule = Rule::Only(
-    &["utc", "etc/utc", "gmt", "etc/gmt", "uct", "universal", "zulu", "z", "0", "+00", "+00:00"],
-    "sessions run in UTC; convert in the query, with AT TIME ZONE",
-);
 const ISOLATION: Rule = Rule::Only(
     &["readcommitted", "readuncommitted"],
     "each statement reads a snapshot of its own; use READ COMMITTED, or one statement",
@@ -45,7 +44,7 @@ const REPORTED: &[(&str, &str, Rule)] = &[
     ("server_encoding", "UTF8", Rule::Fixed),
     ("server_version", SERVER_VERSION, Rule::Fixed),
     ("standard_conforming_strings", "on", ON),
-    ("TimeZone", "UTC", UTC),
+    ("TimeZone", "UTC", Rule::Zone),
 ];
 
 const UNREPORTED: &[(&str, &str, Rule)] = &[
@@ -83,14 +82,8 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// Also returns a warning if the client's time zone was not taken. The JDBC driver sends its machine's
-    /// zone unasked, and then follows the zone that the server reports.
-    pub(super) fn at_startup(
-        parameters: &BTreeMap<String, String>,
-        process: i32,
-    ) -> Reply<(Self, Option<Failure>)> {
+    pub(super) fn at_startup(parameters: &BTreeMap<String, String>, process: i32) -> Reply<Self> {
         let mut settings = Self { process, ..Self::default() };
-        let mut warning = None;
         for (name, value) in parameters {
             match name.as_str() {
                 "user" => settings.user.clone_from(value),
@@ -104,7 +97,6 @@ impl Settings {
                         settings.set(name, Some(value), false)?;
                     }
                 }
-                "TimeZone" => warning = settings.set(name, Some(value), false).err(),
                 _ => settings.set(name, Some(value), false)?,
             }
         }
@@ -112,7 +104,7 @@ impl Settings {
             settings.database.clone_from(&settings.user);
         }
         settings.initial = std::mem::take(&mut settings.session);
-        Ok((settings, warning))
+        Ok(settings)
     }
 
     /// The setting's proper name, and its value.
@@ -129,6 +121,10 @@ impl Settings {
         self.values(REPORTED)
     }
 
+    pub(super) fn zone(&self) -> Zone {
+        self.value("TimeZone").and_then(|zone| Zone::in_setting(zone).ok()).unwrap_or(Zone::UTC)
+    }
+
     pub(super) fn statement_timeout(&self) -> Option<Duration> {
         self.value("statement_timeout").and_then(duration).filter(|limit| !limit.is_zero())
     }
@@ -140,9 +136,8 @@ impl Settings {
             Some(value) => rule.accept(value, default).map_err(|advice| {
                 Cause::Unsupported.with(format!("{name} cannot be set to {value:?}: {advice}"))
             })?,
-            None => self.initial.get(name).map_or(*default, String::as_str),
+            None => self.initial.get(name).map_or(*default, String::as_str).into(),
         };
-        let value = value.to_owned();
         self.local.remove(name);
         if local { &mut self.local } else { &mut self.session }.insert(name, value);
         Ok(())
@@ -168,13 +163,18 @@ impl Settings {
 
 impl Rule {
     /// The value to keep, or advice.
-    fn accept<'a>(&self, value: &'a str, default: &'a str) -> Result<&'a str, &'static str> {
+    fn accept(&self, value: &str, default: &str) -> Result<String, &'static str> {
         let plain = value.to_lowercase().replace([' ', '"', '\''], "");
-        match self {
+        let kept = match self {
+            Self::Zone => {
+                return Zone::in_setting(value)
+                    .map(Zone::setting)
+                    .or(Err("give a zone such as 'Asia/Tokyo'"));
+            }
             Self::Fixed => Err("it describes the server"),
             Self::Free if value.len() > 1024 || value.contains('\0') => Err("use a short line of text"),
             Self::Free => Ok(value),
-            Self::Only(values, advice) => values.contains(&&*plain).then_some(default).ok_or(advice),
+            Self::Only(values, advice) => values.contains(&&*plain).then_some(default).ok_or(*advice),
             Self::Timeout => duration(value).map(|_| value).ok_or("give milliseconds, or a time like '30s'"),
             Self::SearchPath => {
                 let known =
@@ -183,7 +183,8 @@ impl Rule {
                     .then_some(default)
                     .ok_or("streams and views are in public")
             }
-        }
+        };
+        kept.map(Into::into)
     }
 }
 

@@ -10,7 +10,6 @@ use datafusion_postgres::pgwire::api::{
     ClientInfo, PgWireConnectionState, PidSecretKeyGenerator, RandomPidSecretKeyGenerator,
 };
 use datafusion_postgres::pgwire::messages::cancel::CancelRequest;
-use datafusion_postgres::pgwire::messages::response::NoticeResponse;
 use datafusion_postgres::pgwire::messages::startup::{Authentication, BackendKeyData};
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Out, PgWireFrontendMessage as In};
 use datafusion_postgres::pgwire::tokio::TlsAcceptor;
@@ -99,11 +98,8 @@ impl Door {
 
         let (process, secret) = self.keys.generate(socket);
         socket.set_pid_and_secret_key(process, secret.clone());
-        let (settings, warning) = Settings::at_startup(&startup.parameters, process)?;
+        let settings = Settings::at_startup(&startup.parameters, process)?;
         socket.feed(Out::Authentication(Authentication::Ok)).await?;
-        if let Some(warning) = warning {
-            socket.feed(Out::NoticeResponse(NoticeResponse::new(warning.fields("WARNING")))).await?;
-        }
         socket.feed(Out::BackendKeyData(BackendKeyData::new(process, secret))).await?;
         Ok(Some(settings))
     }

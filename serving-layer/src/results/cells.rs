@@ -1,23 +1,20 @@
 //! How each Arrow value is written as JSON.
 //!
 //! Arrow's encoders do the plain cases. The exceptions keep values that a JSON number would lose:
-//! decimals and non-finite floats are text, and a timestamp always has an offset.
+//! decimals and non-finite floats are text, and a JSON value is itself.
 
 use std::fmt::Write as _;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrowPrimitiveType, AsArray, PrimitiveArray};
+use arrow::array::{Array, ArrowPrimitiveType, AsArray, PrimitiveArray, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion_functions_json::{JsonUnionEncoder, JsonUnionValue};
 use dovetail_shared_logic::Result;
+use dovetail_shared_logic::meaning::{is_json, is_unconstrained};
 use serde::Serialize;
-
-/// RFC 3339 for a timestamp that has no zone. Dovetail reads those as UTC.
-pub(super) const ZONELESS_TIMESTAMP: &str = "%Y-%m-%dT%H:%M:%S%.fZ";
 
 static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exceptions))
@@ -58,22 +55,15 @@ struct Exceptions;
 impl EncoderFactory for Exceptions {
     fn make_default_encoder<'a>(
         &self,
-        _field: &'a FieldRef,
+        field: &'a FieldRef,
         array: &'a dyn Array,
         _options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let text = || -> Result<Box<dyn Encoder + 'a>, ArrowError> {
-            const FORMAT: FormatOptions =
-                FormatOptions::new().with_timestamp_format(Some(ZONELESS_TIMESTAMP));
-            Ok(Box::new(Text { formatter: ArrayFormatter::try_new(array, &FORMAT)?, scratch: String::new() }))
-        };
+        let text = || -> Result<Box<dyn Encoder + 'a>, ArrowError> { Ok(Box::new(Text::new(array)?)) };
         let encoder: Box<dyn Encoder> = match array.data_type() {
+            DataType::Utf8 if is_json(field) => Box::new(JsonText(array.as_string())),
             DataType::Float32 => Box::new(Float(array.as_primitive::<Float32Type>())),
             DataType::Float64 => Box::new(Float(array.as_primitive::<Float64Type>())),
-            DataType::Union(..) => match JsonUnionEncoder::from_union(array.as_union().clone()) {
-                Some(values) => Box::new(JsonValue(values)),
-                None => text()?,
-            },
             other if other.is_decimal() || other.is_temporal() => text()?,
             _ => return Ok(None),
         };
@@ -81,17 +71,40 @@ impl EncoderFactory for Exceptions {
     }
 }
 
-struct Text<'a> {
+/// A decimal or a time as text.
+pub(crate) struct Text<'a> {
     formatter: ArrayFormatter<'a>,
+    /// Whether trailing zeros mean nothing.
+    trims: bool,
     scratch: String,
+}
+
+impl<'a> Text<'a> {
+    pub(crate) fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
+        let formatter = ArrayFormatter::try_new(array, &const { FormatOptions::new() })?;
+        Ok(Self { formatter, trims: is_unconstrained(array.data_type()), scratch: String::new() })
+    }
+
+    pub(crate) fn of(&mut self, row: usize) -> &str {
+        self.scratch.clear();
+        // The formatter describes a value that it cannot show, and a `String` takes any text.
+        let _ = write!(self.scratch, "{}", self.formatter.value(row));
+        if self.trims { self.scratch.trim_end_matches('0').trim_end_matches('.') } else { &self.scratch }
+    }
 }
 
 impl Encoder for Text<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        self.scratch.clear();
-        // The formatter describes a value that it cannot show, and a `String` takes any text.
-        let _ = write!(self.scratch, "{}", self.formatter.value(row));
-        write_value(&self.scratch, out);
+        write_value(self.of(row), out);
+    }
+}
+
+struct JsonText<'a>(&'a StringArray);
+
+impl Encoder for JsonText<'_> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        // A line break in JSON text is only ever spacing, and would split a line of NDJSON.
+        out.extend(self.0.value(row).bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
     }
 }
 
@@ -105,25 +118,6 @@ impl<T: ArrowPrimitiveType<Native: Into<f64> + Serialize>> Encoder for Float<'_,
             f64::NEG_INFINITY => write_value("-Infinity", out),
             wide if wide.is_nan() => write_value("NaN", out),
             _ => write_value(&value, out),
-        }
-    }
-}
-
-/// What `->` returns, written as the JSON that it is.
-struct JsonValue(JsonUnionEncoder);
-
-impl Encoder for JsonValue {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        match self.0.get_value(row) {
-            JsonUnionValue::JsonNull => out.extend_from_slice(b"null"),
-            JsonUnionValue::Bool(value) => write_value(&value, out),
-            JsonUnionValue::Int(value) => write_value(&value, out),
-            JsonUnionValue::Float(value) => write_value(&value, out),
-            JsonUnionValue::Str(value) => write_value(value, out),
-            // A line break in JSON text is only ever spacing, and would split a line of NDJSON.
-            JsonUnionValue::Array(text) | JsonUnionValue::Object(text) => {
-                out.extend(text.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
-            }
         }
     }
 }

@@ -3,17 +3,18 @@
 use std::mem;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringBuilder};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, StringBuilder};
 use arrow::csv;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
+use dovetail_shared_logic::meaning::is_unconstrained;
 use dovetail_shared_logic::{Error, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 
-use super::cells::{Cells, ZONELESS_TIMESTAMP, write_value};
+use super::cells::{Cells, Text, write_value};
 
 /// A Parquet row group is held in memory until it ends.
 const ROW_GROUP_BYTES: usize = 32 << 20;
@@ -38,13 +39,9 @@ impl ExportFormat {
         }
     }
 
-    /// Whether a column of this type goes out as JSON text, for want of a form of its own.
+    /// Whether a column of this type goes out as the text that it has in JSON, for want of a form of its own.
     fn needs_text(self, data_type: &DataType) -> bool {
-        match self {
-            Self::Csv => data_type.is_nested(),
-            Self::Ndjson => false,
-            Self::Arrow | Self::Parquet => holds_union(data_type),
-        }
+        matches!(self, Self::Csv) && (data_type.is_nested() || is_unconstrained(data_type))
     }
 }
 
@@ -129,8 +126,7 @@ impl Export {
 }
 
 fn csv_lines(batch: &RecordBatch, header: bool) -> Result<Vec<u8>> {
-    let builder =
-        csv::WriterBuilder::new().with_header(header).with_timestamp_format(ZONELESS_TIMESTAMP.into());
+    let builder = csv::WriterBuilder::new().with_header(header);
     let mut out = Vec::new();
     builder.build(&mut out).write(batch)?;
     Ok(out)
@@ -157,6 +153,11 @@ fn json_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
 }
 
 fn json_text(field: &FieldRef, array: &ArrayRef) -> Result<ArrayRef> {
+    if array.data_type().is_decimal() {
+        let mut texts = Text::new(array)?;
+        let texts = (0..array.len()).map(|row| array.is_valid(row).then(|| texts.of(row).to_owned()));
+        return Ok(Arc::new(texts.collect::<StringArray>()));
+    }
     let mut cells = Cells::new(field, array)?;
     let mut texts = StringBuilder::new();
     let mut scratch = Vec::new();
@@ -166,19 +167,6 @@ fn json_text(field: &FieldRef, array: &ArrayRef) -> Result<ArrayRef> {
         texts.append_option((!cells.is_null(row)).then(|| String::from_utf8_lossy(&scratch)));
     }
     Ok(Arc::new(texts.finish()))
-}
-
-fn holds_union(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Union(..) => true,
-        DataType::Dictionary(_, values) => holds_union(values),
-        DataType::Struct(fields) => fields.iter().any(|field| holds_union(field.data_type())),
-        DataType::List(item)
-        | DataType::LargeList(item)
-        | DataType::FixedSizeList(item, _)
-        | DataType::Map(item, _) => holds_union(item.data_type()),
-        _ => false,
-    }
 }
 
 fn not_parquet(error: ParquetError) -> Error {

@@ -39,7 +39,7 @@ pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Sha
     let columns: Vec<_> = schema
         .fields()
         .iter()
-        .map(|field| Column { name: field.name().clone(), r#type: sql::type_name(field.data_type()) })
+        .map(|field| Column { name: field.name().clone(), r#type: sql::column_type(field) })
         .collect();
     let mut out = br#"{"columns":"#.to_vec();
     write_value(&columns, &mut out);

@@ -4,6 +4,6 @@ mod cells;
 mod export;
 mod json;
 
-pub(crate) use cells::Cells;
+pub(crate) use cells::{Cells, Text};
 pub(crate) use export::{Export, ExportFormat};
 pub(crate) use json::{Answer, Rows, document};

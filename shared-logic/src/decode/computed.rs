@@ -34,7 +34,7 @@ impl Computed {
                 .collect();
             let schema =
                 Arc::new(Schema::new(inputs.iter().map(|&i| columns[i].field()).collect::<Vec<_>>()));
-            let expression = sql::row_expression(text, &schema, &columns[index].kind.data_type())
+            let expression = sql::row_expression(text, stream, &schema, &columns[index].kind.data_type())
                 .map_err(|error| error.within(format_args!("computed column \"{}\"", columns[index].name)))?;
             Ok(Self { index, inputs, schema, expression })
         };

@@ -6,18 +6,10 @@ use datafusion::common::utils::take_function_args;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 
 pub(crate) fn fence(value: Expr) -> Expr {
     // It is the claim to be volatile that holds filters back.
     ScalarUDF::from(Fence(Signature::any(1, Volatility::Volatile))).call(vec![value])
-}
-
-/// Whether a physical rule must be left out, since it merges filters across a fence. That one has nothing else to
-/// do here: the logical plan has moved its filters already, and no scan takes a physical one.
-pub(super) fn is_leapt_by(rule: &str) -> bool {
-    rule == FilterPushdown::new().name()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

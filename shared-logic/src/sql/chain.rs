@@ -8,14 +8,6 @@ use std::sync::{Arc, LazyLock};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::Optimizer;
-use datafusion::optimizer::eliminate_duplicated_expr::EliminateDuplicatedExpr;
-use datafusion::optimizer::eliminate_filter::EliminateFilter;
-use datafusion::optimizer::eliminate_limit::EliminateLimit;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
-use datafusion::optimizer::push_down_filter::PushDownFilter;
-use datafusion::optimizer::push_down_limit::PushDownLimit;
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
 use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
@@ -31,7 +23,6 @@ pub fn is_chain(plan: &LogicalPlan) -> bool {
         }
         LogicalPlan::Filter(filter) => &filter.input,
         LogicalPlan::Projection(projection) => &projection.input,
-        LogicalPlan::SubqueryAlias(alias) => &alias.input,
         LogicalPlan::Aggregate(aggregate) => &aggregate.input,
         LogicalPlan::Sort(sort) => &sort.input,
         LogicalPlan::Limit(limit) => &limit.input,
@@ -40,12 +31,11 @@ pub fn is_chain(plan: &LogicalPlan) -> bool {
     !plan.expressions().iter().any(needs_more_rules) && is_chain(input)
 }
 
-/// A subquery must become a join, and these aggregates need their input sorted or grouped for them.
+/// These aggregates need their input sorted or grouped for them.
 fn needs_more_rules(expr: &Expr) -> bool {
     let found = expr.exists(|expr| {
         Ok(match expr {
             Expr::AggregateFunction(call) => call.params.distinct || !call.params.order_by.is_empty(),
-            Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_) => true,
             _ => false,
         })
     });
@@ -68,19 +58,4 @@ pub fn chain_session() -> &'static SessionState {
             .build()
     });
     &SESSION
-}
-
-pub(super) fn optimizer() -> &'static Optimizer {
-    static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(|| {
-        Optimizer::with_rules(vec![
-            Arc::new(SimplifyExpressions::new()),
-            Arc::new(EliminateDuplicatedExpr::new()),
-            Arc::new(EliminateFilter::new()),
-            Arc::new(EliminateLimit::new()),
-            Arc::new(PushDownLimit::new()),
-            Arc::new(PushDownFilter::new()),
-            Arc::new(OptimizeProjections::new()),
-        ])
-    });
-    &OPTIMIZER
 }

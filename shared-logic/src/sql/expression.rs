@@ -1,28 +1,77 @@
-//! Expressions that are compiled once and evaluated on many batches.
+//! Expressions over one event, which are compiled once and evaluated on many batches.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
-use datafusion::logical_expr::simplify::{SimplifyContext, SimplifyContextBuilder};
-use datafusion::logical_expr::{
-    EmptyRelation, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, cast,
-};
-use datafusion::optimizer::OptimizerConfig;
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::common::DFSchema;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::sql::sqlparser::ast::{self, Expr as Sql, TimezoneInfo, Value};
 
-use super::{Optimizing, Planner, analyze, session};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Stream, timestamp_type};
+use crate::meaning::query::Resolver;
+use crate::meaning::{Context, Parameters, Type, Typed, Zone, cast, compile};
 use crate::{Error, Result, statement};
 
-/// Compiles a deterministic SQL expression over the columns of one row, with its result cast to `to`.
-pub fn row_expression(text: &str, schema: &SchemaRef, to: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
-    let schema = Arc::new(DFSchema::try_from(schema.clone())?);
-    let expr = parse(text, &schema)?;
-    require_deterministic(&expr, "a computed column must follow from the event alone")?;
-    physical(&analyzed(cast(expr, to.clone()), &schema)?, &schema)
+/// Compiles a computed column of type `to`, which reads the columns of `schema`.
+///
+/// Where a time is wanted and the expression gives a number or text, the result is text. The stream then reads it as
+/// it would a field that was sent, by its `epoch_unit`, `time_zone` and `timestamp_format`.
+pub fn row_expression(
+    text: &str,
+    stream: &Stream,
+    schema: &SchemaRef,
+    to: &DataType,
+) -> Result<Arc<dyn PhysicalExpr>> {
+    let zone = stream.options.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::in_option)?;
+    let (mut expr, context) = (statement::parse_expr(text)?, Context::reading_text_in(zone));
+    name_instants(&mut expr);
+    let is_time = *to == timestamp_type();
+    while let Sql::Nested(inner)
+    | Sql::Cast {
+        expr: inner,
+        kind: ast::CastKind::Cast | ast::CastKind::DoubleColon,
+        data_type: ast::DataType::Timestamp(None, _),
+        ..
+    } = &expr
+        && is_time
+    {
+        expr = (**inner).clone();
+    }
+    let value = resolved(&context, &expr, stream, schema)?;
+    require_stable(context.unstable.take(), "a computed column must follow from the event alone")?;
+    let value = match is_time {
+        true if value.kind.data.is_temporal() => cast(&Context::new(zone), value, &Type::instant())?,
+        true => value.into_plain_text(&context)?,
+        false => cast(&context, value, &Type::plain(to.clone()))?,
+    };
+    compile(&value.expr, &DFSchema::try_from(schema.clone())?)
+}
+
+/// In `CREATE STREAM`, `TIMESTAMP` is an instant, in a cast too. Only `AT TIME ZONE` makes it a wall-clock time.
+fn name_instants(expr: &mut Sql) {
+    let change = |mut expr: &mut Sql, from: TimezoneInfo, to: TimezoneInfo| {
+        while let Sql::Nested(inner) = expr {
+            expr = inner;
+        }
+        if let Sql::Cast { data_type: ast::DataType::Timestamp(_, zone), .. } = expr
+            && *zone == from
+        {
+            *zone = to;
+        }
+    };
+    // The two spellings of an instant tell a cast that was changed from one that was written so.
+    let _: ControlFlow<()> = ast::visit_expressions_mut(expr, |part| {
+        match part {
+            Sql::AtTimeZone { timestamp, .. } => change(timestamp, TimezoneInfo::Tz, TimezoneInfo::None),
+            Sql::Cast { .. } => {
+                change(part, TimezoneInfo::Tz, TimezoneInfo::WithTimeZone);
+                change(part, TimezoneInfo::None, TimezoneInfo::Tz);
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
 }
 
 /// The condition of a `DELETE`, in which `now()` stands for one moment.
@@ -33,90 +82,44 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub fn new(text: &str, schema: &SchemaRef) -> Result<Self> {
-        let schema = Arc::new(DFSchema::try_from(schema.clone())?);
-        let expr = parse(text, &schema)?;
+    pub fn new(text: &str, stream: &Stream, schema: &SchemaRef) -> Result<Self> {
+        let (expr, context) = (statement::parse_expr(text)?, Context::new(Zone::UTC));
         let mut constants = Vec::new();
-        expr.apply(|expr| {
-            let is_wanted =
-                |value: &&ScalarValue| value.data_type().is_integer() || value.data_type().is_string();
-            constants.extend(expr.as_literal().filter(is_wanted).map(ToString::to_string));
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        let expr = analyzed(expr, &schema)?;
-        if expr.get_type(&schema)? != DataType::Boolean {
+        let _: ControlFlow<()> = ast::visit_expressions(&expr, |part| {
+            constants.extend(match part {
+                Sql::Value(value) if let Value::Number(digits, _) = &value.value => {
+                    digits.parse::<i64>().ok().map(|number| number.to_string())
+                }
+                Sql::Value(value) => value.value.clone().into_string(),
+                _ => None,
+            });
+            ControlFlow::Continue(())
+        });
+        let test = resolved(&context, &expr, stream, schema)?;
+        if test.kind.data != DataType::Boolean {
             return Err(Error::invalid(format!("{text} is not a condition: it must be true or false")));
         }
-        let context = context(&schema).with_current_time().build();
-        let expr = ExprSimplifier::new(context).simplify(expr)?;
-        require_deterministic(&expr, "a DELETE must say which events it removes")?;
-        Ok(Self { test: physical(&expr, &schema)?, constants })
+        if test.expr.is_volatile() {
+            require_stable(Some("random".into()), "a DELETE must say which events it removes")?;
+        }
+        Ok(Self { test: compile(&test.expr, &DFSchema::try_from(schema.clone())?)?, constants })
     }
 }
 
-fn parse(text: &str, schema: &DFSchema) -> Result<Expr> {
-    let expr = Planner::inlining(&Catalog::default()).expression(statement::parse_expr(text)?, schema)?;
-    let reads_other_rows = expr.exists(|expr| {
-        Ok(matches!(
-            expr,
-            Expr::AggregateFunction(_)
-                | Expr::WindowFunction(_)
-                | Expr::Unnest(_)
-                | Expr::ScalarSubquery(_)
-                | Expr::InSubquery(_)
-                | Expr::Exists(_)
-        ))
-    })?;
-    if reads_other_rows {
-        return Err(Error::invalid(format!("{text} must give one value from the columns of one event")));
+/// The text is a part of a statement, so a place in it would mislead.
+fn resolved(context: &Context, expr: &Sql, stream: &Stream, schema: &SchemaRef) -> Result<Typed> {
+    let catalog = Catalog::default();
+    Resolver::new(&catalog, None, Parameters::Refused)
+        .expression(context, expr, stream, schema)
+        .map_err(|error| error.at(None))
+}
+
+/// Refuses a function whose value depends on when, or how often, it is computed.
+pub(crate) fn require_stable(unstable: Option<String>, advice: &str) -> Result<()> {
+    match unstable {
+        Some(name) => {
+            Err(Error::invalid(format!("{name}() gives another value each time it is computed; {advice}")))
+        }
+        None => Ok(()),
     }
-    Ok(expr)
-}
-
-fn analyzed(expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
-    let row = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema: schema.clone() });
-    let plan = analyze(LogicalPlanBuilder::from(row).project([expr])?.build()?)?;
-    Ok(plan.expressions().swap_remove(0))
-}
-
-/// Refuses an expression whose value depends on when, or how often, it is evaluated.
-pub(crate) fn require_deterministic(expr: &Expr, advice: &str) -> Result<()> {
-    expr.apply(|expr| match expr {
-        Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable => {
-            let name = call.name();
-            Err(Error::invalid(format!("{name}() gives another value each time it is computed; {advice}"))
-                .into())
-        }
-        Expr::Placeholder(parameter) => {
-            Err(Error::invalid(format!("a definition cannot have the parameter {}", parameter.id)).into())
-        }
-        _ => Ok(TreeNodeRecursion::Continue),
-    })?;
-    Ok(())
-}
-
-fn context(schema: &DFSchemaRef) -> SimplifyContextBuilder {
-    SimplifyContext::builder()
-        .with_schema(schema.clone())
-        .with_config_options(session().config_options().clone())
-}
-
-/// Folds constants, and lowers the functions that exist only as rewrites.
-pub(crate) fn simplify(expr: &Expr, schema: &DFSchemaRef) -> Result<Expr> {
-    simplify_at(expr, schema, None)
-}
-
-/// With `optimizing`, `now()` is a constant too.
-pub(crate) fn simplify_at(
-    expr: &Expr,
-    schema: &DFSchemaRef,
-    optimizing: Option<&Optimizing>,
-) -> Result<Expr> {
-    let now = optimizing.and_then(OptimizerConfig::query_execution_start_time);
-    let simplifier = ExprSimplifier::new(context(schema).with_query_execution_start_time(now).build());
-    Ok(simplifier.simplify(simplifier.coerce(expr.clone().unalias_nested().data, schema)?)?)
-}
-
-pub(crate) fn physical(expr: &Expr, schema: &DFSchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
-    Ok(session().create_physical_expr(simplify(expr, schema)?, schema)?)
 }

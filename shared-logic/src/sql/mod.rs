@@ -5,25 +5,28 @@
 
 mod chain;
 mod expression;
-mod hidden;
-mod order;
 mod packed;
 mod plain;
 mod planner;
 mod session;
 mod source;
-mod templates;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 pub use chain::{chain_session, is_chain};
+pub(crate) use expression::require_stable;
 pub use expression::{Condition, row_expression};
-pub(crate) use expression::{physical, require_deterministic, simplify, simplify_at};
 pub(crate) use plain::SessionWindow;
 pub use plain::{expand, scan};
+pub(crate) use planner::Definition;
 pub use planner::Planner;
-pub(crate) use session::analyze;
-pub use session::{Optimizing, optimize, session};
+pub(crate) use session::{analyze, check_runnable, optimize_view};
+pub use session::{optimize, optimize_chain, session};
 pub use source::{Source, Table};
+
+/// The SQL name of a result's column's type.
+pub fn column_type(field: &Field) -> String {
+    if crate::meaning::is_json(field) { "JSON".into() } else { type_name(field.data_type()) }
+}
 
 /// The SQL name of an Arrow type.
 pub fn type_name(data_type: &DataType) -> String {
@@ -34,6 +37,7 @@ pub fn type_name(data_type: &DataType) -> String {
         Int8 | Int16 | Int32 | UInt8 | UInt16 => "INT".into(),
         Int64 | UInt32 | UInt64 => "BIGINT".into(),
         Float16 | Float32 | Float64 => "DOUBLE".into(),
+        _ if crate::meaning::is_unconstrained(data_type) => "DECIMAL".into(),
         Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
             format!("DECIMAL({p}, {s})")
         }

@@ -8,17 +8,17 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchemaRef, ScalarValue, TableReference};
+use datafusion::common::{ScalarValue, TableReference};
 use datafusion::error::Result as DfResult;
 use datafusion::functions_aggregate::min_max::max_udaf;
 use datafusion::functions_window::expr_fn::{lag, row_number};
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder, TableScan, WindowFrame,
-    cast, ident, lit, when,
+    Aggregate, Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, TableScan, WindowFrame, cast, ident,
+    lit, when,
 };
 
-use super::{Source, Table, simplify};
+use super::{Source, Table};
 use crate::catalog::{Stream, hidden, timestamp_type};
 use crate::functions::fence;
 use crate::{Error, Result};
@@ -102,7 +102,7 @@ impl SessionWindow {
         let [time, gap] = &call.args[..] else {
             return Err(Error::invalid("write session(ts, INTERVAL '30 minutes')"));
         };
-        let gap = fixed_length(gap, aggregate.input.schema())?.filter(|&gap| gap >= 0).ok_or_else(|| {
+        let gap = fixed_length(gap).filter(|&gap| gap >= 0).ok_or_else(|| {
             Error::invalid(
                 "the gap of session() must be a constant interval, not negative and without months",
             )
@@ -111,16 +111,10 @@ impl SessionWindow {
     }
 }
 
-fn fixed_length(interval: &Expr, schema: &DFSchemaRef) -> Result<Option<i64>> {
-    let as_interval = DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano);
-    Ok(match simplify(&interval.clone().cast_to(&as_interval, schema)?, schema)? {
-        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(length)), _) => {
-            let IntervalMonthDayNano { months, days, nanoseconds } = length;
-            let days = i64::from(days).checked_mul(MICROSECONDS_IN_DAY).filter(|_| months == 0);
-            days.and_then(|days| days.checked_add(nanoseconds / 1000))
-        }
-        _ => None,
-    })
+fn fixed_length(interval: &Expr) -> Option<i64> {
+    let &ScalarValue::IntervalMonthDayNano(Some(length)) = interval.as_literal()? else { return None };
+    let IntervalMonthDayNano { months: 0, days, nanoseconds } = length else { return None };
+    i64::from(days).checked_mul(MICROSECONDS_IN_DAY)?.checked_add(nanoseconds / 1000)
 }
 
 /// An event opens a session if the one before it is more than the gap away. Each event belongs to the

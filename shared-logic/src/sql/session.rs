@@ -2,15 +2,17 @@
 
 use std::sync::{Arc, LazyLock};
 
-use chrono::{DateTime, Utc};
-use datafusion::common::alias::AliasGenerator;
-use datafusion::config::ConfigOptions;
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::OptimizerConfig;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::optimizer::{Optimizer, OptimizerContext};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
-use super::chain;
+use super::{Source, chain_session};
+use crate::meaning::rules;
 use crate::{Result, functions};
 
 /// Building a session takes longer than a small query, so there is one, and it holds no tables.
@@ -18,81 +20,60 @@ pub fn session() -> &'static SessionState {
     static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
-        options.sql_parser.map_string_types_to_utf8view = false;
-        options.sql_parser.collect_spans = true;
         options.execution.time_zone = Some("UTC".into());
         // Stored columns are all nullable, whatever a plan has inferred.
         options.execution.skip_physical_aggregate_schema_check = true;
+        let mut physical = PhysicalOptimizer::new().rules;
+        physical.retain(|rule| !rules::UNSOUND.iter().any(|unsound| rule.name().starts_with(unsound)));
         let mut session = SessionStateBuilder::new()
             .with_config(config)
             .with_default_features()
-            .with_analyzer_rule(Arc::new(functions::CheckedArithmetic))
+            .with_physical_optimizer_rules(physical)
             .build();
-        register(&mut session).expect("registering a function only inserts it in a map");
+        functions::register(&mut session).expect("registering a function only inserts it in a map");
         session
     });
     &SESSION
 }
 
-fn register(session: &mut SessionState) -> Result<()> {
-    // Functions such as `to_timestamp` fix their result's time zone when they are made.
-    let options = session.config_options().clone();
-    let functions = session.scalar_functions().values();
-    for function in functions.filter_map(|f| f.inner().with_updated_config(&options)).collect::<Vec<_>>() {
-        session.register_udf(Arc::new(function))?;
-    }
-    functions::register(session)
-}
-
-/// The optimizer's context for one plan, which fixes `now()`.
-pub struct Optimizing {
-    started: DateTime<Utc>,
-    aliases: Arc<AliasGenerator>,
-    options: &'static Arc<ConfigOptions>,
-}
-
-impl Optimizing {
-    pub fn now() -> Self {
-        Self { started: Utc::now(), aliases: Arc::default(), options: session().config_options() }
-    }
-
-    /// As [`optimize`], at this context's moment.
-    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        Ok(session().optimizer().optimize(analyze(plan)?, self, |_, _| ())?)
-    }
-
-    /// As [`Self::optimize`], for a plan that was a chain before it was bound.
-    pub fn optimize_chain(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let options = chain::chain_session().config_options();
-        let context = Self { started: self.started, aliases: self.aliases.clone(), options };
-        Ok(chain::optimizer().optimize(analyze(plan)?, &context, |_, _| ())?)
-    }
-}
-
-impl OptimizerConfig for Optimizing {
-    fn query_execution_start_time(&self) -> Option<DateTime<Utc>> {
-        Some(self.started)
-    }
-
-    fn alias_generator(&self) -> &Arc<AliasGenerator> {
-        &self.aliases
-    }
-
-    fn options(&self) -> Arc<ConfigOptions> {
-        self.options.clone()
-    }
-
-    fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
-        Some(session())
-    }
-}
-
-/// Checks and coerces the types of a plan.
+/// Checks the types of a plan, and coerces those of the parts that were not made from SQL.
 pub(crate) fn analyze(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(session().analyzer().execute_and_check(plan, session().config_options(), |_, _| ())?)
 }
 
+fn apply(optimizer: &Optimizer, session: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let context = OptimizerContext::new_with_config_options(Arc::clone(session.config_options()));
+    Ok(optimizer.optimize(analyze(plan)?, &context, |_, _| ())?)
+}
+
 /// Makes a bound plan ready for physical planning.
 pub fn optimize(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Optimizing::now().optimize(plan)
+    static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(rules::for_queries);
+    Ok(rules::guard_conditions(apply(&OPTIMIZER, session(), plan)?)?)
+}
+
+/// As [`optimize`], for a plan that was a chain before it was bound.
+pub fn optimize_chain(plan: LogicalPlan) -> Result<LogicalPlan> {
+    static OPTIMIZER: LazyLock<Optimizer> = LazyLock::new(rules::for_chains);
+    Ok(rules::guard_conditions(apply(&OPTIMIZER, chain_session(), plan)?)?)
+}
+
+/// Prepares a view's plan for being split into stages.
+pub(crate) fn optimize_view(plan: LogicalPlan) -> Result<LogicalPlan> {
+    apply(&rules::for_views(), session(), plan)
+}
+
+/// Plans to the end, over empty tables, so that a view that is accepted can be read.
+pub(crate) fn check_runnable(plan: LogicalPlan) -> Result<()> {
+    let bound = super::expand(plan)?.transform_up(|plan| match &plan {
+        LogicalPlan::TableScan(scan) if let Some(source) = Source::of(scan) => {
+            let source = provider_as_source(Arc::new(EmptyTable::new(source.schema.clone())));
+            Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan.clone() })))
+        }
+        _ => Ok(Transformed::no(plan)),
+    })?;
+    let plan = optimize(bound.data)?;
+    // With no table to ask, planning never waits.
+    futures::executor::block_on(session().query_planner().create_physical_plan(&plan, session()))?;
+    Ok(())
 }

@@ -27,8 +27,8 @@ pub use tiers::{batch_tier, delta_tier, idle_tier};
 
 use crate::{Error, Result};
 
-/// Changes whenever stored state would be read differently: its columns, the compiler's choice of parts, or
-/// Arrow's row format, which orders keys. Batch views of another layout are rebuilt.
+/// Changes whenever stored state would be read differently: its columns, the compiler's choice of parts, what its
+/// SQL means, or Arrow's row format, which orders keys. Batch views of another layout are rebuilt.
 pub const LAYOUT_VERSION: u32 = 2;
 
 /// The rules of one part. Wherever it is given several blocks, they are oldest first.

@@ -1,42 +1,60 @@
-//! The grammar of queries: the part of sqlparser's generic dialect that DataFusion can plan, with two
-//! operators bound as their users mean them.
+//! The grammar of queries: a part of sqlparser's generic dialect, with Postgres's operators and their precedence.
 //!
-//! The generic dialect reads `a ->> 'x' = 'y'` as `a ->> ('x' = 'y')`, and `a IS DISTINCT FROM b AND c`
-//! as `a IS DISTINCT FROM (b AND c)`.
+//! Only `->` and `->>` bind more tightly than in Postgres, so that `'id ' || j ->> 'id'` needs no parentheses.
 
 use std::any::TypeId;
 use std::cell::Cell;
 
-use datafusion::sql::sqlparser::ast::Expr;
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT, NoKeyword, TOP, VALUE};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
 #[derive(Debug, Default)]
 pub(super) struct Grammar {
     /// How many more operands may be tried. The parser backtracks, and a mistake inside nested calls
     /// would otherwise cost time exponential in their depth.
     attempts: Cell<usize>,
+    /// Whether the right operand of an arrow is being read, so that arrows have their precedence of Postgres.
+    arrows_end: Cell<bool>,
 }
 
 impl Grammar {
     pub fn for_tokens(tokens: usize) -> Self {
-        Self { attempts: Cell::new(10_000 + 4 * tokens) }
+        Self { attempts: Cell::new(10_000 + 4 * tokens), ..Self::default() }
     }
 
     pub fn gave_up(&self) -> bool {
         self.attempts.get() == 0
     }
+
+    /// Takes an operator, and then all that binds more tightly than it does in Postgres. An arrow ends that.
+    fn operand_after(&self, parser: &mut Parser) -> Result<Expr, ParserError> {
+        let is_xor = parser.next_token().token == Token::Sharp;
+        let outer = self.arrows_end.replace(!is_xor);
+        let operand = parser.parse_subexpr(self.prec_value(Precedence::PgOther));
+        self.arrows_end.set(outer);
+        operand
+    }
 }
 
-/// Makes `value` and `top` ordinary names. As keywords they start nothing that DataFusion can plan but named
-/// arguments, and they break `sum(CASE value WHEN …)` and `SELECT top FROM …`.
-pub(super) fn free_name(token: &mut Token) {
-    if let Token::Word(word) = token
-        && matches!(word.keyword, VALUE | TOP)
-    {
-        word.keyword = NoKeyword;
+/// Mends two things that the tokenizer reads as other databases do.
+///
+/// `value` and `top` become ordinary names: as keywords they break `sum(CASE value WHEN …)` and `SELECT top FROM …`.
+/// And `?` is an operator of JSON, with `?|` and `?&`.
+pub(super) fn retokenize(tokens: &mut [TokenWithSpan]) {
+    for place in 0..tokens.len() {
+        let (token, rest) = tokens[place..].split_first_mut().expect("the place is within the tokens");
+        match (&mut token.token, rest.first_mut().map(|next| &mut next.token)) {
+            (Token::Word(word), _) if matches!(word.keyword, VALUE | TOP) => word.keyword = NoKeyword,
+            (Token::Placeholder(text), Some(next @ (Token::Pipe | Token::Ampersand))) if text == "?" => {
+                token.token = if *next == Token::Pipe { Token::QuestionPipe } else { Token::QuestionAnd };
+                *next = Token::Whitespace(Whitespace::Space);
+            }
+            (Token::Placeholder(text), _) if text == "?" => token.token = Token::Question,
+            _ => {}
+        }
     }
 }
 
@@ -61,14 +79,32 @@ impl Dialect for Grammar {
         GenericDialect.is_identifier_part(c)
     }
 
-    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        matches!(parser.peek_token_ref().token, Token::Arrow | Token::LongArrow)
-            .then(|| Ok(self.prec_value(Precedence::DoubleColon) - 1))
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        PostgreSqlDialect {}.prec_value(precedence)
     }
 
-    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref().token {
+            Token::Arrow | Token::LongArrow if !self.arrows_end.get() => {
+                Some(Ok(self.prec_value(Precedence::DoubleColon) - 1))
+            }
+            _ => PostgreSqlDialect {}.get_next_precedence(parser),
+        }
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         self.attempts.set(self.attempts.get().saturating_sub(1));
-        self.gave_up().then_some(Err(ParserError::RecursionLimitExceeded))
+        if self.gave_up() {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        // `-2 ^ 2` is 4, and `~1 + 1` is -3.
+        let (op, precedence) = match parser.peek_token_ref().token {
+            Token::Minus => (UnaryOperator::Minus, self.prec_value(Precedence::AtTz)),
+            Token::Tilde => (UnaryOperator::BitwiseNot, self.prec_value(Precedence::PgOther)),
+            _ => return None,
+        };
+        parser.advance_token();
+        Some(parser.parse_subexpr(precedence).map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
     }
 
     fn parse_infix(
@@ -77,20 +113,34 @@ impl Dialect for Grammar {
         left: &Expr,
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
-        let comparison = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
-            Expr::IsDistinctFrom
-        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
-            Expr::IsNotDistinctFrom
-        } else {
-            return None;
+        let is_text = matches!(parser.peek_nth_token_ref(1).token, Token::SingleQuotedString(_));
+        let op = match parser.peek_token_ref().token {
+            Token::Sharp => Some(BinaryOperator::PGBitwiseXor),
+            // `j -> i + 1` is an item at `i + 1`.
+            Token::Arrow if !is_text => Some(BinaryOperator::Arrow),
+            Token::LongArrow if !is_text => Some(BinaryOperator::LongArrow),
+            _ => None,
         };
+        let is_distinct = op.is_none() && parser.parse_keywords(&[IS, DISTINCT, FROM]);
+        if op.is_none() && !is_distinct && !parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            return None;
+        }
         // Cloning recurses, so the operand must be known to be shallow.
         if super::limits::check(left).is_err() {
             return Some(Err(ParserError::RecursionLimitExceeded));
         }
-        Some(
-            parser.parse_subexpr(precedence).map(|right| comparison(Box::new(left.clone()), Box::new(right))),
-        )
+        let left = Box::new(left.clone());
+        Some(match op {
+            Some(op) => {
+                self.operand_after(parser).map(|right| Expr::BinaryOp { left, op, right: Box::new(right) })
+            }
+            None if is_distinct => {
+                parser.parse_subexpr(precedence).map(|right| Expr::IsDistinctFrom(left, Box::new(right)))
+            }
+            None => {
+                parser.parse_subexpr(precedence).map(|right| Expr::IsNotDistinctFrom(left, Box::new(right)))
+            }
+        })
     }
 
     enable! {

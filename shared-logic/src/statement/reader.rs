@@ -58,7 +58,7 @@ impl<'a> Source<'a> {
         let sql = sql.trim_start_matches('\u{feff}');
         let tokens = Tokenizer::new(&Grammar::default(), sql).tokenize_with_location();
         let mut tokens = tokens.map_err(|error| syntax(error.into()))?;
-        tokens.iter_mut().for_each(|token| dialect::free_name(&mut token.token));
+        dialect::retokenize(&mut tokens);
 
         // Tokens know their line and column, counted in characters.
         let (mut characters, mut location) = (sql.chars(), Location::new(1, 1));

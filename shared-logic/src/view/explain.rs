@@ -28,7 +28,7 @@ impl CompiledView {
             lines.push(format!("  update cost: {}", part.explanation.cost));
         }
         lines.push("each query merges the parts that it reads, then runs:".into());
-        lines.extend(self.finish.display_indent().to_string().lines().map(|line| format!("  {line}")));
+        lines.extend(self.finish.plan.display_indent().to_string().lines().map(|line| format!("  {line}")));
         lines.iter().map(|line| with_sql_intervals(line)).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! The columns that tell a view's rows apart, by which its changelog is keyed.
 
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
 
 use crate::catalog::{Catalog, View};
 use crate::sql::{Planner, Source, Table};
@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// The places of the columns that no two rows have alike. There are none if the view has one row.
 pub fn key_columns(catalog: &Catalog, view: &View) -> Result<Vec<usize>> {
-    key(&Planner::inlining(catalog).view(view)?).ok_or_else(|| {
+    key(&Planner::inlining(catalog).view(view)?.plan).ok_or_else(|| {
         Error::invalid(format!(
             "a changelog is keyed by group, but the rows of {} have no key: select every GROUP BY expression, \
              or the key of a keyed stream",
@@ -20,7 +20,6 @@ pub fn key_columns(catalog: &Catalog, view: &View) -> Result<Vec<usize>> {
 fn key(plan: &LogicalPlan) -> Option<Vec<usize>> {
     match plan {
         LogicalPlan::Aggregate(aggregate) => Some((0..aggregate.group_expr_len().ok()?).collect()),
-        LogicalPlan::Distinct(Distinct::All(input)) => Some((0..input.schema().fields().len()).collect()),
         LogicalPlan::TableScan(scan) => match &Source::of(scan)?.table {
             Table::Current(stream) => {
                 let place = |name: &String| scan.projected_schema.index_of_column_by_name(None, name);
@@ -36,12 +35,17 @@ fn key(plan: &LogicalPlan) -> Option<Vec<usize>> {
             let place = |column| projection.expr.iter().position(|expr| source(expr) == Some(column));
             key(&projection.input)?.into_iter().map(place).collect()
         }
+        // A subquery's one row, beside each row of the left side.
+        LogicalPlan::Join(join) if join.join_type == JoinType::Left && join.right.max_rows() == Some(1) => {
+            key(&join.left)
+        }
+        LogicalPlan::Join(join) if matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti) => {
+            key(&join.left)
+        }
         // These keep the columns of their input in their places, and repeat no row.
-        LogicalPlan::Filter(_)
-        | LogicalPlan::Sort(_)
-        | LogicalPlan::Limit(_)
-        | LogicalPlan::SubqueryAlias(_)
-        | LogicalPlan::Window(_) => key(plan.inputs().first()?),
+        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::Window(_) => {
+            key(plan.inputs().first()?)
+        }
         _ => None,
     }
 }

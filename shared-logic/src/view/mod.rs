@@ -26,15 +26,16 @@ pub use key::key_columns;
 pub use update::Events;
 
 use crate::catalog::{Catalog, Mode, StreamId, View, ViewId};
-use crate::sql::{self, Planner};
+use crate::meaning::{Audience, Output, Presenter, Resolved, Zone};
+use crate::sql::{Definition, Planner, check_runnable};
 use crate::state::{Keeper, Stack};
 use crate::{Error, Result};
 
 /// Checks a definition, and records what it depends on. Materialized SQL that cannot be kept exact is refused.
 pub fn define(catalog: &Catalog, id: ViewId, name: &str, query: &str, mode: Option<Mode>) -> Result<View> {
-    let planned = Planner::inlining(catalog).definition(query, &BTreeMap::new())?;
-    let plan = sql::analyze(planned.plan)?;
-    if let Some(twice) = plan.schema().fields().iter().map(|field| field.name()).duplicates().next() {
+    let Definition { resolved, mentions, .. } =
+        Planner::inlining(catalog).definition(query, &BTreeMap::new())?;
+    if let Some(twice) = resolved.columns.iter().map(|column| &column.label).duplicates().next() {
         return Err(Error::invalid(format!("the view has two columns named {twice:?}; rename one with AS")));
     }
     let view = View {
@@ -42,10 +43,11 @@ pub fn define(catalog: &Catalog, id: ViewId, name: &str, query: &str, mode: Opti
         name: name.into(),
         query: query.into(),
         mode,
-        streams: planned.streams,
-        views: planned.views,
+        streams: mentions.streams,
+        views: mentions.views,
         changelog: None,
     };
+    check_runnable(resolved.plan)?;
     if mode.is_some() {
         CompiledView::new(catalog, &Arc::new(view.clone()))?;
     }
@@ -53,8 +55,10 @@ pub fn define(catalog: &Catalog, id: ViewId, name: &str, query: &str, mode: Opti
 }
 
 /// The columns of a view.
-pub fn schema(catalog: &Catalog, view: &View) -> Result<SchemaRef> {
-    Ok(sql::analyze(Planner::inlining(catalog).view(view)?)?.schema().inner().clone())
+pub fn schema(catalog: &Catalog, view: &View, audience: Audience) -> Result<SchemaRef> {
+    let columns = Planner::inlining(catalog).view(view)?.columns.into_iter();
+    let columns = columns.map(|column| Output { name: column.label.clone(), ..column }).collect_vec();
+    Ok(Presenter::new(&columns, audience, Zone::UTC)?.schema)
 }
 
 pub struct CompiledView {
@@ -62,7 +66,7 @@ pub struct CompiledView {
     /// A part draws only on earlier ones.
     pub parts: Vec<Part>,
     /// The view's rows, from the parts that hold results.
-    pub finish: LogicalPlan,
+    pub finish: Resolved,
     /// For a view in batch mode, the query over raw events whose rows are its only part.
     pub plain: Option<LogicalPlan>,
     /// The columns that the view reads of each stream.
@@ -92,7 +96,7 @@ pub struct ResultColumns {
 
 impl CompiledView {
     pub fn new(catalog: &Catalog, view: &Arc<View>) -> Result<Self> {
-        compile::compile(Planner::inlining(catalog).view(view)?, view)
+        compile::compile(Planner::inlining(catalog).definition(&view.query, &view.streams)?, view)
     }
 
     /// The state before any event.

@@ -110,7 +110,7 @@ impl Relation<'_> {
                 stream.columns.iter().map(|column| column.field().with_nullable(!column.not_null)).collect()
             }
             Definition::View(view) => {
-                let schema = view::schema(catalog, view)?;
+                let schema = view::schema(catalog, view, dovetail_shared_logic::meaning::Audience::Postgres)?;
                 schema.fields().iter().map(|field| (**field).clone().with_nullable(true)).collect()
             }
         })
@@ -276,6 +276,7 @@ fn standard_name(wire: &Type) -> &str {
         Type::FLOAT4 => "real",
         Type::FLOAT8 => "double precision",
         Type::TIME => "time without time zone",
+        Type::TIMESTAMP => "timestamp without time zone",
         Type::TIMESTAMPTZ => "timestamp with time zone",
         _ if wire.name().starts_with('_') => "ARRAY",
         _ => wire.name(),

@@ -309,7 +309,7 @@ impl Catalog {
         self.check_changelog(view)?;
         match view.mode {
             Some(_) => CompiledView::new(self, view).map(drop),
-            None => view::schema(self, view).map(drop),
+            None => view::schema(self, view, crate::meaning::Audience::Text).map(drop),
         }
     }
 

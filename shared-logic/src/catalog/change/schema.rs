@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Summary, has_definition, validate};
 use crate::catalog::{Catalog, Column, Mode, Stream, StreamOptions, View};
+use crate::meaning::Audience;
 use crate::statement::{self, Definition, Statement, quote};
 use crate::{Error, Result, view};
 
@@ -146,6 +147,6 @@ fn gains_columns(catalog: &Catalog, view: &View) -> Result<bool> {
         return Ok(false);
     }
     // A query that the new columns make ambiguous stays as it is, with the columns that it has pinned.
-    let pinned = view::schema(catalog, view)?;
-    Ok(view::schema(catalog, &current).is_ok_and(|schema| schema != pinned))
+    let pinned = view::schema(catalog, view, Audience::Text)?;
+    Ok(view::schema(catalog, &current, Audience::Text).is_ok_and(|schema| schema != pinned))
 }

@@ -141,8 +141,12 @@ fn replacing_a_view_renews_its_dependants_and_keeps_what_they_pinned() {
 fn replacing_a_view_with_its_own_text_shows_it_an_added_column() {
     let altered = after(&catalog(), "ALTER STREAM e ADD COLUMN country TEXT");
     let replaced = after(&altered, "CREATE OR REPLACE MATERIALIZED VIEW everything AS SELECT * FROM e");
-    let width =
-        |catalog: &Catalog| view::schema(catalog, &catalog.views["everything"]).unwrap().fields().len();
+    let width = |catalog: &Catalog| {
+        view::schema(catalog, &catalog.views["everything"], crate::meaning::Audience::Text)
+            .unwrap()
+            .fields()
+            .len()
+    };
     assert_eq!((width(&altered), width(&replaced)), (3, 4));
 }
 

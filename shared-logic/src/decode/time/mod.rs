@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::ops::RangeInclusive;
 
 use arrow::array::timezone::Tz;
-use chrono::format::{Item, ParseErrorKind, Parsed, StrftimeItems};
+use chrono::format::{Item, Numeric, ParseErrorKind, ParseResult, Parsed, StrftimeItems};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Offset, TimeDelta, TimeZone, Timelike};
 
 use self::forms::{compact, named, standard};
@@ -181,10 +181,22 @@ fn check_format(format: &str) -> Option<(Vec<Item<'static>>, bool)> {
     Some((items, standard_too))
 }
 
+/// As chrono's own, but `%f` is a fraction of a second. chrono would read the `5` of `07.5` as nanoseconds.
+fn parse(parsed: &mut Parsed, text: &str, format: &[Item<'static>]) -> ParseResult<()> {
+    let Some(place) = format.iter().position(|item| matches!(item, Item::Numeric(Numeric::Nanosecond, _)))
+    else {
+        return chrono::format::parse(parsed, text, format.iter());
+    };
+    let rest = chrono::format::parse_and_remainder(parsed, text, format[..place].iter())?;
+    let (digits, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    chrono::format::parse(parsed, &format!(".{digits}"), StrftimeItems::new("%.f"))?;
+    chrono::format::parse(parsed, rest, format[place + 1..].iter())
+}
+
 /// With `date_only`, the text may end where the format's time of day begins.
 fn formatted(text: &str, format: &[Item<'static>], date_only: bool) -> Option<Written> {
     let mut parsed = Parsed::new();
-    match chrono::format::parse(&mut parsed, text, format.iter()) {
+    match parse(&mut parsed, text, format) {
         Err(error) if !(date_only && error.kind() == ParseErrorKind::TooShort) => return None,
         _ => {}
     }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, PrimitiveArray, PrimitiveBuilder};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
-    Float64Type, Int64Type, UInt64Type, i256,
+    Int64Type, UInt64Type, i256,
 };
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, internal_err};
+
+use crate::meaning::{Decimal, Type};
 
 /// The types of one call of `sum` or `avg`.
 #[derive(Debug)]
@@ -28,15 +30,16 @@ impl Finish {
             value.to_i128()?.try_into().ok()
         }
         match self.result {
+            _ if self.averages => self.array::<Decimal256Type>(totals, |sum, count| {
+                let mean = Decimal::new(sum, self.scale.into()).divided_by(count.into());
+                mean.and_then(|mean| mean.units_in(&Type::NUMERIC)).ok()
+            }),
             DataType::Int64 => self.array::<Int64Type>(totals, |sum, _| narrow(sum)),
             DataType::UInt64 => self.array::<UInt64Type>(totals, |sum, _| narrow(sum)),
-            DataType::Float64 => {
-                self.array::<Float64Type>(totals, |sum, count| Some(sum.to_i128()? as f64 / count as f64))
-            }
-            DataType::Decimal32(p, s) => self.decimals::<Decimal32Type>(totals, p, s, narrow),
-            DataType::Decimal64(p, s) => self.decimals::<Decimal64Type>(totals, p, s, narrow),
-            DataType::Decimal128(p, s) => self.decimals::<Decimal128Type>(totals, p, s, narrow),
-            DataType::Decimal256(p, s) => self.decimals::<Decimal256Type>(totals, p, s, Some),
+            DataType::Decimal32(p, _) => self.decimals::<Decimal32Type>(totals, p, narrow),
+            DataType::Decimal64(p, _) => self.decimals::<Decimal64Type>(totals, p, narrow),
+            DataType::Decimal128(p, _) => self.decimals::<Decimal128Type>(totals, p, narrow),
+            DataType::Decimal256(p, _) => self.decimals::<Decimal256Type>(totals, p, Some),
             _ => internal_err!("a sum of {} cannot give {}", self.input, self.result),
         }
     }
@@ -59,14 +62,10 @@ impl Finish {
         &self,
         totals: impl ExactSizeIterator<Item = (i256, i64)>,
         precision: u8,
-        scale: i8,
         narrow: impl Fn(i256) -> Option<T::Native>,
     ) -> Result<ArrayRef> {
-        // An average has more fractional digits than its input, and is cut off after them.
-        let shift = i256::from(10).wrapping_pow(u32::from(scale.abs_diff(self.scale)));
-        self.array::<T>(totals, |sum, count| {
-            let value = if self.averages { sum.checked_mul(shift)?.checked_div(count.into())? } else { sum };
-            narrow(value).filter(|value| T::is_valid_decimal_precision(*value, precision))
+        self.array::<T>(totals, |sum, _| {
+            narrow(sum).filter(|sum| T::is_valid_decimal_precision(*sum, precision))
         })
     }
 

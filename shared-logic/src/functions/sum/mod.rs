@@ -17,7 +17,6 @@ use arrow::datatypes::{
     Decimal128Type, Decimal256Type, Field, FieldRef, Int64Type, UInt64Type,
 };
 use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
 use datafusion::common::types::{NativeType, logical_float64, logical_int64, logical_uint64};
 use datafusion::common::utils::take_function_args;
 use datafusion::functions_aggregate::average::avg_udaf;
@@ -25,15 +24,14 @@ use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, Coercion, Documentation, Expr, GroupsAccumulator,
-    LogicalPlan, ReversedUDAF, Signature, TypeSignature, TypeSignatureClass, Volatility,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Coercion, Documentation, GroupsAccumulator, ReversedUDAF,
+    Signature, TypeSignature, TypeSignatureClass, Volatility,
 };
-use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 
 use self::accumulators::{DistinctSum, GroupSums, Sum};
 use self::finish::Finish;
+use crate::meaning::Type;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Exact {
@@ -115,8 +113,10 @@ impl AggregateUDFImpl for Exact {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        let [_] = take_function_args(self.name(), arguments)?;
-        self.builtin.return_type(arguments)
+        match take_function_args(self.name(), arguments)? {
+            [input] if self.averages && (input.is_integer() || input.is_decimal()) => Ok(Type::NUMERIC.data),
+            _ => self.builtin.return_type(arguments),
+        }
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
@@ -170,36 +170,4 @@ pub(super) fn is_widened(aggregate: &AggregateFunctionExpr) -> bool {
     let starts_with_sum =
         |state: Vec<FieldRef>| state.first().is_some_and(|sum| sum.data_type().is_decimal());
     aggregate.fun().inner().is::<Exact>() && aggregate.state_fields().is_ok_and(starts_with_sum)
-}
-
-type Rule = Arc<dyn OptimizerRule + Send + Sync>;
-
-/// The rule itself, or [`WholeSums`] around the one that needs it.
-pub(super) fn guard_rule(rule: Rule) -> Rule {
-    if rule.name() == SingleDistinctToGroupBy::new().name() { Arc::new(WholeSums(rule)) } else { rule }
-}
-
-/// Keeps a rule away from aggregates that hold a `sum`. Beside a `count(DISTINCT …)`, DataFusion would
-/// compute it as a sum of sums, and one of those could overflow although the total fits.
-#[derive(Debug)]
-struct WholeSums(Rule);
-
-impl OptimizerRule for WholeSums {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        let is_sum = |expr: &Expr| matches!(expr, Expr::AggregateFunction(call) if call.func.inner().is::<Exact>() && !call.params.distinct);
-        match &plan {
-            LogicalPlan::Aggregate(aggregate) if aggregate.aggr_expr.iter().any(is_sum) => {
-                Ok(Transformed::no(plan))
-            }
-            _ => self.0.rewrite(plan, config),
-        }
-    }
 }

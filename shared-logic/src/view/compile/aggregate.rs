@@ -13,7 +13,7 @@ use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use itertools::Itertools;
 
 use super::{Compiler, types, unstorable};
-use crate::sql::{self, SessionWindow};
+use crate::sql::SessionWindow;
 use crate::state::{Fold, Groups, Retraction, assemble, nullable_schema};
 use crate::view::route::Summary;
 use crate::{Error, Result};
@@ -42,19 +42,23 @@ impl Compiler {
         for call in &aggregate.aggr_expr {
             folds.push(fold(call, schema, &mut arguments)?);
         }
-        let row =
-            |set: &KeySet| set.keys.iter().chain(&arguments).map(|e| sql::physical(e, schema)).try_collect();
+        let row = |set: &KeySet| {
+            set.keys.iter().chain(&arguments).map(|e| crate::meaning::compile(e, schema)).try_collect()
+        };
         let mut input_types = finished[..sets[0].keys.len()].to_vec();
         input_types
             .extend(arguments.iter().map(|expr| expr.get_type(schema)).collect::<Result<Vec<_>, _>>()?);
         let input = self.input(&aggregate.input)?.expand(sets.iter().map(row).try_collect()?, input_types);
 
         let cost = cost(&folds, input.retracts, session.is_some());
+        let written = |expr: &Expr| {
+            super::readable(expr.clone().unalias().schema_name()).replace("count(Int64(1))", "count(*)")
+        };
         let holds = format!(
             "the state of ({}) for each {} ({})",
-            aggregate.aggr_expr.iter().map(Expr::schema_name).format(", "),
+            aggregate.aggr_expr.iter().map(written).format(", "),
             if session.is_some() { "session of" } else { "group of" },
-            aggregate.group_expr.iter().map(Expr::schema_name).format(", "),
+            aggregate.group_expr.iter().map(written).format(", "),
         );
         let totals: Vec<_> =
             sets.iter().filter(|set| set.is_total).map(|set| set.constant(&key_types)).try_collect()?;
@@ -98,12 +102,6 @@ impl KeySet {
 fn key_sets(aggregate: &Aggregate, types: &[DataType]) -> Result<Vec<KeySet>> {
     let all = grouping_set_to_exprlist(&aggregate.group_expr)?;
     let sets: Vec<Vec<&Expr>> = match aggregate.group_expr.first() {
-        Some(Expr::GroupingSet(GroupingSet::Rollup(keys))) => {
-            (0..=keys.len()).map(|n| keys[..n].iter().collect()).collect()
-        }
-        Some(Expr::GroupingSet(GroupingSet::Cube(keys))) => {
-            keys.iter().powerset().take(MAX_GROUPING_SETS + 1).collect()
-        }
         Some(Expr::GroupingSet(GroupingSet::GroupingSets(sets))) => {
             sets.iter().map(|set| set.iter().collect()).collect()
         }
@@ -136,9 +134,9 @@ fn fold(expr: &Expr, schema: &DFSchemaRef, input: &mut Vec<Expr>) -> Result<Fold
     let params = call.params;
     let sort_key = |sort: &datafusion::logical_expr::SortExpr| -> Result<_> {
         let options = arrow::compute::SortOptions { descending: !sort.asc, nulls_first: sort.nulls_first };
-        Ok(PhysicalSortExpr::new(sql::physical(&sort.expr, schema)?, options))
+        Ok(PhysicalSortExpr::new(crate::meaning::compile(&sort.expr, schema)?, options))
     };
-    let arguments = params.args.iter().map(|arg| sql::physical(arg, schema)).try_collect()?;
+    let arguments = params.args.iter().map(|arg| crate::meaning::compile(arg, schema)).try_collect()?;
     let nullable = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
     let function = AggregateExprBuilder::new(call.func, arguments)
         .schema(Arc::new(arrow::datatypes::Schema::new(nullable.collect_vec())))

@@ -6,7 +6,7 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
 
 use crate::catalog::timestamp_type;
-use crate::sql;
+use crate::meaning::tidy;
 
 const HOUR: i64 = 3_600_000_000;
 /// Narrower buckets would find no fewer rows in practice.
@@ -31,7 +31,7 @@ pub(super) struct TimeBound {
 impl TimeBound {
     /// The narrowest bound on both ends that `condition` implies.
     pub fn find(condition: &Expr, both: &DFSchemaRef, left: &DFSchema, right: &DFSchema) -> Option<Self> {
-        let condition = sql::simplify(condition, both).ok()?;
+        let condition = tidy(condition.clone()).ok()?;
         let within = |expr: &Expr, side: &DFSchema| {
             expr.any_column_refs() && expr.column_refs().iter().all(|column| side.has_column(column))
         };
@@ -80,11 +80,11 @@ fn orderings(comparison: &Expr, schema: &DFSchema) -> Vec<(Expr, Expr, i64)> {
         _ => Vec::new(),
     };
     let ordering = |(small, large): (&Expr, &Expr)| {
-        if let Some(((later, earlier), length)) = difference(large, schema).zip(length(small)) {
-            return Some((earlier, later, length.low));
+        if let Some((later, earlier, length)) = difference(large, small) {
+            return Some((earlier, later, length));
         }
-        if let Some(((earlier, later), length)) = difference(small, schema).zip(length(large)) {
-            return Some((earlier, later, length.high.checked_neg()?));
+        if let Some((earlier, later, length)) = difference(small, large) {
+            return Some((earlier, later, length.checked_neg()?));
         }
         let ((earlier, a), (later, b)) = (shifted(small, schema)?, shifted(large, schema)?);
         Some((earlier, later, a.low.checked_sub(b.high)?))
@@ -96,51 +96,59 @@ pub(super) fn is_time(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Timestamp(..) | DataType::Date32))
 }
 
-/// Reads `a - b` of two times.
-fn difference(expr: &Expr, schema: &DFSchema) -> Option<(Expr, Expr)> {
-    match expr {
-        Expr::Cast(inner) if matches!(expr.get_type(schema), Ok(DataType::Interval(_))) => {
-            difference(&inner.expr, schema)
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right })
-            if is_time(left, schema) && is_time(right, schema) =>
-        {
-            Some((*left.clone(), *right.clone()))
-        }
-        _ => None,
+fn call(expr: &Expr) -> Option<(&str, &[Expr])> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    Some((call.name(), &call.args))
+}
+
+fn integer(expr: &Expr) -> Option<i64> {
+    let value = expr.as_literal().filter(|value| {
+        matches!(value.data_type(), DataType::Int32 | DataType::Int64 | DataType::Decimal128(_, 0))
+    })?;
+    value.cast_to(&DataType::Int64).ok()?.try_into().ok()
+}
+
+/// Reads `a - b` of two times, and the microseconds of the constant that it is compared with.
+fn difference(expr: &Expr, constant: &Expr) -> Option<(Expr, Expr, i64)> {
+    let (a, b, unit) = match call(expr)? {
+        ("span", [interval]) if let Some(("difference", [a, b])) = call(interval) => (a, b, 1),
+        ("days_between", [a, b]) => (a, b, 24 * HOUR),
+        _ => return None,
+    };
+    Some((in_utc(a).clone(), in_utc(b).clone(), integer(constant)?.checked_mul(unit)?))
+}
+
+/// Without the casts that leave a time where it is.
+fn in_utc(time: &Expr) -> &Expr {
+    match call(time) {
+        Some(("midnight", [inner])) => in_utc(inner),
+        Some(("instant" | "wall_clock", [inner, zone])) if *zone == lit("UTC") => in_utc(inner),
+        _ => time,
     }
 }
 
-/// Reads a time plus or minus constant intervals.
+/// Reads a time plus or minus constants.
 fn shifted(expr: &Expr, schema: &DFSchema) -> Option<(Expr, Range)> {
-    if let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Plus | Operator::Minus), right }) = expr {
-        let (time, by) = match (length(left), length(right)) {
-            (_, Some(by)) if *op == Operator::Minus => {
-                (left, Range { low: by.high.checked_neg()?, high: by.low.checked_neg()? })
-            }
-            (_, Some(by)) => (left, by),
-            (Some(by), _) => (right, by),
-            _ => return None,
-        };
-        // A date plus hours is cut back to a date.
-        let cut = if matches!(time.get_type(schema), Ok(DataType::Date32)) { 24 * HOUR } else { 0 };
-        let (time, so_far) = shifted(time, schema)?;
-        let (low, high) = (so_far.low.checked_add(by.low)?, so_far.high.checked_add(by.high)?);
-        return Some((time, Range { low: low.checked_sub(cut)?, high: high.checked_add(cut)? }));
-    }
-    is_time(expr, schema).then(|| (expr.clone(), Range { low: 0, high: 0 }))
+    let expr = Some(in_utc(expr)).filter(|expr| is_time(expr, schema))?;
+    let Some((op @ ("add" | "subtract"), [time, by])) = call(expr) else {
+        return Some((expr.clone(), Range { low: 0, high: 0 }));
+    };
+    let by = length(by)?;
+    let by =
+        if op == "add" { by } else { Range { low: by.high.checked_neg()?, high: by.low.checked_neg()? } };
+    let (time, so_far) = shifted(time, schema)?;
+    Some((time, Range { low: so_far.low.checked_add(by.low)?, high: so_far.high.checked_add(by.high)? }))
 }
 
-/// The length of a constant interval. Months vary, and so do days in a zone with daylight saving.
+/// The length of a constant interval, or of a number of days. A view is in UTC, so only months vary.
 fn length(expr: &Expr) -> Option<Range> {
-    let kind = DataType::Interval(arrow::datatypes::IntervalUnit::MonthDayNano);
-    let value = expr
-        .as_literal()
-        .filter(|value| matches!(value.data_type(), DataType::Interval(_) | DataType::Duration(_)))?;
-    let ScalarValue::IntervalMonthDayNano(Some(interval)) = value.cast_to(&kind).ok()? else { return None };
-    let (months, days) = (i64::from(interval.months), i64::from(interval.days));
-    let slack_hours = if months != 0 { 24 * 4 + 24 * 2 * months.abs() } else { 2 * i64::from(days != 0) };
-    let middle = ((30 * months + days) * 24).checked_mul(HOUR)?.checked_add(interval.nanoseconds / 1000)?;
-    let slack = slack_hours.checked_mul(HOUR)?.checked_add(i64::from(interval.nanoseconds % 1000 != 0))?;
+    let (months, days, micros) = match *expr.as_literal()? {
+        ScalarValue::IntervalMonthDayNano(Some(span)) => {
+            (i64::from(span.months), span.days.into(), span.nanoseconds / 1000)
+        }
+        _ => (0, integer(expr)?, 0),
+    };
+    let middle = (30 * months).checked_add(days)?.checked_mul(24 * HOUR)?.checked_add(micros)?;
+    let slack = if months == 0 { 0 } else { (4 + 2 * months.abs()).checked_mul(24 * HOUR)? };
     Some(Range { low: middle.checked_sub(slack)?, high: middle.checked_add(slack)? })
 }

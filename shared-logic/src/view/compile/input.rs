@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use super::{Compiler, types};
 use crate::catalog::{Stream, hidden};
-use crate::sql::{self, Source, Table};
+use crate::sql::{Source, Table};
 use crate::state::{Latest, nullable_schema};
 use crate::view::feed::{self, Feed, Origin, Step};
 use crate::view::update::Derived;
@@ -48,7 +48,10 @@ impl Input {
 
     pub fn project(self, exprs: &[Expr], schema: &DFSchemaRef) -> Result<Self> {
         let types = exprs.iter().map(|expr| expr.get_type(schema)).try_collect()?;
-        Ok(self.expand(vec![exprs.iter().map(|expr| sql::physical(expr, schema)).try_collect()?], types))
+        Ok(self.expand(
+            vec![exprs.iter().map(|expr| crate::meaning::compile(expr, schema)).try_collect()?],
+            types,
+        ))
     }
 
     pub fn select(self, places: &[usize]) -> Self {
@@ -100,7 +103,7 @@ impl Compiler {
                 self.input(&projection.input)?.project(&projection.expr, projection.input.schema())
             }
             LogicalPlan::Filter(filter) => {
-                let predicate = sql::physical(&filter.predicate, filter.input.schema())?;
+                let predicate = crate::meaning::compile(&filter.predicate, filter.input.schema())?;
                 Ok(self.input(&filter.input)?.then(Step::Filter(predicate)))
             }
             LogicalPlan::Unnest(unnest) => Ok(Input {

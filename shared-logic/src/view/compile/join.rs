@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::bounds::{TimeBound, is_time};
 use super::input::Input;
 use super::{Compiler, types};
-use crate::sql::{self, Source, Table};
+use crate::sql::{Source, Table};
 use crate::state::nullable_schema;
 use crate::view::feed::Origin;
 use crate::view::join::Join;
@@ -86,7 +86,7 @@ impl Compiler {
             bucketed: buckets.is_some(),
             nulls_match: join.null_equality == NullEquality::NullEqualsNull,
             outer: join.join_type != JoinType::Inner,
-            filter: join.filter.as_ref().map(|filter| sql::physical(filter, &both)).transpose()?,
+            filter: join.filter.as_ref().map(|filter| crate::meaning::compile(filter, &both)).transpose()?,
             schema: nullable_schema(types(&both)),
         }));
         let rows = Input { retracts, ..Input::new(Origin::Derived(self.derived.len() - 1), types(&both)) };

@@ -15,59 +15,37 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, col};
-use datafusion::optimizer::Optimizer;
 use input::{Input, is_row_wise};
 
 use super::explain::Explanation;
 use super::update::Derived;
 use super::{CompiledView, Part, ResultColumns, approximate_columns};
 use crate::catalog::{Mode, StreamId, View, ViewId};
-use crate::sql::{self, Optimizing, Source, Table};
+use crate::meaning::Resolved;
+use crate::sql::{self, Definition, Source, Table};
 use crate::state::{Bag, Keeper, nullable_schema};
 use crate::{Error, Result};
 
-/// The optimizer rules that run before the split. They turn subqueries into joins, find join keys, and move
-/// filters and projections down. The others may rewrite an aggregate into a form that keeps more state.
-const RULES: [&str; 10] = [
-    "rewrite_set_comparison",
-    "optimize_unions",
-    "replace_distinct_aggregate",
-    "decorrelate_predicate_subquery",
-    "scalar_subquery_to_join",
-    "extract_equijoin_predicate",
-    "eliminate_duplicated_expr",
-    "eliminate_cross_join",
-    "push_down_filter",
-    "optimize_projections",
-];
-
-pub(super) fn compile(plan: LogicalPlan, view: &Arc<View>) -> Result<CompiledView> {
+pub(super) fn compile(definition: Definition, view: &Arc<View>) -> Result<CompiledView> {
+    let advice = "a materialized view must not depend on when it is computed. \
+        Keep the event time in the view, and use this function in the query or in a plain CREATE VIEW";
+    sql::require_stable(definition.unstable, advice)?;
+    let Resolved { plan, columns, keeps_arrival } = definition.resolved;
     let mut compiler =
         Compiler { view: view.id, parts: Vec::new(), derived: Vec::new(), inputs: BTreeMap::new() };
-    plan.apply_with_subqueries(|plan| {
+    plan.apply(|plan| {
         if let LogicalPlan::TableScan(scan) = plan
             && let Some(Table::Events(stream) | Table::Current(stream)) = Source::of(scan).map(|s| &s.table)
         {
             compiler.inputs.entry(stream.id).or_default();
         }
-        plan.apply_expressions(|expr| {
-            let advice = "a materialized view must not depend on when it is computed. \
-                Keep the event time in the view, and use this function in the query or in a plain CREATE VIEW";
-            sql::require_deterministic(expr, advice)?;
-            Ok(TreeNodeRecursion::Continue)
-        })
+        Ok(TreeNodeRecursion::Continue)
     })?;
-    let analyzed = sql::analyze(plan.clone())?;
-    let (finish, plain) = match view.mode {
-        Some(Mode::Batch) => (compiler.stored_result(&analyzed)?, Some(plan)),
-        _ => {
-            let rules =
-                sql::session().optimizers().iter().filter(|rule| RULES.contains(&rule.name())).cloned();
-            let plan =
-                Optimizer::with_rules(rules.collect()).optimize(analyzed, &Optimizing::now(), |_, _| ())?;
-            (compiler.split(plan)?, None)
-        }
+    let (plan, plain) = match view.mode {
+        Some(Mode::Batch) => (compiler.stored_result(&plan)?, Some(plan)),
+        _ => (compiler.split(sql::optimize_view(plan)?)?, None),
     };
+    let finish = Resolved { plan, columns, keeps_arrival: keeps_arrival && plain.is_none() };
     let Compiler { parts, derived, inputs, .. } = compiler;
     Ok(CompiledView { view: view.clone(), parts, finish, plain, inputs, derived })
 }
@@ -81,7 +59,7 @@ struct Compiler {
 
 impl Compiler {
     fn split(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let split = plan.transform_down_with_subqueries(|plan| {
+        let split = plan.transform_down(|plan| {
             let state = match &plan {
                 LogicalPlan::Aggregate(aggregate) if is_row_wise(&aggregate.input) => {
                     self.groups(aggregate, &plan)?
@@ -140,7 +118,7 @@ impl Compiler {
         for (&place, field, is_approximate) in
             itertools::izip!(places, plan.schema().fields(), approximate_columns(plan))
         {
-            (names[place], approximate[place]) = (field.name().clone(), is_approximate);
+            (names[place], approximate[place]) = (readable(field.name()), is_approximate);
         }
         let schema = nullable_schema(types);
         self.parts[part].result = Some(ResultColumns { schema: schema.clone(), names, approximate });
@@ -178,7 +156,18 @@ fn types(schema: &DFSchema) -> Vec<DataType> {
 }
 
 fn names(schema: &DFSchema) -> String {
-    schema.fields().iter().map(|field| field.name().as_str()).collect::<Vec<_>>().join(", ")
+    schema.fields().iter().map(|field| readable(field.name())).collect::<Vec<_>>().join(", ")
+}
+
+/// Text from a plan, without the numbers that keep its columns apart: `sum#3` is `sum`.
+fn readable(text: impl ToString) -> String {
+    let text = text.to_string();
+    let mut parts = text.split('#');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| match part.trim_start_matches(|c: char| c.is_ascii_digit()) {
+        rest if rest.len() < part.len() => text + rest,
+        _ => text + "#" + part,
+    })
 }
 
 fn unstorable(what: &str, error: Error) -> Error {

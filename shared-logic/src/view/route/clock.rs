@@ -33,7 +33,7 @@ impl Clock<'_> {
         let key = self.key.clone();
         match &self.kind {
             kind if *kind == timestamp_type() => key,
-            DataType::Float64 | DataType::Int64 => {
+            kind if kind.is_numeric() => {
                 let micros = cast(key, DataType::Float64) * lit(SECOND as f64);
                 try_cast(try_cast(micros, DataType::Int64), timestamp_type())
             }
@@ -47,12 +47,8 @@ impl Clock<'_> {
             DataType::Timestamp(TimeUnit::Microsecond, zone) => {
                 ScalarValue::TimestampMicrosecond(Some(time), zone.clone())
             }
-            DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
-                ScalarValue::TimestampNanosecond(Some(time.checked_mul(1000)?), zone.clone())
-            }
             DataType::Date32 => ScalarValue::Date32(Some((time / DAY).try_into().ok()?)),
-            DataType::Float64 => ((time / SECOND) as f64).into(),
-            DataType::Int64 => (time / SECOND).into(),
+            kind if kind.is_numeric() => ScalarValue::from(time / SECOND).cast_to(kind).ok()?,
             _ => return None,
         })
     }

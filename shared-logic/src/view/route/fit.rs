@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::common::{Column, TableReference};
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr::AggregateFunction;
 use itertools::Itertools;
 
 use super::Candidate;
 use super::clock::Clock;
-use super::conditions::{fail_alike, implies};
+use super::conditions::implies;
 use super::grid::{ALWAYS, overlap};
 use super::shape::Shape;
 use super::steps::{Step, time_bound};
@@ -119,11 +119,6 @@ impl<'a> Keys<'a> {
             } else {
                 conditions.push(self.restate(condition)?);
             }
-        }
-        let states =
-            DFSchema::try_from_qualified_schema(candidate.table(), &candidate.summary.states).ok()?;
-        if !fail_alike(&conditions, &states) {
-            return None;
         }
         if candidate.summary.sets.len() > 1 {
             conditions.push(candidate.column(self.set.len() - 1).eq(self.set.last()?.clone()));

@@ -16,9 +16,8 @@ mod steps;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-pub use conditions::cannot_fail;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
-use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::LogicalPlan;
 use fit::Fit;
 use shape::Shape;
 pub(super) use shape::Summary;
@@ -26,7 +25,7 @@ pub(super) use shape::Summary;
 use super::CompiledView;
 use crate::Result;
 use crate::catalog::StreamId;
-use crate::sql::{self, Optimizing, SessionWindow, Source, Table};
+use crate::sql::{self, SessionWindow, Source, Table};
 use crate::state::Stack;
 
 /// What one snapshot offers to a query.
@@ -35,8 +34,6 @@ pub struct Router<'a> {
     pub views: Vec<(&'a CompiledView, &'a [Stack])>,
     /// About how many events of a stream have their time in a range.
     pub events: &'a dyn Fn(StreamId, &Range<i64>) -> u64,
-    /// The routed plan must be optimized with this, so that `now()` is one moment in all of it.
-    pub optimizing: &'a Optimizing,
 }
 
 pub struct Routed {
@@ -56,8 +53,8 @@ struct Candidate<'a> {
 /// Whether `plan` aggregates and reads a stream. This test is all that routing costs any other plan.
 pub fn may_route(plan: &LogicalPlan) -> bool {
     let (mut aggregates, mut reads_stream) = (false, false);
-    let walked = plan.apply_with_subqueries(|plan| {
-        aggregates |= matches!(plan, LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_));
+    let walked = plan.apply(|plan| {
+        aggregates |= matches!(plan, LogicalPlan::Aggregate(_));
         reads_stream |= matches!(plan, LogicalPlan::TableScan(scan)
             if matches!(Source::of(scan), Some(Source { table: Table::Events(_) | Table::Current(_), .. })));
         Ok(TreeNodeRecursion::Continue)
@@ -66,21 +63,22 @@ pub fn may_route(plan: &LogicalPlan) -> bool {
 }
 
 impl Router<'_> {
-    /// Takes a plan whose parameters have their values. Returns `None` if no view can answer any of it.
+    /// Returns `None` if no view can answer any of it.
     pub fn route(&self, plan: &LogicalPlan) -> Result<Option<Routed>> {
         let candidates = self.candidates();
         if candidates.is_empty() {
             return Ok(None);
         }
         let mut views = BTreeSet::new();
-        let plan = sql::analyze(plan.clone())?.transform_down_with_subqueries(|plan| {
-            let Some(aggregate) = as_aggregate(&plan)? else { return Ok(Transformed::no(plan)) };
-            let Some(query) = Shape::of(&aggregate, Some(self.optimizing))? else {
+        let plan = sql::analyze(plan.clone())?.transform_down(|plan| {
+            let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
+            // Sessions are not made of a view's groups.
+            let (Some(query), None) = (Shape::of(aggregate)?, SessionWindow::of(aggregate)?) else {
                 return Ok(Transformed::no(plan));
             };
             let Some(fit) = self.cheapest(&query, &candidates)? else { return Ok(Transformed::no(plan)) };
             views.insert(fit.candidate.view.view.name.clone());
-            Ok(Transformed::new(plan::roll_up(&aggregate, &query, &fit)?, true, TreeNodeRecursion::Jump))
+            Ok(Transformed::new(plan::roll_up(aggregate, &query, &fit)?, true, TreeNodeRecursion::Jump))
         })?;
         Ok(plan.transformed.then_some(Routed { plan: plan.data, views }))
     }
@@ -116,18 +114,4 @@ impl Router<'_> {
         }
         Ok(best.map(|(_, fit)| fit))
     }
-}
-
-/// `SELECT DISTINCT` is an aggregate with no calls. Sessions are not made of a view's groups.
-fn as_aggregate(plan: &LogicalPlan) -> Result<Option<Aggregate>> {
-    Ok(match plan {
-        LogicalPlan::Aggregate(aggregate) if SessionWindow::of(aggregate)?.is_none() => {
-            Some(aggregate.clone())
-        }
-        LogicalPlan::Distinct(Distinct::All(input)) => {
-            let columns = input.schema().columns().into_iter().map(Expr::from).collect();
-            Some(Aggregate::try_new(input.clone(), columns, Vec::new())?)
-        }
-        _ => None,
-    })
 }

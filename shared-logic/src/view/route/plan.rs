@@ -65,8 +65,6 @@ fn group_by(aggregate: &Aggregate) -> Result<Vec<Expr>> {
         |key: &Expr| keys.iter().position(|&known| known == key).map(|number| ident(key_name(number)));
     let columns = |set: &Vec<Expr>| set.iter().filter_map(column).collect_vec();
     let sets = match aggregate.group_expr.first() {
-        Some(Expr::GroupingSet(GroupingSet::Rollup(set))) => GroupingSet::Rollup(columns(set)),
-        Some(Expr::GroupingSet(GroupingSet::Cube(set))) => GroupingSet::Cube(columns(set)),
         Some(Expr::GroupingSet(GroupingSet::GroupingSets(sets))) => {
             GroupingSet::GroupingSets(sets.iter().map(columns).collect())
         }

@@ -8,11 +8,12 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction_owned};
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, Volatility, ident, lit};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, ident, lit};
 
 use crate::Result;
 use crate::catalog::{Stream, hidden};
-use crate::sql::{self, Optimizing, Source, Table};
+use crate::meaning::{count_nodes, tidy};
+use crate::sql::{Source, Table};
 use crate::state::Fold;
 
 /// Nested projections can double an expression at each level, so it may gain only this many nodes.
@@ -51,8 +52,8 @@ impl Summary {
         mut arguments: &[Expr],
         states: SchemaRef,
     ) -> Option<Self> {
-        let shape = Shape::of(aggregate, None).ok()??;
-        let chain = Chain::under(aggregate, None).ok()??;
+        let shape = Shape::of(aggregate).ok()??;
+        let chain = Chain::under(aggregate).ok()??;
         let sets = sets.iter().map(|keys| chain.resolve_all(*keys, 0).ok()?).collect::<Option<_>>()?;
         let with_input = |fold: Fold| {
             let input = arguments.split_off(..fold.input_columns())?;
@@ -66,8 +67,8 @@ impl Summary {
 impl Shape {
     /// `None` unless the aggregate reads one stream through filters and projections, and all of it follows
     /// from single events.
-    pub fn of(aggregate: &Aggregate, optimizing: Option<&Optimizing>) -> Result<Option<Self>> {
-        let Some(chain) = Chain::under(aggregate, optimizing)? else { return Ok(None) };
+    pub fn of(aggregate: &Aggregate) -> Result<Option<Self>> {
+        let Some(chain) = Chain::under(aggregate)? else { return Ok(None) };
         let mut conjuncts = Vec::new();
         for (depth, node) in chain.nodes.iter().enumerate() {
             if let LogicalPlan::Filter(filter) = node {
@@ -92,18 +93,16 @@ struct Chain<'a> {
     stream: Arc<Stream>,
     is_current: bool,
     schema: DFSchemaRef,
-    optimizing: Option<&'a Optimizing>,
 }
 
 impl<'a> Chain<'a> {
-    fn under(aggregate: &'a Aggregate, optimizing: Option<&'a Optimizing>) -> Result<Option<Self>> {
+    fn under(aggregate: &'a Aggregate) -> Result<Option<Self>> {
         let (mut node, mut nodes) = (aggregate.input.as_ref(), Vec::new());
         let scan = loop {
             nodes.push(node);
             node = match node {
                 LogicalPlan::Filter(filter) => &filter.input,
                 LogicalPlan::Projection(projection) => &projection.input,
-                LogicalPlan::SubqueryAlias(alias) => &alias.input,
                 LogicalPlan::TableScan(scan) if scan.filters.is_empty() && scan.fetch.is_none() => {
                     break scan;
                 }
@@ -116,7 +115,7 @@ impl<'a> Chain<'a> {
             _ => return Ok(None),
         };
         let schema = Arc::new(DFSchema::try_from(stream.schema_with(&hidden::ALL))?);
-        Ok(Some(Self { nodes, stream, is_current, schema, optimizing }))
+        Ok(Some(Self { nodes, stream, is_current, schema }))
     }
 
     fn resolve_all<'e>(
@@ -131,9 +130,6 @@ impl<'a> Chain<'a> {
     fn resolve(&self, mut expr: Expr, depth: usize) -> Result<Option<Expr>> {
         let mut room = MAX_INLINED_NODES;
         for node in &self.nodes[depth..] {
-            if !follows_from_row(&expr, Volatility::Stable)? {
-                return Ok(None);
-            }
             let mut fits = true;
             let below = expr.transform_up(|expr| {
                 let Expr::Column(column) = &expr else { return Ok(Transformed::no(expr)) };
@@ -141,14 +137,13 @@ impl<'a> Chain<'a> {
                 Ok(Transformed::yes(match node {
                     LogicalPlan::Projection(Projection { expr: outputs, .. }) => {
                         let output = outputs[place].clone().unalias();
-                        let Some(left) = room.checked_sub(count_nodes(&output)? - 1) else {
+                        let Some(left) = room.checked_sub(count_nodes(&output) - 1) else {
                             fits = false;
                             return Ok(Transformed::new(expr, false, TreeNodeRecursion::Stop));
                         };
                         room = left;
                         output
                     }
-                    LogicalPlan::SubqueryAlias(alias) => alias.input.schema().qualified_field(place).into(),
                     LogicalPlan::TableScan(_) => ident(column.name()),
                     _ => expr,
                 }))
@@ -158,34 +153,11 @@ impl<'a> Chain<'a> {
             }
             expr = below.data;
         }
-        let expr = sql::simplify_at(&expr, &self.schema, self.optimizing)?.unalias_nested().data;
-        Ok(follows_from_row(&expr, Volatility::Immutable)?.then_some(expr))
+        let folded = expr
+            .unalias_nested()
+            .data
+            .transform_up(|part| Ok(Transformed::yes(crate::meaning::fold(part))))?
+            .data;
+        Ok(Some(tidy(folded)?).filter(|expr| !expr.is_volatile()))
     }
-}
-
-fn count_nodes(expr: &Expr) -> Result<usize> {
-    let mut nodes = 0;
-    expr.apply(|_| {
-        nodes += 1;
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(nodes)
-}
-
-/// Whether `expr` reads no other row, and no function in it is more volatile than `most`.
-fn follows_from_row(expr: &Expr, most: Volatility) -> Result<bool> {
-    let strays = expr.exists(|expr| {
-        Ok(match expr {
-            Expr::ScalarFunction(call) => call.func.signature().volatility > most,
-            Expr::ScalarSubquery(_)
-            | Expr::InSubquery(_)
-            | Expr::Exists(_)
-            | Expr::SetComparison(_)
-            | Expr::OuterReferenceColumn(..)
-            | Expr::ScalarVariable(..)
-            | Expr::Placeholder(_) => true,
-            _ => false,
-        })
-    })?;
-    Ok(!strays)
 }

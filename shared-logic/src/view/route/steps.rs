@@ -4,18 +4,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use arrow::array::timezone::Tz;
-use arrow::datatypes::{DataType, TimeUnit};
-use chrono::{DateTime, Offset, TimeZone};
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator};
 
 use super::conditions::comparison;
-use super::grid::{ALWAYS, DAY, Grid, SECOND, overlap};
+use super::grid::{ALWAYS, DAY, Grid, SECOND};
 use crate::catalog::timestamp_type;
+use crate::meaning::Zone;
 
-/// From 1900 to 2096. Further out, a cast to nanoseconds overflows, and a float of seconds
-/// rounds the last microsecond of a bucket into the next.
+/// From 1900 to 2096. Further out, a float of seconds rounds the last microsecond of a bucket into the next.
 const ORDINARY: Range<i64> = -25_567 * DAY..46_021 * DAY;
 /// Before the 1970s, many zones were odd minutes and seconds away from UTC.
 const ZONED: Range<i64> = 0..ORDINARY.end;
@@ -32,47 +30,56 @@ pub(super) struct Step<'a> {
 
 impl<'a> Step<'a> {
     pub fn of(expr: &'a Expr, schema: &DFSchema) -> Option<Self> {
-        match expr {
-            Expr::ScalarFunction(call) => match (call.name(), &call.args[..]) {
-                ("date_trunc", [unit, time]) => {
-                    Time::of(time, schema)?.local(truncation(&text(unit)?)?, true)
+        let Expr::ScalarFunction(call) = expr else { return None };
+        match (call.name(), &call.args[..]) {
+            ("date_trunc", [unit, time, zone @ ..]) => {
+                Time::of(time, schema)?.seen_in(zone)?.local(truncation(text(unit)?)?, true)
+            }
+            ("extract", [unit, time, zone @ ..]) => {
+                Time::of(time, schema)?.seen_in(zone)?.local(part(text(unit)?)?, false)
+            }
+            ("date_bin", [width, time, origin @ ..]) => {
+                match (Time::of(time, schema)?, bins(width, origin.first())?) {
+                    (time @ Time { zone: None, .. }, grid) => Some(time.absolute(grid, true)),
+                    (time, Grid::Fixed { width, origin }) => {
+                        time.local(Grid::every(gcd(gcd(width, origin), DAY)), false)
+                    }
+                    _ => None,
                 }
-                ("date_part", [unit, time]) => Time::of(time, schema)?.local(part(&text(unit)?)?, false),
-                ("date_bin", [width, time, origin @ ..]) => {
-                    Some(Time::of(time, schema)?.absolute(bins(width, origin.first())?, true))
-                }
-                ("floor", [quotient]) => {
-                    let (time, seconds) = epoch_over(quotient, schema)?;
-                    Some(time.absolute(Grid::every(seconds * SECOND), seconds == 1))
-                }
-                ("to_timestamp", [seconds]) => Self::seconds(seconds, schema),
-                _ => None,
+            }
+            ("date", [time]) => match Time::of(time, schema) {
+                Some(time) => time.local(Grid::every(DAY), true),
+                None => Self::of(time, schema)
+                    .filter(|step| step.is_start && Grid::every(DAY).nests_in(step.grid)),
             },
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Multiply, right }) => {
+            ("floor", [quotient, ..]) => {
+                let (time, seconds) = epoch_over(quotient, schema)?;
+                Some(time.absolute(Grid::every(seconds * SECOND), seconds == 1))
+            }
+            ("multiply", [left, right]) => {
                 let (index, factor) = if left.as_literal().is_some() { (right, left) } else { (left, right) };
-                let Expr::ScalarFunction(call) = index.as_ref() else { return None };
-                let step = Self::of(index, schema).filter(|_| call.name() == "floor")?;
+                let step = Self::of(index, schema)
+                    .filter(|_| matches!(index, Expr::ScalarFunction(call) if call.name() == "floor"))?;
                 let is_start = step.grid == Grid::every(whole_seconds(factor)? * SECOND);
                 Some(Self { is_start, ..step })
             }
-            Expr::Cast(cast) => match (cast.field.data_type(), Time::of(&cast.expr, schema)) {
-                (DataType::Date32, Some(time)) => time.local(Grid::every(DAY), true),
-                (DataType::Date32, None) if cast.expr.get_type(schema).ok()? == timestamp_type() => {
-                    let whole_days = |step: &Self| step.is_start && Grid::every(DAY).nests_in(step.grid);
-                    Self::of(&cast.expr, schema).filter(whole_days)
-                }
-                (DataType::Int64, None) => Self::seconds(&cast.expr, schema),
-                _ => None,
-            },
+            ("to_timestamp", [seconds]) => Self::seconds(seconds, schema),
+            ("canonical" | "widen" | "cast", [seconds]) if holds_seconds(expr, schema) => {
+                Self::seconds(seconds, schema)
+            }
             _ => None,
         }
     }
 
-    /// A bucket's start as a float of seconds.
+    /// A bucket's start as a number of seconds.
     fn seconds(expr: &'a Expr, schema: &DFSchema) -> Option<Self> {
-        Self::of(expr, schema)
-            .filter(|step| step.is_start && expr.get_type(schema).ok() == Some(DataType::Float64))
+        Self::of(expr, schema).filter(|step| step.is_start && holds_seconds(expr, schema))
     }
+}
+
+fn holds_seconds(expr: &Expr, schema: &DFSchema) -> bool {
+    expr.get_type(schema)
+        .is_ok_and(|kind| matches!(kind, DataType::Int64 | DataType::Float64) || kind.is_decimal())
 }
 
 /// The timestamp column that a condition compares with a constant, and the times that pass.
@@ -94,29 +101,33 @@ pub(super) fn time_bound(condition: &Expr) -> Option<(&str, Range<i64>)> {
     Some((column.name(), range))
 }
 
-/// A timestamp column, perhaps seen in nanoseconds or in another zone.
+/// A timestamp column, perhaps as the clocks of another zone show it.
 struct Time<'a> {
     column: &'a str,
-    zone: Option<&'a str>,
-    trusted: Range<i64>,
+    zone: Option<Zone>,
 }
 
 impl<'a> Time<'a> {
     fn of(expr: &'a Expr, schema: &DFSchema) -> Option<Self> {
         match expr {
             Expr::Column(column) if expr.get_type(schema).ok()? == timestamp_type() => {
-                Some(Self { column: column.name(), zone: None, trusted: ALWAYS })
+                Some(Self { column: column.name(), zone: None })
             }
-            // A cast that drops the zone is left out: giving it another one afterwards moves the instant.
-            Expr::Cast(cast) => {
-                let DataType::Timestamp(TimeUnit::Microsecond | TimeUnit::Nanosecond, Some(zone)) =
-                    cast.field.data_type()
-                else {
-                    return None;
-                };
-                let zone = Some(zone.as_ref()).filter(|zone| !matches!(*zone, "UTC" | "+00:00"));
-                Some(Self { zone, trusted: ORDINARY, ..Self::of(&cast.expr, schema)? })
+            Expr::ScalarFunction(call) if call.name() == "wall_clock" => {
+                Self::of(&call.args[0], schema)?.seen_in(&call.args[1..])
             }
+            _ => None,
+        }
+    }
+
+    /// `zone` is a function's last argument, if it has that one.
+    fn seen_in(self, zone: &[Expr]) -> Option<Self> {
+        match (self.zone, zone) {
+            (_, []) => Some(self),
+            (None, [zone]) => Some(Self {
+                zone: Some(Zone::in_sql(text(zone)?).ok()?).filter(|zone| !zone.is_utc()),
+                ..self
+            }),
             _ => None,
         }
     }
@@ -128,15 +139,15 @@ impl<'a> Time<'a> {
 
     /// For a function of the local calendar, which has `grid` in UTC.
     fn local(self, grid: Grid, is_start: bool) -> Option<Step<'a>> {
-        let Self { column, zone, trusted } = self;
-        let Some(zone) = zone else { return Some(Step { column, grid, trusted, is_start }) };
-        let grid = Grid::every(gcd(grain(zone)?, grid.length().min(DAY)));
-        Some(Step { column, grid, trusted: overlap(&trusted, &ZONED), is_start: false })
+        let Self { column, zone } = self;
+        let Some(zone) = zone else { return Some(Step { column, grid, trusted: ALWAYS, is_start }) };
+        let grid = Grid::every(gcd(grain(zone), grid.length().min(DAY)));
+        Some(Step { column, grid, trusted: ZONED, is_start: false })
     }
 }
 
-fn text(expr: &Expr) -> Option<String> {
-    Some(expr.as_literal()?.try_as_str()??.to_lowercase())
+fn text(expr: &Expr) -> Option<&str> {
+    expr.as_literal()?.try_as_str()?
 }
 
 fn truncation(unit: &str) -> Option<Grid> {
@@ -157,6 +168,8 @@ fn truncation(unit: &str) -> Option<Grid> {
 
 fn part(unit: &str) -> Option<Grid> {
     match unit {
+        // These have fractions.
+        "second" | "millisecond" => None,
         "dow" | "isodow" | "doy" => truncation("day"),
         "isoyear" => truncation("week"),
         other => truncation(other),
@@ -166,7 +179,7 @@ fn part(unit: &str) -> Option<Grid> {
 fn bins(width: &Expr, origin: Option<&Expr>) -> Option<Grid> {
     let origin = match origin.map(Expr::as_literal) {
         None => 0,
-        Some(Some(&ScalarValue::TimestampNanosecond(Some(nanos), _))) if nanos % 1000 == 0 => nanos / 1000,
+        Some(Some(&ScalarValue::TimestampMicrosecond(Some(origin), _))) => origin,
         _ => return None,
     };
     let &ScalarValue::IntervalMonthDayNano(Some(width)) = width.as_literal()? else { return None };
@@ -180,38 +193,34 @@ fn bins(width: &Expr, origin: Option<&Expr>) -> Option<Grid> {
     (ORDINARY.contains(&origin) && (1..=3660 * DAY).contains(&grid.length())).then_some(grid)
 }
 
-/// Reads `extract(epoch from time) / seconds`. The simplifier drops a division by one.
+/// Reads `extract(epoch from time) / seconds`, or the same without a division.
 fn epoch_over<'a>(quotient: &'a Expr, schema: &DFSchema) -> Option<(Time<'a>, i64)> {
-    let (epoch, seconds) = match quotient {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) => {
-            (left.as_ref(), whole_seconds(right)?)
+    let Expr::ScalarFunction(call) = quotient else { return None };
+    match (call.name(), &call.args[..]) {
+        ("divide", [epoch, seconds]) if let (time, 1) = epoch_over(epoch, schema)? => {
+            Some((time, whole_seconds(seconds)?))
         }
-        _ => (quotient, 1),
-    };
-    let Expr::ScalarFunction(call) = epoch else { return None };
-    // A float of nanoseconds is not exact even today, so the column must not be cast.
-    let ("date_part", [unit, time @ Expr::Column(_)]) = (call.name(), &call.args[..]) else { return None };
-    (text(unit)? == "epoch").then_some((Time::of(time, schema)?, seconds))
+        ("extract", [unit, time @ Expr::Column(_)]) if text(unit)? == "epoch" => {
+            Some((Time::of(time, schema)?, 1))
+        }
+        _ => None,
+    }
 }
 
 fn whole_seconds(expr: &Expr) -> Option<i64> {
-    let &ScalarValue::Float64(Some(seconds)) = expr.as_literal()? else { return None };
+    let seconds = f64::try_from(expr.as_literal()?.cast_to(&DataType::Float64).ok()?).ok()?;
     (seconds.fract() == 0.0 && (1.0..1e9).contains(&seconds)).then_some(seconds as i64)
 }
 
 /// The longest span that divides a day, each of the zone's offsets in [`ZONED`], and each time at which its
 /// offset changes. Within a UTC bucket of that span, the local date and offset stay the same.
-fn grain(zone: &str) -> Option<i64> {
+fn grain(zone: Zone) -> i64 {
     static KNOWN: LazyLock<Mutex<HashMap<String, i64>>> = LazyLock::new(Mutex::default);
     let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(&grain) = known().get(zone) {
-        return Some(grain);
+    if let Some(&grain) = known().get(&zone.to_string()) {
+        return grain;
     }
-    let rules: Tz = zone.parse().ok()?;
-    let offset = |second: i64| {
-        let time = DateTime::from_timestamp(second, 0).unwrap_or_default().naive_utc();
-        i64::from(rules.offset_from_utc_datetime(&time).fix().local_minus_utc())
-    };
+    let offset = |second: i64| i64::from(zone.offset_at(second * SECOND));
     let (day, mut at) = (DAY / SECOND, ZONED.start / SECOND);
     let (mut seconds, mut current) = (day, offset(at));
     // No zone has changed its offset and changed it back within a day.
@@ -227,8 +236,8 @@ fn grain(zone: &str) -> Option<i64> {
         }
         at = after;
     }
-    known().insert(zone.into(), seconds * SECOND);
-    Some(seconds * SECOND)
+    known().insert(zone.to_string(), seconds * SECOND);
+    seconds * SECOND
 }
 
 fn gcd(a: i64, b: i64) -> i64 {
@@ -241,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_zones_grain_divides_its_offsets_and_its_changes() {
-        let minutes = |zone| grain(zone).map(|grain| grain / (60 * SECOND));
+        let minutes = |zone| Zone::in_sql(zone).ok().map(|zone| grain(zone) / (60 * SECOND));
         assert_eq!(minutes("Europe/Berlin"), Some(60));
         assert_eq!(minutes("Asia/Kolkata"), Some(30));
         assert_eq!(minutes("-06:00"), Some(360));

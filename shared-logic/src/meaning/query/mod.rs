@@ -1,0 +1,152 @@
+//! From a query's syntax to a typed plan, by Postgres's rules for names and types.
+//!
+//! Every column that is made gets a name of its own, such as `sum#3`, so a plan needs no aliases and no scopes:
+//!
+//! ```text
+//! SELECT k, sum(v) FROM s GROUP BY k
+//!
+//! Projection: k#1 AS k, sum#2 AS sum(s.v)
+//!   Aggregate: groupBy=[s.k AS k#1], aggr=[sum(s.v) AS sum#2]
+//!     TableScan: s
+//! ```
+//!
+//! Subqueries, `DISTINCT`, `INTERSECT` and `EXCEPT` leave here as joins and groups.
+
+mod constructs;
+mod decorrelate;
+mod functions;
+mod grouping;
+mod joins;
+mod names;
+mod predicates;
+mod relation;
+mod rows;
+mod scope;
+mod select;
+mod sets;
+mod sorting;
+mod subqueries;
+mod tables;
+mod values;
+mod windows;
+mod with;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan, ident};
+use datafusion::sql::sqlparser::ast;
+
+pub(super) use self::names::folded;
+use self::relation::{Named, Relation, project};
+use self::scope::{Scope, Text};
+use super::casts::adopt;
+use super::{Context, Output, Type, Typed};
+use crate::Result;
+use crate::catalog::{Catalog, Stream, StreamId, View};
+
+/// A query's plan, and what is known of its rows.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub plan: LogicalPlan,
+    pub columns: Vec<Output>,
+    /// Whether its rows have the order in which their events arrived.
+    pub keeps_arrival: bool,
+}
+
+/// What the text of a query names.
+#[derive(Debug, Default)]
+pub(crate) struct Mentions {
+    /// With how many columns each has.
+    pub streams: BTreeMap<StreamId, usize>,
+    pub views: BTreeSet<String>,
+}
+
+/// Gives the plan that reads a materialized view's state.
+pub type Served<'a> = &'a dyn Fn(&View) -> Result<Resolved>;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Parameters<'a> {
+    /// A definition has none.
+    Refused,
+    /// They have no values yet, and their places give them types.
+    Open,
+    Given(&'a [ScalarValue]),
+}
+
+pub(crate) struct Resolver<'a> {
+    catalog: &'a Catalog,
+    served: Option<Served<'a>>,
+    parameters: Parameters<'a>,
+    /// Whether rows carry their order of arrival. Few queries need it, so they are resolved again once one asks.
+    carries_arrival: Cell<bool>,
+    wants_arrival: Cell<bool>,
+    names_made: Cell<usize>,
+    scanned: RefCell<HashSet<String>>,
+    subqueries: RefCell<Vec<subqueries::Subquery>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(catalog: &'a Catalog, served: Option<Served<'a>>, parameters: Parameters<'a>) -> Self {
+        let (carries_arrival, wants_arrival, names_made, scanned, subqueries) = Default::default();
+        Self { catalog, served, parameters, carries_arrival, wants_arrival, names_made, scanned, subqueries }
+    }
+
+    /// Shows the query only the first `pinned` columns of each stream.
+    pub fn query(
+        &self,
+        context: &Context,
+        query: &ast::Query,
+        pinned: &BTreeMap<StreamId, usize>,
+    ) -> Result<(Resolved, Mentions)> {
+        let (text, nothing) = (Text::new(query, pinned, 0), Relation::one_row());
+        let scope = Scope::new(self, context, &text, &nothing);
+        let mut rows = scope.query(query)?;
+        if self.wants_arrival.get() {
+            self.carries_arrival.set(true);
+            self.scanned.take();
+            rows = scope.query(query)?;
+        }
+        let rows = scope.sorted(scope.settle(rows)?)?;
+        let mut taken = HashSet::new();
+        let exprs = rows.columns.iter().map(|column| {
+            let is_first = taken.insert(&column.label);
+            column.value.expr.clone().alias(if is_first {
+                column.label.clone()
+            } else {
+                self.fresh(&column.label)
+            })
+        });
+        let plan = project(rows.plan, exprs)?;
+        let output = |Named { name, label, value, .. }| Output { name, label, kind: value.kind };
+        let columns = rows.columns.into_iter().map(output).collect();
+        Ok((Resolved { plan, columns, keeps_arrival: rows.order.is_complete }, text.mentions.take()))
+    }
+
+    /// An expression over the columns of one event.
+    pub fn expression(
+        &self,
+        context: &Context,
+        expr: &ast::Expr,
+        stream: &Stream,
+        schema: &SchemaRef,
+    ) -> Result<Typed> {
+        let columns = schema.fields().iter().map(|field| {
+            Named::new(field.name(), adopt(Typed::new(ident(field.name()), Type::of(stream, field))))
+        });
+        let schema = DFSchema::try_from(schema.clone())?.into();
+        let plan = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema });
+        let (event, pinned) = (Relation::new(plan, columns.collect()), BTreeMap::new());
+        let text = Text::new(expr, &pinned, 0);
+        Scope::new(self, context, &text, &event).of_one_event().value(expr)
+    }
+
+    /// A name that no other column of the plan has.
+    fn fresh(&self, hint: &str) -> String {
+        self.names_made.set(self.names_made.get() + 1);
+        let hint: String = hint.chars().take_while(|c| c.is_alphanumeric() || *c == '_').take(30).collect();
+        format!("{hint}#{}", self.names_made.get())
+    }
+}
