@@ -222,9 +222,12 @@ fn a_feed_sends_only_the_rows_that_pass_its_filter() {
 fn a_feed_reads_a_filter_of_any_type_as_a_query_does() {
     let server = Server::with(&[
         "CREATE STREAM e (n INT, ts TIMESTAMP, day DATE, price DECIMAL(6, 2), x DOUBLE, ok BOOLEAN)",
-        "CREATE MATERIALIZED VIEW copy AS SELECT * FROM e",
+        "CREATE MATERIALIZED VIEW copy AS SELECT *, price / 4 AS share, ts AT TIME ZONE 'Asia/Tokyo' AS local,
+            extract(minute FROM ts) AS minute FROM e",
     ]);
     let filters = [
+        "share=0.625",
+        "local=2025-06-01T09:00:00",
         "n=01",
         "ts=2025-06-01T02:00:00%2B02:00",
         "day=2025-06-01",

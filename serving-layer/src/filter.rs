@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, Scalar};
-use arrow::compute::{cast, filter_record_batch, or};
-use arrow::datatypes::DataType;
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, or};
 use datafusion::common::ScalarValue;
-use datafusion::common::utils::normalize_float_zero;
-use datafusion::physical_expr_common::datum::compare_with_eq;
+use dovetail_shared_logic::meaning::equals;
 use dovetail_shared_logic::{Error, Result};
 
 use crate::sql::{quoted, select_all};
@@ -40,26 +38,15 @@ impl Filter {
         let mut rows = rows.clone();
         for (name, values) in &self.0 {
             let unknown = || Error::invalid(format!("the view has no column {name:?} to filter by"));
-            let column = rows.column_by_name(name).ok_or_else(unknown)?;
+            let column = rows.schema_ref().index_of(name).map_err(|_| unknown())?;
             let mut passed = BooleanArray::from(vec![false; rows.num_rows()]);
             for value in values {
-                passed = or(&passed, &equals(column, value)?)?;
+                passed = or(&passed, &equals(&rows, column, value)?)?;
             }
             rows = filter_record_batch(&rows, &passed)?;
         }
         Ok(rows)
     }
-}
-
-fn equals(column: &ArrayRef, text: &str) -> Result<BooleanArray> {
-    let kind = match column.data_type() {
-        // The column's own scale would round the value, and so change what it equals.
-        DataType::Decimal128(..) => DataType::Decimal256(76, 38),
-        kind => kind.clone(),
-    };
-    let [column, value] = [cast(column, &kind)?, ScalarValue::from(text).cast_to(&kind)?.to_array()?]
-        .map(|values| normalize_float_zero(&values));
-    Ok(compare_with_eq(&column, &Scalar::new(value), kind.is_nested())?)
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use dovetail_shared_logic::meaning::Resolved;
 use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::state::{Block, KeyRange, align};
 use dovetail_shared_logic::view::{Difference, approximate_columns};
@@ -13,7 +14,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use crate::Engine;
-use crate::engine::collect;
+use crate::engine::shown;
 
 const SAMPLES: usize = 10;
 
@@ -104,9 +105,9 @@ impl Engine {
             .get(&view.id)
             .filter(|_| !is_live)
             .map_or(&snapshot.position, |state| &state.batch.cut);
-        let plan = Planner::inlining(catalog).view(view)?.plan;
+        let Resolved { plan, columns, .. } = Planner::inlining(catalog).view(view)?;
         let approximate = approximate_columns(&plan);
-        let recomputed = collect(self.recompute(&snapshot.manifest, position, plan).await?).await?;
+        let recomputed = shown(self.recompute(&snapshot.manifest, position, plan).await?, &columns).await?;
         let served = self.served(snapshot, view, None).await?;
         let names = served.schema_ref().fields().iter().map(|field| field.name().clone()).collect_vec();
         let mut comparison = Comparison::default();

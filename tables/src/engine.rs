@@ -15,7 +15,7 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use dovetail_shared_logic::catalog::{View, ViewId};
-use dovetail_shared_logic::meaning::{Audience, Parameters, Presenter, Resolved, Zone};
+use dovetail_shared_logic::meaning::{Audience, Output, Parameters, Presenter, Resolved, Zone};
 use dovetail_shared_logic::sql::{self, Planner};
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::statement::Statement;
@@ -184,9 +184,9 @@ impl Engine {
         view: &View,
         keys: Option<Arc<[BinaryArray]>>,
     ) -> Result<RecordBatch> {
-        let plan = snapshot.kept(view)?.compiled.finish.plan.clone();
+        let Resolved { plan, columns, .. } = snapshot.kept(view)?.compiled.finish.clone();
         let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys)?;
-        collect(execute_stream(self.physical(&bound).await?, self.context.clone())?).await
+        shown(execute_stream(self.physical(&bound).await?, self.context.clone())?, &columns).await
     }
 
     fn bind(
@@ -256,6 +256,11 @@ fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
 pub(crate) async fn collect(rows: SendableRecordBatchStream) -> Result<RecordBatch> {
     let schema = rows.schema();
     Ok(concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
+}
+
+/// A view's rows as JSON shows them.
+pub(crate) async fn shown(rows: SendableRecordBatchStream, columns: &[Output]) -> Result<RecordBatch> {
+    collect(presented(rows, Presenter::new(columns, Audience::Text, Zone::UTC)?)).await
 }
 
 fn presented(rows: SendableRecordBatchStream, presenter: Presenter) -> SendableRecordBatchStream {

@@ -46,7 +46,7 @@ fn a_request_has_its_own_zone_and_views_stay_in_utc() {
     assert_eq!(ask("SELECT * FROM days", "Asia/Tokyo").ok()["rows"], json!([["2026-03-10"]]));
     let times = ask("SELECT max(ts), max(ts)::TIMESTAMP FROM e", "Asia/Tokyo").ok();
     assert_eq!(times["rows"], json!([["2026-03-10T15:00:00Z", "2026-03-11T00:00:00"]]));
-    ask(daily, "Middle/Earth").assert_refused(400, &["Middle/Earth"]);
+    ask(daily, "Middle/Earth").assert_refused(400, &["middle/earth"]);
 }
 
 #[test]

@@ -40,15 +40,6 @@ test("a bar's label is whole, on a desk and on a phone", async (t) => {
   }
 });
 
-/** Runs a query whose reply is this result. */
-async function show(page, columns, rows) {
-  const json = { columns: columns.map(([name, type]) => ({ name, type })), rows, position: "", views: [] };
-  await page.route("**/v1/sql", (route) =>
-    route.request().postDataJSON().sql === "SELECT 1" ? route.fulfill({ json }) : route.fallback(),
-  );
-  await run(page, "SELECT 1");
-}
-
 test("a wall-clock time is shown and charted as written, and an instant in UTC", async (t) => {
   const page = await open(t, await startServer(t), "#/sql", { timezoneId: "America/New_York" });
   // New York has no 02:30 on this day, and a browser there would put it after 03:00.
@@ -58,14 +49,9 @@ test("a wall-clock time is shown and charted as written, and an instant in UTC",
     ["Z", "at (UTC)"],
   ]) {
     const times = hours.map((hour) => `2026-03-08T${hour}:00${suffix}`);
-    await show(
-      page,
-      [
-        ["at", "TIMESTAMP"],
-        ["n", "BIGINT"],
-      ],
-      times.map((time, n) => [time, n]),
-    );
+    const listed = times.map((time, n) => `(TIMESTAMP '${time}', ${n})`).join(", ");
+    const at = suffix ? "at::TIMESTAMPTZ" : "at::TIMESTAMPTZ AT TIME ZONE 'UTC'";
+    await run(page, `SELECT ${at} AS at, n FROM (VALUES ${listed}) t (at, n) ORDER BY n`);
     await shows(page.locator(".plot"), title);
     assert.deepEqual(await page.locator(".result td:first-child").allTextContents(), times);
     const middle = async (target) => {
@@ -86,15 +72,8 @@ test("a DECIMAL of no stated size is a number, and two columns may have one name
     ["a", "1033.3333333333333333", "1.50"],
     ["b", "66.6666666666666667", "2.50"],
   ];
-  await show(
-    page,
-    [
-      ["k", "TEXT"],
-      ["n", "DECIMAL"],
-      ["n", "DECIMAL(10, 2)"],
-    ],
-    rows,
-  );
+  const values = "(VALUES ('a', 3100, 1.5), ('b', 200, 2.5)) t (k, a, b)";
+  await run(page, `SELECT k, a / 3.0 AS n, b::DECIMAL(10, 2) AS n FROM ${values} ORDER BY k`);
   assert.deepEqual(
     await page.locator(".result td.number").allTextContents(),
     rows.flatMap((row) => row.slice(1)),

@@ -44,7 +44,7 @@ pub(crate) use kernel::{compile, fold};
 pub(crate) use logic::tidy;
 pub(crate) use numbers::Decimal;
 pub use numbers::{float_text, number_value};
-pub use output::{Audience, Output, Presenter, is_json};
+pub use output::{Audience, Output, Presenter, equals, is_json};
 pub use query::{Parameters, Resolved, Served};
 pub use time::{Zone, date_text, instant_text, interval_text, read_value, wall_clock_text};
 pub use types::is_unconstrained;

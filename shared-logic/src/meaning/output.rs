@@ -6,17 +6,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::ident;
+use datafusion::logical_expr::{Operator, ident};
 use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
 use super::casts::cast;
 use super::kernel::compile;
 use super::types::{Class, Form, Type, Typed};
-use super::{Context, Zone, arrays, text};
+use super::{Context, Zone, arrays, logic, text};
 use crate::Result;
 
 const EXTENSION: (&str, &str) = ("ARROW:extension:name", "arrow.json");
@@ -24,6 +24,18 @@ const EXTENSION: (&str, &str) = ("ARROW:extension:name", "arrow.json");
 /// Whether a column's texts, or those of its arrays, are JSON values.
 pub fn is_json(field: &Field) -> bool {
     field.extension_type_name() == Some(EXTENSION.1)
+}
+
+/// `column = 'text'`, for rows that have been presented.
+pub fn equals(rows: &RecordBatch, column: usize, text: &str) -> Result<BooleanArray> {
+    let rows = rows.project(&[column])?;
+    let field = rows.schema_ref().field(0);
+    let kind =
+        Type::plain(field.data_type().clone()).with(if is_json(field) { Form::Json } else { Form::Plain });
+    let (value, text) = (Typed::new(ident(field.name()), kind), Typed::unknown(Some(text.into())));
+    let test = logic::compare(&Context::new(Zone::UTC), Operator::Eq, value, text)?;
+    let passed = compile(&test.expr, &DFSchema::try_from(rows.schema())?)?.evaluate(&rows)?;
+    Ok(passed.into_array(rows.num_rows())?.as_boolean().clone())
 }
 
 /// One column of a query.
