@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::grammar::Case;
 use super::{Pair, Rows, ask};
@@ -14,18 +14,23 @@ use super::{Pair, Rows, ask};
 type Cases = BTreeMap<String, Vec<u64>>;
 
 /// Numbers with many digits may differ in the last ones: a float's sum depends on its order, and a quotient's
-/// length on trailing zeros.
+/// length on trailing zeros. A stream's JSON keeps the spacing that it was sent with.
 fn is_same(ours: &Option<String>, theirs: &Option<String>) -> bool {
-    let number = |text: &Option<String>| text.as_ref()?.parse::<f64>().ok();
-    let is_long = |text: &Option<String>| {
-        text.as_ref().is_some_and(|text| text.len() > 14 && text.contains(['.', 'e']))
-    };
-    ours == theirs
-        || number(ours).zip(number(theirs)).is_some_and(|(a, b)| {
-            (a == 0.0 && b == 0.0)
-                || ((is_long(ours) || is_long(theirs) || a == b && a.abs() < 1e15)
-                    && (a - b).abs() <= 1e-12 * b.abs() + 1e-19)
-        })
+    let (Some(ours), Some(theirs)) = (ours, theirs) else { return ours == theirs };
+    let is_long = |text: &str| text.len() > 14 && text.contains(['.', 'e']);
+    match (ours.parse::<f64>(), theirs.parse::<f64>()) {
+        _ if ours == theirs => true,
+        (Ok(a), Ok(b)) if is_long(ours) || is_long(theirs) => {
+            b.is_finite() && (a - b).abs() <= 1e-12 * b.abs() + 1e-19
+        }
+        (Ok(a), Ok(b)) => a == b && a.abs() < 1e15,
+        _ => {
+            ours.starts_with(['{', '['])
+                && ours
+                    .parse::<Value>()
+                    .is_ok_and(|ours| theirs.parse::<Value>().is_ok_and(|theirs| ours == theirs))
+        }
+    }
 }
 
 fn are_same(ours: &Rows, theirs: &Rows) -> bool {

@@ -58,6 +58,16 @@ fn a_parameter_with_a_fraction_is_exact_and_a_quotient_has_no_trailing_zeros() {
 }
 
 #[test]
+fn a_view_that_could_not_be_read_is_refused() {
+    let server = Server::with(&[EVENTS]);
+    for kind in ["VIEW", "MATERIALIZED VIEW"] {
+        let sliding =
+            format!("CREATE {kind} bits AS SELECT bit_or(v) OVER (ORDER BY ts ROWS 1 PRECEDING) FROM e");
+        server.sql(&sliding).assert_refused(400, &["bit_or()", "unbounded preceding"]);
+    }
+}
+
+#[test]
 fn a_computed_time_is_read_as_a_sent_one() {
     let server = Server::with(&["CREATE STREAM e (
             j JSON, sent TIMESTAMP, counted TIMESTAMP AS ((j ->> 'n')::BIGINT), member TIMESTAMP AS (j -> 'n'),

@@ -14,7 +14,7 @@ use super::dialect::Dialect;
 use super::output::{Fault, Faults};
 use super::{Decoder, object};
 use crate::catalog::{Column, Stream, hidden};
-use crate::{Error, Result, sql};
+use crate::{Result, sql};
 
 #[derive(Debug)]
 pub struct Computed {
@@ -22,11 +22,12 @@ pub struct Computed {
     /// What the expression may read: the sent columns and the computed ones before it.
     inputs: Vec<usize>,
     schema: SchemaRef,
-    expression: Arc<dyn PhysicalExpr>,
+    /// An error here is of SQL that an earlier release took. It must not keep stored events from being read.
+    pub expression: Result<Arc<dyn PhysicalExpr>>,
 }
 
 impl Computed {
-    pub fn compile(stream: &Stream) -> Result<Vec<Self>> {
+    pub fn compile(stream: &Stream) -> Vec<Self> {
         let columns = &stream.columns;
         let compile = |index: usize, text: &str| {
             let inputs: Vec<_> = (0..columns.len())
@@ -35,8 +36,8 @@ impl Computed {
             let schema =
                 Arc::new(Schema::new(inputs.iter().map(|&i| columns[i].field()).collect::<Vec<_>>()));
             let expression = sql::row_expression(text, stream, &schema, &columns[index].kind.data_type())
-                .map_err(|error| error.within(format_args!("computed column \"{}\"", columns[index].name)))?;
-            Ok(Self { index, inputs, schema, expression })
+                .map_err(|error| error.within(format_args!("computed column \"{}\"", columns[index].name)));
+            Self { index, inputs, schema, expression }
         };
         let computed = columns.iter().enumerate();
         computed.filter_map(|(index, column)| Some(compile(index, column.computed.as_ref()?))).collect()
@@ -65,7 +66,11 @@ impl Computed {
         faults: &mut Faults,
     ) {
         let rows = batch.num_rows();
-        match self.expression.evaluate(batch).and_then(|values| values.into_array(rows)) {
+        let values = self
+            .expression
+            .clone()
+            .and_then(|expression| Ok(expression.evaluate(batch)?.into_array(rows)?));
+        match values {
             Ok(values) => parts.push(values),
             Err(_) if rows > 1 => {
                 let half = rows / 2;
@@ -74,8 +79,7 @@ impl Computed {
             }
             Err(error) => {
                 if rows == 1 {
-                    let message =
-                        format!("it cannot be computed ({}): mend what it reads", Error::from(error));
+                    let message = format!("it cannot be computed ({error}): mend what it reads");
                     faults.entry(first).or_insert_with(|| Fault::in_column(column, message));
                 }
                 parts.push(new_null_array(&column.kind.data_type(), rows));

@@ -170,10 +170,17 @@ impl Decoder {
             sent,
             required: stream.columns.iter().map(|column| why_required(&stream, column)).collect(),
             time: TimeRules::new(&stream.options)?,
-            computed: Computed::compile(&stream)?,
+            computed: Computed::compile(&stream),
             limits: EventLimits::HIGHEST,
             stream,
         })
+    }
+
+    /// For a stream that is being defined, whose computed columns must all compile.
+    pub(crate) fn checked(stream: Arc<Stream>) -> Result<Self> {
+        let decoder = Self::new(stream)?;
+        decoder.computed.iter().try_for_each(|computed| computed.expression.clone().map(drop))?;
+        Ok(decoder)
     }
 
     pub fn within(self, limits: EventLimits) -> Self {

@@ -168,6 +168,7 @@ pub(super) fn operator(call: &Call) -> Result<Option<Typed>> {
         "||" if is_array(0) && is_array(1) => join("array_cat", call, &[0, 1])?,
         "||" if is_array(0) => join("array_append", call, &[0])?,
         "||" => join("array_prepend", call, &[1])?,
+        "@>" | "<@" | "&&" if call.args.iter().any(is_nested) => return Err(call.mismatch()),
         "@>" => strict("array_contains", unify(call, &[0, 1])?.0, Type::BOOLEAN, move |row| {
             Ok(!found(row, 1)?.contains(&false))
         }),
@@ -254,6 +255,11 @@ pub(super) fn element(call: &Call) -> Result<Typed> {
         .with(call.args[0].kind.form))
 }
 
+/// Whether it is an array of arrays, which Postgres takes for one array of several dimensions.
+pub(super) fn is_nested(array: &Typed) -> bool {
+    array.kind.item().is_some_and(|item| item.class() == Class::Array)
+}
+
 /// `array[first:last]`, perhaps with a stride.
 pub(super) fn slice(call: &Call) -> Result<Typed> {
     let array = call.array(0)?;
@@ -330,10 +336,16 @@ pub(super) fn rows(call: &Call) -> Result<Option<RowArrays>> {
     let context = call.context;
     let array = match (call.name, call.args.len()) {
         ("unnest", 1..) => {
-            let is_array = |arg: &Typed| {
-                if arg.class() == Class::Array { Ok((None, arg.clone())) } else { Err(call.mismatch()) }
+            let items = |arg: &Typed| {
+                let mut array = Some(arg.clone())
+                    .filter(|arg| arg.class() == Class::Array)
+                    .ok_or_else(|| call.mismatch())?;
+                while is_nested(&array) {
+                    array = builtin::named(context, "flatten", &[array])?.with(arg.kind.form);
+                }
+                Ok((None, array))
             };
-            return call.args.iter().map(is_array).collect::<Result<_>>().map(Some);
+            return call.args.iter().map(items).collect::<Result<_>>().map(Some);
         }
         ("generate_series", 2 | 3) => series(call)?,
         ("generate_series", 1) => {

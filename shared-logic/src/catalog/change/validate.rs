@@ -36,7 +36,7 @@ pub(super) fn stream(
         let options = resolve(options, columns)?;
         let stream = Arc::new(Stream { id, name: name.to_owned(), columns: columns.to_vec(), options });
         // The decoder knows which zones, formats and computed expressions it can work with.
-        Decoder::new(stream.clone())?;
+        Decoder::checked(stream.clone())?;
         Ok(stream)
     };
     build().map_err(|error: Error| error.within(format!("stream {name}")))

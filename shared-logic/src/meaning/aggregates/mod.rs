@@ -11,11 +11,13 @@ mod ordered_set;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::logical_expr::expr::{
     AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams,
 };
 use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, WindowFrame, lit};
+use datafusion::physical_expr::aggregate::AggregateExprBuilder;
+use datafusion::physical_expr::expressions::Column;
 use itertools::Itertools;
 
 use super::calls::{Call, scalar};
@@ -132,6 +134,12 @@ impl Clauses {
         let args: Vec<Expr> = args.into_iter().map(protect).try_collect()?;
         let filter = self.filter.clone().map(|filter| Box::new(filter.expr));
         if let Some(window) = &self.window {
+            if !window.frame.start_bound.is_unbounded() && !can_slide(&function, &fields, self.distinct) {
+                refuse!(
+                    "this call of {}() needs a frame that starts at UNBOUNDED PRECEDING",
+                    function.name()
+                );
+            }
             let mut call = window.call(function, args);
             (call.params.filter, call.params.distinct) = (filter, self.distinct);
             return Ok(Typed::new(call.into(), kind));
@@ -184,6 +192,14 @@ impl Clauses {
         let known = known.collect::<Result<Vec<_>>>()?;
         Ok(Self { filter: Some(logic::all(self.filter.iter().cloned().chain(known))), ..self.clone() })
     }
+}
+
+/// Whether rows can leave the aggregate, as they do a frame that moves.
+fn can_slide(function: &Arc<AggregateUDF>, fields: &[FieldRef], is_distinct: bool) -> bool {
+    let args = (0..fields.len()).map(|place| Arc::new(Column::new("", place)) as _).collect();
+    let call =
+        AggregateExprBuilder::new(function.clone(), args).schema(Arc::new(Schema::new(fields))).alias("");
+    call.with_distinct(is_distinct).build().and_then(|call| call.create_sliding_accumulator()).is_ok()
 }
 
 pub(super) fn call(call: &Call, clauses: &Clauses) -> Result<Typed> {

@@ -170,6 +170,13 @@ impl Scope<'_> {
             }
             _ => self.value(root)?,
         };
+        let dimensions = std::iter::successors(value.kind.item(), Type::item).count();
+        let is_index = |step: &&AccessExpr| matches!(step, AccessExpr::Subscript(Subscript::Index { .. }));
+        if dimensions > 1 && steps.iter().take_while(is_index).count() < dimensions {
+            refuse!(
+                "an array of arrays takes an index for each dimension; array_element(a, i) gives an inner array"
+            );
+        }
         for step in steps {
             value = match step {
                 AccessExpr::Dot(Sql::Identifier(name)) => self.field(value, &folded(name))?,

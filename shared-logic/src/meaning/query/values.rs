@@ -228,18 +228,14 @@ impl Scope<'_> {
     }
 
     fn unary(&self, op: &UnaryOperator, operand: &Sql) -> Result<Typed> {
-        let function = match (op, operand) {
-            (UnaryOperator::Not, _) => return Ok(not(self.condition(operand, "NOT")?)),
+        match (op, operand) {
+            (UnaryOperator::Not, _) => Ok(not(self.condition(operand, "NOT")?)),
             // The sign belongs to the number: -2147483648 is an INT.
             (UnaryOperator::Minus, Sql::Value(value)) if let Value::Number(digits, _) = &value.value => {
-                return Ok(Typed::literal(number_value(&format!("-{digits}"))?));
+                Ok(Typed::literal(number_value(&format!("-{digits}"))?))
             }
-            (UnaryOperator::PGAbs, _) => "abs",
-            (UnaryOperator::PGSquareRoot, _) => "sqrt",
-            (UnaryOperator::PGCubeRoot, _) => "cbrt",
-            _ => return operators::unary(self.context, &op.to_string(), self.value(operand)?),
-        };
-        scalar(self.context, function, &[self.value(operand)?])
+            _ => operators::unary(self.context, &op.to_string(), self.value(operand)?),
+        }
     }
 }
 
