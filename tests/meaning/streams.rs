@@ -58,6 +58,14 @@ fn a_parameter_with_a_fraction_is_exact_and_a_quotient_has_no_trailing_zeros() {
 }
 
 #[test]
+fn nested_values_are_nested_json() {
+    let nested =
+        r#"SELECT [1.5, NULL], {a: 'x', b: [2]}, '{"n": {"m": [1]}}'::JSONB -> 'n', json_get('[true]', 0)"#;
+    let rows = Server::with(&[]).sql(nested).ok()["rows"].take();
+    assert_eq!(rows, json!([[["1.5", null], {"a": "x", "b": [2]}, {"m": [1]}, true]]));
+}
+
+#[test]
 fn a_view_that_could_not_be_read_is_refused() {
     let server = Server::with(&[EVENTS]);
     for kind in ["VIEW", "MATERIALIZED VIEW"] {

@@ -121,8 +121,7 @@ mod tests {
     use super::*;
 
     async fn rows_of(query: &str) -> String {
-        let mut context = SessionContext::new();
-        datafusion_functions_json::register_all(&mut context).unwrap();
+        let context = SessionContext::new();
         let mut out = Vec::new();
         let mut rows = Rows::open(&mut out, usize::MAX, usize::MAX);
         for batch in context.sql(query).await.unwrap().collect().await.unwrap() {
@@ -143,19 +142,12 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn times_are_rfc_3339_with_or_without_a_zone() {
+    async fn an_instant_has_an_offset_and_a_wall_clock_time_has_none() {
         let query = "SELECT TIMESTAMP '2026-03-10 12:00:00.5' AS a, DATE '2026-03-10' AS b, \
             TIMESTAMP '2026-03-10 12:00:00' AT TIME ZONE 'UTC' AS c";
         assert_eq!(
             rows_of(query).await,
-            r#"[["2026-03-10T12:00:00.500Z","2026-03-10","2026-03-10T12:00:00Z"]]"#
+            r#"[["2026-03-10T12:00:00.500","2026-03-10","2026-03-10T12:00:00Z"]]"#
         );
-    }
-
-    #[tokio::test]
-    async fn nested_values_are_nested_json() {
-        let query = r#"SELECT [CAST(1 AS DECIMAL(3, 1)), NULL], named_struct('a', 'x"'),
-            json_get('{"a": {"b": [1]}}', 'a'), json_get('{}', 'a')"#;
-        assert_eq!(rows_of(query).await, r#"[[["1.0",null],{"a":"x\""},{"b": [1]},null]]"#);
     }
 }
