@@ -113,7 +113,7 @@ fn psql_queries_and_describes() {
     let run = |sql| stdout(psql(&server, &[], sql));
     assert_eq!(
         run("SELECT * FROM sales ORDER BY ts LIMIT 1"),
-        "2024-03-01 10:15:00.250+00|FR|2|9000000000|19.99|0.5|t|2024-04-01\n"
+        "2024-03-01 10:15:00.25+00|FR|2|9000000000|19.99|0.5|t|2024-04-01\n"
     );
     assert_eq!(run(r"\d"), "public|hourly|view|dovetail\npublic|sales|table|dovetail\n");
     assert_eq!(run(r"\dt"), "public|sales|table|dovetail\n");

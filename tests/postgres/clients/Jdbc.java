@@ -21,7 +21,11 @@ public final class Jdbc {
     public static void main(String[] arguments) throws SQLException {
         String url = "jdbc:postgresql://127.0.0.1:" + System.getenv("PGPORT") + "/dovetail";
         try (Connection db = DriverManager.getConnection(url, "anyone", "")) {
-            expect(true, db.getWarnings().getMessage().contains("sessions run in UTC"));
+            try (Statement statement = db.createStatement();
+                    ResultSet hour = statement.executeQuery("SELECT to_char(min(ts), 'HH24:MI') FROM sales")) {
+                hour.next();
+                expect("15:45", hour.getString(1));
+            }
             expect(true, db.isValid(60));
             expect("public", db.getSchema());
             expect(Connection.TRANSACTION_READ_COMMITTED, db.getTransactionIsolation());

@@ -40,7 +40,7 @@ def test_stored_types_and_nulls_arrive_whole(db: Connection, binary: bool) -> No
         ("NULL::INTERVAL", None),
         ("NULL", None),
         ("TIMESTAMP '2024-01-01' - TIMESTAMP '2024-01-02 00:00:01'", -timedelta(days=1, seconds=1)),
-        ("TIMESTAMP '2024-03-01 10:15:00.25' AT TIME ZONE 'Asia/Kolkata'", FIRST),
+        ("TIMESTAMP '2024-03-01 15:45:00.25' AT TIME ZONE 'Asia/Kolkata'", FIRST),
         ("TIME '01:02:03'", time(1, 2, 3)),
         ("row_number() OVER ()", 1),
         ("['a b', NULL, 'NULL', '\"']", ["a b", None, "NULL", '"']),
@@ -79,7 +79,7 @@ def test_a_value_that_does_not_fit_is_refused(db: Connection) -> None:
             db.execute("SELECT * FROM sales WHERE quantity = %s", [sent])
     with pytest.raises(errors.InvalidParameterValue):
         db.execute("SELECT %b", [Decimal("NaN")])
-    with pytest.raises(errors.ProgrammingError, match="outside the calendar"):
+    with pytest.raises(errors.ProgrammingError, match="out of range"):
         db.execute("SELECT to_timestamp_micros(9000000000000000000)")
 
 
@@ -127,7 +127,7 @@ def test_rows_stream_and_can_be_cancelled_midway(db: Connection) -> None:
 
 
 def test_an_error_after_the_first_rows_is_an_error(db: Connection) -> None:
-    with pytest.raises(errors.ProgrammingError, match="(?i)divide by zero"):
+    with pytest.raises(errors.ProgrammingError, match="division by zero"):
         db.execute("SELECT 1 / (100000 - value) FROM generate_series(1, 100000)")
 
 
@@ -154,8 +154,7 @@ def test_settings_belong_to_one_connection_and_follow_transactions(db: Connectio
 @pytest.mark.parametrize(
     ("sql", "code"),
     [
-        ("SET TIME ZONE 'Europe/Paris'", "0A000"),
-        ("SET TIME ZONE -7", "0A000"),
+        ("SET TIME ZONE 'Middle/Earth'", "0A000"),
         ("SET DateStyle = 'German'", "0A000"),
         ("SET search_path TO elsewhere", "0A000"),
         ("BEGIN ISOLATION LEVEL REPEATABLE READ", "0A000"),
@@ -211,3 +210,10 @@ def test_the_catalog_follows_definitions(db: Connection) -> None:
     assert value(db, "SELECT has_table_privilege('sales', 'INSERT')") is False
     define('DROP STREAM "Odd-Name"')
     assert db.execute(sql, ["Odd-Name"]).fetchall() == []
+
+
+@pytest.mark.parametrize(("zone", "shown"), [("'Europe/Paris'", "11:15:00.25+01"), ("-7", "03:15:00.25-07")])
+def test_a_session_has_its_own_time_zone(db: Connection, zone: str, shown: str) -> None:
+    db.execute(f"SET TIME ZONE {zone}")
+    assert value(db, "SELECT min(ts)::TEXT FROM sales") == f"2024-03-01 {shown}"
+    assert value(db, "SELECT min(ts) FROM sales") == FIRST
