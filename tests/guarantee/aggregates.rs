@@ -17,7 +17,7 @@ pub fn every_kind_of_aggregate_stays_exact(engine: Engine) {
         ),
         View::plain(
             "moments",
-            "SELECT shop, avg(v) AS mean, CAST(avg(price * 1000) AS DOUBLE) AS mean_price, var_samp(score) AS variance,
+            "SELECT shop, avg(v) AS mean, CAST(avg(price) AS DECIMAL(18, 4)) AS mean_price, var_samp(score) AS variance,
                     stddev_pop(v) AS deviation, covar_pop(v, score) AS covariance FROM clicks GROUP BY shop",
         ),
         View::plain(

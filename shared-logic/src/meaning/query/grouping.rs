@@ -15,7 +15,7 @@ use crate::meaning::calls::Call;
 use crate::meaning::casts::{by_arrow, settled};
 use crate::meaning::kernel::{marker, strict};
 use crate::meaning::{Type, Typed, logic, refuse};
-use crate::{Error, Result};
+use crate::{Error, Place, Result};
 
 const GROUPING: &str = "grouping()";
 /// As in Postgres.
@@ -255,7 +255,9 @@ fn ungrouped(rows: &Relation, column: &Expr) -> Error {
     let named = rows.columns.iter().find(|named| has(&named.value.expr, |part| part == column));
     let name =
         named.map_or_else(|| column.to_string(), |named| named.table.iter().chain([&named.label]).join("."));
+    let start = column.spans().and_then(|spans| spans.first()).map(|span| span.start);
     Error::invalid(format!("the column {name} must be in GROUP BY or inside an aggregate"))
+        .at(start.map(|start| Place { line: start.line, column: start.column }))
 }
 
 fn too_many_sets() -> Error {

@@ -1,6 +1,6 @@
 //! Expressions: each form of syntax becomes a call of the function that gives it its meaning.
 
-use datafusion::common::ScalarValue;
+use datafusion::common::{ScalarValue, Span, Spans};
 use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::{Expr, Operator};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql, Spanned, UnaryOperator, Value};
@@ -105,6 +105,7 @@ impl Scope<'_> {
     }
 
     pub fn column(&self, names: &[ast::Ident]) -> Result<Typed> {
+        let written = Span::try_from_sqlparser_span(names[0].span);
         let names = names.iter().map(folded).collect_vec();
         let names = match &names[..] {
             [schema, rest @ ..]
@@ -118,7 +119,7 @@ impl Scope<'_> {
             [table, rest @ ..] if !rest.is_empty() && self.has_table(table) => (Some(table.as_str()), rest),
             _ => (None, names),
         };
-        let Some(column) = self.find(table, &names[0])? else {
+        let Some(mut column) = self.find(table, &names[0])? else {
             return match (table, names) {
                 (None, [table, name, ..]) => Err(self.missing(Some(table), name)),
                 (None, [name]) if matches!(&**name, "current_schema" | "current_user") => {
@@ -127,6 +128,10 @@ impl Scope<'_> {
                 _ => Err(self.missing(table, &names[0])),
             };
         };
+        // For an error that only GROUP BY will show.
+        if let Expr::Column(found) = &mut column.value.expr {
+            found.spans = Spans(written.into_iter().collect());
+        }
         names[1..].iter().try_fold(column.value, |value, field| self.field(value, field))
     }
 
