@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use dovetail_shared_logic::decode::EventLimits;
+use dovetail_formats::EventLimits;
 use dovetail_shared_logic::statement::limits::{MAX_BYTES, MAX_NESTING, SqlLimits};
 
 const SMALLEST_SIZE: usize = 1000;

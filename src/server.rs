@@ -12,11 +12,11 @@ use std::{fs, future};
 
 use anyhow::{Context, Result, anyhow, bail};
 use dovetail_batch_layer::{BatchLayer, Schedule};
+use dovetail_query::Engine;
 use dovetail_serving_layer::{PostgresTls, Resources, SchemaRequest, Service, Tokens, serve_postgres};
 use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_speed_layer::SpeedLayer;
 use dovetail_storage::Storage;
-use dovetail_tables::Engine;
 use futures::future::{FusedFuture, OptionFuture, join3};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -53,7 +53,7 @@ impl Program for Schema {
     async fn prepare(&mut self, service: &Arc<Service>) -> Result<()> {
         let Some(sql) = self.0.take() else { return Ok(()) };
         let request = SchemaRequest { sql, ..SchemaRequest::default() };
-        for altered in service.apply_schema(request).await.context("cannot apply the schema")? {
+        for altered in service.definitions.apply_schema(request).await.context("cannot apply the schema")? {
             tracing::info!("schema: {} {} {}", altered.action, altered.kind, altered.name);
         }
         Ok(())
@@ -173,7 +173,7 @@ async fn supervise(
             tracing::info!("serving begins with the first snapshot from a process with the speed role");
         }
         let service = Service::new(storage.clone(), engine, serving, stop.clone());
-        service.ready().await?;
+        service.host.ready().await?;
         program.prepare(&service).await?;
         let http = http.insert(tokio::spawn(dovetail_serving_layer::serve(listener, service.clone())).fuse());
         announce(address);

@@ -113,3 +113,17 @@ fn dropped_fields_do_not_come_back_with_a_new_column() {
     server.define(&["ALTER STREAM visits ADD COLUMN email TEXT"]);
     server.assert("SELECT * FROM visits", json!([["/", null]]));
 }
+
+#[test]
+fn a_stream_that_could_take_no_event_is_refused_also_in_a_dry_run() {
+    let server = Server::with(&[]);
+    for (sql, reason) in [
+        ("CREATE STREAM s (a INT) WITH (time_zone = 'Mars/Olympus')", "mars/olympus"),
+        ("CREATE STREAM s (a INT, b INT AS (nothing + 1))", "nothing"),
+    ] {
+        server.sql(sql).assert_refused(400, &["stream s", reason]);
+        server
+            .post("/v1/schema", json!({"sql": sql, "dry_run": true}))
+            .assert_refused(400, &["statement 1", reason]);
+    }
+}

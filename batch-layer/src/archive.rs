@@ -10,13 +10,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use dovetail_formats::Decoder;
+use dovetail_query::Priority;
 use dovetail_shared_logic::catalog::{Stream, StreamId, hidden, rejects};
-use dovetail_shared_logic::decode::Decoder;
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::{Checkpoint, Manifest, MasterFile, Writer};
 use dovetail_storage::master::MasterWriter;
-use dovetail_tables::Priority;
 use parking_lot::Mutex;
 
 /// Continuous archiving waits until this many events have gathered, or for this long.
@@ -186,9 +186,7 @@ impl Archiver {
             }
         }
         let Piece { stream, partition, offsets } = piece;
-        let checkpoint = log
-            .kafka()
-            .and_then(|kafka| kafka.checkpoint(round.manifest, stream.id, *partition, offsets.end));
+        let checkpoint = log.checkpoint(round.manifest, stream.id, *partition, offsets.end);
         Ok(Written { events: master.finish()?, rejects: skipped.finish()?, checkpoint })
     }
 }

@@ -165,7 +165,7 @@ fn unneeded(end: &Position, held: &[Arc<Manifest>]) -> Position {
 
 #[cfg(test)]
 mod tests {
-    use dovetail_shared_logic::decode::{Format, OnError};
+    use dovetail_formats::{Format, OnError};
     use dovetail_storage::jobs::{JobState, Load};
 
     use super::*;

@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
+use dovetail_formats::Decoder;
 use dovetail_shared_logic::catalog::Stream;
-use dovetail_shared_logic::decode::Decoder;
 use dovetail_shared_logic::{Partition, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::jobs::Task;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
+use dovetail_formats::{Decoder, Format, OnError};
 use dovetail_shared_logic::Position;
 use dovetail_shared_logic::catalog::{Column, ColumnType, Stream, StreamId, StreamOptions};
-use dovetail_shared_logic::decode::{Decoder, Format, OnError};
 use dovetail_storage::Storage;
 use dovetail_storage::log::Append;
 use dovetail_storage::manifest::{Manifest, MasterFile};

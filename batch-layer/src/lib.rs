@@ -15,18 +15,21 @@ mod jobs;
 mod purge;
 mod schedule;
 mod standby;
+#[cfg(feature = "simulation")]
 mod steps;
+mod tracker;
 mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use archive::Archiver;
+use dovetail_query::Engine;
 use dovetail_storage::Storage;
 use dovetail_storage::jobs::{Job, Task};
-use dovetail_tables::Engine;
 use jobs::Worker;
 pub use schedule::Schedule;
+#[cfg(feature = "simulation")]
 pub use steps::BatchSteps;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dovetail_query::Engine;
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
-use dovetail_tables::Engine;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 

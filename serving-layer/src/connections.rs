@@ -8,8 +8,8 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::TaskTracker;
 
-use crate::Service;
-use crate::limits::Allowance;
+use crate::host::limits::Allowance;
+use tokio_util::sync::CancellationToken;
 
 /// Accepting fails when file descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
@@ -23,13 +23,13 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_sec
 /// With a connection that is past the limit, `serve` gets the error to reply with.
 pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
-    service: &Service,
+    stop: &CancellationToken,
     allowance: &Arc<Allowance>,
     serve: impl Fn(TcpStream, Option<Error>) -> F,
 ) {
     let spare = Allowance::new("spare", "refused connections", "--max-connections", SPARE_CONNECTIONS);
     let open = TaskTracker::new();
-    while let Some(accepted) = service.stop.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let socket = match accepted {
             Ok((socket, _)) => socket,
             Err(error) => {

@@ -4,42 +4,42 @@
 //! answers queries from the newest snapshot, commits definitions and submits jobs. [`serve`] puts it
 //! behind HTTP, and [`serve_postgres`] behind the Postgres wire. The layer computes no view and calls no
 //! other layer; it learns of their work from snapshots and job records.
+//!
+//! Each folder imports only those below it:
+//!
+//! ```text
+//! http  postgres           the transports
+//! service  statements      the concerns put together, and SQL's one entry
+//! sinks  monitoring
+//! reads
+//! writes
+//! host  access             storage, options, limits and waiting; tokens and roles
+//! ```
 
 mod access;
-mod changelog;
 mod connections;
-mod dashboards;
-mod define;
-mod describe;
-mod feed;
-mod filter;
+mod host;
 mod http;
-mod ingest;
-mod jobs;
-mod limits;
-mod loads;
-mod metrics;
-mod position;
+mod monitoring;
 mod postgres;
-mod problems;
-mod resources;
-mod results;
+mod reads;
 mod service;
-mod sql;
-mod status;
-mod verify;
+mod sinks;
+mod statements;
+mod writes;
 
 pub use access::{Role, Tokens};
-pub use changelog::publish_changelogs;
-pub use dashboards::Dashboard;
-pub use define::{Altered, SchemaRequest};
-pub use dovetail_shared_logic::decode::Compression;
+pub use host::limits::Limits;
+pub use host::position::ReplyPosition;
+pub use host::resources::Resources;
+pub use host::{Host, Options};
 pub use http::{bearer_token, check_no_parameters, check_origin, serve};
-pub use ingest::{Events, Ingested, Wait};
-pub use jobs::RunRequest;
-pub use limits::Limits;
-pub use position::ReplyPosition;
 pub use postgres::{PostgresTls, serve_postgres};
-pub use resources::Resources;
-pub use service::{Options, Service};
-pub use sql::{Outcome, SqlRequest};
+pub use reads::queries::Outcome;
+pub use service::Service;
+pub use sinks::changelog::publish_changelogs;
+pub use statements::{SqlRequest, Statements};
+pub use writes::dashboards::{Dashboard, Dashboards};
+pub use writes::definitions::{Altered, Definitions, SchemaRequest};
+pub use writes::ingest::{Events, Ingest, Ingested, Wait};
+pub use writes::jobs::{Jobs, RunRequest};

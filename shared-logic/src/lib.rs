@@ -1,8 +1,7 @@
-//! The logic that every layer of Dovetail shares: schemas, event decoding, view compilation and state
-//! merging. Nothing here does I/O.
+//! The logic that every layer of Dovetail shares: schemas, the meaning of SQL, view compilation and
+//! state merging. Nothing here does I/O.
 
 pub mod catalog;
-pub mod decode;
 mod error;
 pub mod functions;
 pub mod meaning;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::Snapshot;
 use dovetail_storage::jobs::{Job, JobState, Run, Task, Trigger};
+use dovetail_storage::snapshot::Snapshot;
 use tokio::time::Instant;
 
 /// A restart replays the events after the cuts, at a few million a second.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use dovetail_query::update::{self, Scan};
 use dovetail_shared_logic::Position;
 use dovetail_shared_logic::view::Events;
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Kept, Snapshot, Trail, ViewState};
+use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Trail};
 use dovetail_storage::manifest::Manifest;
-use dovetail_tables::update::{self, Scan};
+use dovetail_storage::snapshot::{Kept, Snapshot, ViewState};
 use itertools::Itertools;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dovetail_query::Priority;
+use dovetail_query::update::isolated;
 use dovetail_shared_logic::state::Run;
 use dovetail_shared_logic::{Position, Result};
-use dovetail_storage::deltas::{Compaction, Snapshot};
-use dovetail_tables::Priority;
-use dovetail_tables::update::isolated;
+use dovetail_storage::deltas::Compaction;
+use dovetail_storage::snapshot::Snapshot;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use dovetail_query::Priority;
+use dovetail_query::compare::{Comparison, drift};
+use dovetail_query::update::isolated;
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::{Snapshot, Trail};
+use dovetail_storage::deltas::Trail;
 use dovetail_storage::jobs::{Job, Task, ViewReport};
 use dovetail_storage::manifest::Manifest;
-use dovetail_tables::Priority;
-use dovetail_tables::compare::{Comparison, drift};
-use dovetail_tables::update::isolated;
+use dovetail_storage::snapshot::Snapshot;
 use tokio::sync::mpsc;
 
 use crate::apart;

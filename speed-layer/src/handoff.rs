@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dovetail_query::Priority;
+use dovetail_query::update::isolated;
 use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::state::KeyRange;
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{ErrorKind, Partition, Position, Result};
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::{Kept, Snapshot, ViewState};
 use dovetail_storage::manifest::{BatchView, Manifest};
-use dovetail_tables::Priority;
-use dovetail_tables::update::isolated;
+use dovetail_storage::snapshot::{Kept, Snapshot, ViewState};
 use itertools::Itertools;
 
 use crate::catch_up::{INLINE_BYTES, Span, Updater, position_at};

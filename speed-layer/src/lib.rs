@@ -13,6 +13,7 @@ mod drift;
 mod handoff;
 mod repair;
 mod spill;
+#[cfg(feature = "simulation")]
 mod steps;
 
 use std::sync::Arc;
@@ -21,11 +22,12 @@ use std::time::Duration;
 use budget::Budget;
 use catch_up::Updater;
 use compaction::Compactions;
+use dovetail_query::Priority;
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::Snapshot;
-use dovetail_tables::Priority;
+use dovetail_storage::snapshot::Snapshot;
 use handoff::Handoff;
 use spill::MemoryLimit;
+#[cfg(feature = "simulation")]
 pub use steps::SpeedSteps;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;

@@ -4,9 +4,9 @@ use chrono::{TimeDelta, Utc};
 use dovetail_shared_logic::catalog::View;
 use dovetail_shared_logic::{Error, ErrorKind};
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::ViewState;
 use dovetail_storage::jobs::{Job, Run, Task, Trigger};
 use dovetail_storage::manifest::Manifest;
+use dovetail_storage::snapshot::ViewState;
 
 /// How long after a failed run the next is requested: if it lacked storage, and if it met any other fault.
 const SHORT_PAUSE: TimeDelta = TimeDelta::seconds(15);

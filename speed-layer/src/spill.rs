@@ -6,9 +6,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use dovetail_storage::deltas::{Kept, ViewState};
+use dovetail_query::update::isolated;
 use dovetail_storage::runs::RunFiles;
-use dovetail_tables::update::isolated;
+use dovetail_storage::snapshot::{Kept, ViewState};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use dovetail_shared_logic::decode::HEADER_LINES;
+use dovetail_formats::HEADER_LINES;
 use serde::Deserialize;
 
 use super::http::{Client, Refusal, segment};

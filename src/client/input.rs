@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use dovetail_serving_layer::Compression;
+use dovetail_formats::Compression;
 
 use crate::arguments::{InputFormat, Sending};
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use chrono::{TimeDelta, Utc};
+use dovetail_formats::{Format, OnError};
 use dovetail_serving_layer::{Events, RunRequest, SchemaRequest, Service, Wait};
-use dovetail_shared_logic::decode::{Format, OnError};
 use serde_json::Value;
 use tokio::time::MissedTickBehavior;
 
@@ -40,7 +40,7 @@ pub fn run(arguments: &Demo) -> Result<()> {
 impl Program for Shop {
     async fn prepare(&mut self, service: &Arc<Service>) -> Result<()> {
         // A configuration meant for `serve` may point here at real data.
-        let catalog = service.catalog()?;
+        let catalog = service.host.catalog()?;
         if !catalog.streams.is_empty() && !STREAMS.iter().all(|&name| catalog.streams.contains_key(name)) {
             bail!("the data folder holds streams that are not the demo's; give --data an empty folder");
         }
@@ -48,12 +48,15 @@ impl Program for Shop {
             return Ok(());
         }
         tracing::info!("making up {} days of history", HISTORY.num_days());
-        service.apply_schema(SchemaRequest { sql: SCHEMA.into(), ..SchemaRequest::default() }).await?;
-        service.save_dashboard("shop", serde_json::from_str(DASHBOARD)?).await?;
+        service
+            .definitions
+            .apply_schema(SchemaRequest { sql: SCHEMA.into(), ..SchemaRequest::default() })
+            .await?;
+        service.dashboards.save("shop", serde_json::from_str(DASHBOARD)?).await?;
         send(service, "products", &shop::products()).await?;
         let now = Utc::now();
         send_activity(service, &self.history(now - HISTORY, now)).await?;
-        service.start_run(RunRequest { wait: true, ..RunRequest::default() }).await?;
+        service.jobs.start_run(RunRequest { wait: true, ..RunRequest::default() }).await?;
         Ok(())
     }
 
@@ -81,7 +84,7 @@ async fn send(service: &Arc<Service>, stream: &str, events: &[Value]) -> Result<
         let body = serde_json::to_vec(events)?.into();
         let events =
             Events { body, format: Format::Json, compression: None, on_error: OnError::Refuse, key: None };
-        service.ingest(stream, events, Wait::Visible).await?;
+        service.ingest.append(stream, events, Wait::Visible).await?;
     }
     Ok(())
 }

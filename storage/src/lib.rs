@@ -6,10 +6,12 @@
 
 mod backends;
 pub mod backup;
+mod bell;
 mod chunks;
 pub mod clock;
 pub mod deltas;
 pub mod disk;
+mod job_id;
 pub mod jobs;
 mod leases;
 pub mod log;
@@ -18,6 +20,7 @@ pub mod master;
 mod peers;
 mod placement;
 pub mod runs;
+pub mod snapshot;
 pub mod store;
 
 use std::fmt::Display;

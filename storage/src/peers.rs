@@ -4,7 +4,7 @@
 //! so the others read that, and list folders only when it differs. A second thread renews the leases.
 
 use std::collections::HashSet;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::Backends;
+use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::jobs::Jobs;
 use crate::leases::Leases;
@@ -30,22 +31,6 @@ const RENEWAL_PAUSE: Duration = Duration::from_secs(3);
 const LEASE_TIME: Duration = Duration::from_secs(15);
 /// How long a process that does no clean-up holds a superseded manifest. A replica may yet be told to serve it.
 const HANDOVER_TIME: Duration = Duration::from_secs(5);
-
-/// Asks for the other processes to be told of a change. Rings that come close together count as one.
-#[derive(Clone)]
-pub(crate) struct Bell(SyncSender<()>);
-
-impl Bell {
-    pub fn new() -> (Self, Receiver<()>) {
-        let (sender, receiver) = mpsc::sync_channel(1);
-        (Self(sender), receiver)
-    }
-
-    pub fn ring(&self) {
-        // If it fails, a ring is waiting already.
-        let _ = self.0.try_send(());
-    }
-}
 
 pub struct Peers {
     store: S3Store,

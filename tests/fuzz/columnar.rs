@@ -7,7 +7,7 @@ use arrow::array::*;
 use arrow::datatypes::{Int8Type, Int32Type};
 use arrow::ipc::CompressionType;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
-use dovetail_shared_logic::decode::{Format, OnError};
+use dovetail_formats::{Format, OnError};
 use itertools::{Itertools, iproduct};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use dovetail_serving_layer::Compression;
+use dovetail_formats::Compression;
+use dovetail_formats::{Format, OnError};
 use dovetail_shared_logic::ErrorKind;
-use dovetail_shared_logic::decode::{Format, OnError};
 use rand::prelude::*;
 
 use super::{decode, decoder, mutate, rounds};

@@ -1,6 +1,6 @@
 //! Delimited text against a strict reading of RFC 4180.
 
-use dovetail_shared_logic::decode::{Format, OnError};
+use dovetail_formats::{Format, OnError};
 use itertools::Itertools;
 use rand::prelude::*;
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, DictionaryArray, Int8Array, Int64Array, LargeStringArray, NullArray, RecordBatch, StringArray,
 };
-use dovetail_shared_logic::decode::{Decoded, Format, OnError};
+use dovetail_formats::{Decoded, Format, OnError};
 use memchr::memmem;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};

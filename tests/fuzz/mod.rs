@@ -14,8 +14,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dovetail_formats::{Decoded, Decoder, Format, OnError};
 use dovetail_shared_logic::catalog::{Stream, StreamId};
-use dovetail_shared_logic::decode::{Decoded, Decoder, Format, OnError};
 use dovetail_shared_logic::statement::{self, Definition, Statement};
 use dovetail_shared_logic::{Error, ErrorKind};
 use rand::prelude::*;

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use dovetail_batch_layer::BatchSteps;
+use dovetail_query::{Engine, Layer};
 use dovetail_serving_layer::{Limits, Options, Outcome, Resources, Role, Service, SqlRequest, Tokens};
 use dovetail_shared_logic::statement::limits::{MAX_BYTES, MAX_NESTING, STACK_BYTES, SqlLimits};
 use dovetail_shared_logic::{Partition, Result};
 use dovetail_speed_layer::SpeedSteps;
 use dovetail_storage::{Backends, Storage};
-use dovetail_tables::{Engine, Layer};
 use futures::TryStreamExt;
 use futures::future::LocalBoxFuture;
 use itertools::Itertools;
@@ -85,7 +85,7 @@ impl Process {
 
     /// Queries every stream and view.
     pub fn answers(&self) -> Answers {
-        let (catalog, mut positions) = (self.service.catalog().unwrap(), Vec::new());
+        let (catalog, mut positions) = (self.service.host.catalog().unwrap(), Vec::new());
         let mut select = |columns: &str, name: &str| -> Vec<Row> {
             let query = async {
                 let outcome = execute(self.service.clone(), format!("SELECT {columns} FROM {name}")).await?;
@@ -123,7 +123,7 @@ pub async fn execute(service: Arc<Service>, sql: String) -> Result<Outcome> {
         routing: false,
         backfill_rate: None,
     };
-    service.execute(request, Role::Admin).await
+    service.statements.execute(request, Role::Admin).await
 }
 
 /// Takes a request as far as it gets without another layer.

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use dovetail_formats::{Format, OnError};
 use dovetail_serving_layer::{Events, ReplyPosition, RunRequest, Service, Wait};
-use dovetail_shared_logic::decode::{Format, OnError};
 use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::jobs::{Job, Task};
@@ -28,7 +28,7 @@ pub async fn change(service: Arc<Service>, storage: Storage, effect: Effect) -> 
             let (body, key) = (body(&events), Some(events[0].id.to_string()));
             let events =
                 Events { body, format: Format::Json, compression: None, on_error: OnError::Refuse, key };
-            let reply = service.ingest(STREAMS[stream], events, Wait::Durable).await?;
+            let reply = service.ingest.append(STREAMS[stream], events, Wait::Durable).await?;
             // A repeat's reply names the manifest of its own time, and the offsets of the first.
             return Ok(ReplyPosition { manifest: 0, ..reply.position });
         }
@@ -64,7 +64,7 @@ async fn load(storage: Storage, name: &str, body: &[u8]) -> Result<ReplyPosition
 }
 
 pub async fn run(service: Arc<Service>, incremental: bool) -> Result<ReplyPosition> {
-    landed(service.start_run(RunRequest { incremental, views: None, wait: true }).await?)
+    landed(service.jobs.start_run(RunRequest { incremental, views: None, wait: true }).await?)
 }
 
 /// Every seventh event is a day late, so that some steps write two master files.

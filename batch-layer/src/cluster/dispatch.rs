@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::task::{Order, Pulse, Reply, Ticket};
 use super::{Cluster, plan};
-use crate::jobs::Work;
+use crate::tracker::Tracker;
 
 const TICK: Duration = Duration::from_millis(20);
 /// How often a task's pulse is read.
@@ -32,15 +32,15 @@ pub struct Task {
 }
 
 /// Returns a reply for each task, in their order. Whenever it returns, no task is left on the cluster.
-pub fn run(cluster: &Cluster, work: &Work, writer: &Writer, tasks: Vec<Task>) -> Result<Vec<Reply>> {
-    work.expect(tasks.iter().map(|task| task.events).sum());
+pub fn run(cluster: &Cluster, tracker: &Tracker, writer: &Writer, tasks: Vec<Task>) -> Result<Vec<Reply>> {
+    tracker.expect(tasks.iter().map(|task| task.events).sum());
     // Each task keeps to the whole limit, so they must take turns.
-    let width = if work.events_per_second().is_some() { 1 } else { tasks.len() };
-    let mut dispatch = Dispatch { cluster, work, writer, last_life: Instant::now(), trouble: None };
+    let width = if tracker.events_per_second().is_some() { 1 } else { tasks.len() };
+    let mut dispatch = Dispatch { cluster, tracker, writer, last_life: Instant::now(), trouble: None };
     let mut tracks: Vec<_> = tasks.into_iter().map(|task| Track::new(task, cluster.timeout / 2)).collect();
     while tracks.iter().any(|track| track.reply.is_none()) {
         for track in tracks.iter_mut().filter(|track| track.reply.is_none()).take(width) {
-            work.advance(0)?;
+            tracker.advance(0)?;
             dispatch.tend(track)?;
         }
         if dispatch.last_life.elapsed() > cluster.timeout {
@@ -53,7 +53,7 @@ pub fn run(cluster: &Cluster, work: &Work, writer: &Writer, tasks: Vec<Task>) ->
 
 struct Dispatch<'a> {
     cluster: &'a Cluster,
-    work: &'a Work<'a>,
+    tracker: &'a Tracker<'a>,
     writer: &'a Writer,
     /// When any task was last seen to run.
     last_life: Instant,
@@ -132,11 +132,12 @@ impl<'a> Dispatch<'a> {
     }
 
     fn submit(&self, order: &Order) -> Result<Flight<'a>> {
-        let store = &*self.work.worker.storage.store;
+        let store = &*self.tracker.storage.store;
         let path = self.writer.path(&format!("{}/tasks", runs::FOLDER), "json");
         document::write(store, &path, order)?;
         let ticket = Ticket::new(&self.cluster.namespace, path);
-        let outcome = self.work.runtime.spawn(plan::submit(self.cluster.scheduler.clone(), ticket.clone()));
+        let outcome =
+            self.tracker.runtime.spawn(plan::submit(self.cluster.scheduler.clone(), ticket.clone()));
         let (outcome, now) = (AbortOnDropHandle::new(outcome), Instant::now());
         Ok(Flight { store, ticket, outcome, pulse: Pulse::default(), looked: now, heard: now })
     }
@@ -165,13 +166,13 @@ impl<'a> Dispatch<'a> {
     /// Notes that a task has got to `events`. What a later attempt reads again is not counted again.
     fn count(&mut self, track: &mut Track, events: u64) {
         self.last_life = Instant::now();
-        self.work.count(events.saturating_sub(track.counted));
+        self.tracker.count(events.saturating_sub(track.counted));
         track.counted = track.counted.max(events);
     }
 
     fn retry(&mut self, track: &mut Track, trouble: String) {
         if self.trouble.as_ref() != Some(&trouble) {
-            tracing::warn!("job {}: a task will be submitted again: {trouble}", self.work.id);
+            tracing::warn!("job {}: a task will be submitted again: {trouble}", self.tracker.id);
         }
         self.trouble = Some(trouble);
         (track.flight, track.due) = (None, Instant::now() + RETRY_PAUSE);

@@ -8,6 +8,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{fmt, fs};
 
+use dovetail_query::update::isolated;
+use dovetail_query::{Engine, Priority};
 use dovetail_shared_logic::catalog::{Catalog, View};
 use dovetail_shared_logic::state::{MemoryRun, Run, Stack};
 use dovetail_shared_logic::view::{CompiledView, Part};
@@ -15,8 +17,6 @@ use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 use dovetail_storage::manifest::{BatchView, Delegate};
 use dovetail_storage::store::{Store, document};
 use dovetail_storage::{Backends, Storage};
-use dovetail_tables::update::isolated;
-use dovetail_tables::{Engine, Priority};
 use itertools::Itertools;
 use tempfile::TempDir;
 use tokio::runtime::Handle;

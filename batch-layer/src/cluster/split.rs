@@ -3,26 +3,26 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use dovetail_query::events::Piece;
+use dovetail_query::update::Scan;
 use dovetail_shared_logic::catalog::{Catalog, StreamId};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::manifest::{BatchView, Manifest, MasterFile, Writer};
-use dovetail_tables::events::Piece;
-use dovetail_tables::update::Scan;
 use itertools::Itertools;
 
 use super::Cluster;
 use super::dispatch::{self, Task};
 use super::task::{Order, PartFiles, Reply, Step};
 use crate::compute::{Computed, Target, scan};
-use crate::jobs::Work;
+use crate::tracker::Tracker;
 
 type Files = Vec<(StreamId, MasterFile)>;
 
 /// As [`crate::compute::compute`], on a cluster.
 pub(crate) fn compute(
     cluster: &Cluster,
-    work: &Work,
+    tracker: &Tracker,
     manifest: &Arc<Manifest>,
     catalog: &Catalog,
     writer: &Writer,
@@ -33,7 +33,7 @@ pub(crate) fn compute(
         archive.files.clear();
         archive.load_keys.clear();
     }
-    let split = Split { cluster, work, manifest, bare, catalog: Arc::new(catalog.clone()), writer };
+    let split = Split { cluster, tracker, manifest, bare, catalog: Arc::new(catalog.clone()), writer };
     let mut views = targets.iter().map(|target| Course::new(catalog, target)).collect_vec();
     // A view whose base proves unreadable takes a second round, without it.
     while views.iter().any(|view| matches!(view, Course::Pending(_))) {
@@ -95,7 +95,7 @@ fn pending(views: &[Course]) -> impl Iterator<Item = (usize, &Pending)> {
 
 struct Split<'a> {
     cluster: &'a Cluster,
-    work: &'a Work<'a>,
+    tracker: &'a Tracker<'a>,
     manifest: &'a Arc<Manifest>,
     /// The manifest without its files.
     bare: Manifest,
@@ -161,8 +161,7 @@ impl Split<'_> {
 
     /// The master files that hold the views' events after `from`.
     fn files<'v>(&self, views: impl IntoIterator<Item = &'v CompiledView>, from: &Position) -> Result<Files> {
-        let scan =
-            Scan::new(&self.work.worker.storage, self.manifest, views, from, &self.manifest.archived())?;
+        let scan = Scan::new(self.tracker.storage, self.manifest, views, from, &self.manifest.archived())?;
         let file = |(stream, _, piece)| match piece {
             Piece::Master { file, first, .. } => (first == 0).then_some(Ok((stream, file))),
             _ => Some(Err(Error::internal("a task would need events that are not archived"))),
@@ -186,14 +185,14 @@ impl Split<'_> {
             writer: self.writer.id(),
             manifest: Arc::new(manifest),
             catalog: self.catalog.clone(),
-            events_per_second: self.work.events_per_second(),
+            events_per_second: self.tracker.events_per_second(),
             step,
         };
         Task { order, events }
     }
 
     fn run(&self, tasks: Vec<Task>) -> Result<Vec<Reply>> {
-        dispatch::run(self.cluster, self.work, self.writer, tasks)
+        dispatch::run(self.cluster, self.tracker, self.writer, tasks)
     }
 }
 

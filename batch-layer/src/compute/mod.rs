@@ -11,21 +11,19 @@ mod state;
 
 use std::sync::Arc;
 
+use dovetail_query::Engine;
+use dovetail_query::update::isolated;
 use dovetail_shared_logic::catalog::{Catalog, StreamId, View};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::Storage;
-use dovetail_storage::manifest::{BatchView, FreshPaths, Manifest, Writer};
-use dovetail_tables::Engine;
-use dovetail_tables::update::isolated;
+use dovetail_storage::manifest::{BatchView, FreshPaths, Manifest};
 use itertools::Itertools;
 pub(crate) use pace::{Pace, Throttle};
 use rayon::prelude::*;
 pub(crate) use state::State;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
-
-use crate::jobs::Work;
 
 pub(crate) struct Target {
     pub view: Arc<View>,
@@ -83,45 +81,25 @@ pub(crate) struct Context<'a> {
     pub thread_bytes: usize,
 }
 
-/// Computes views of `catalog` over everything that `manifest` has archived. One view's failure is its own.
-pub(crate) fn compute(
-    work: &Work,
-    manifest: &Arc<Manifest>,
-    catalog: &Catalog,
-    writer: &Writer,
-    targets: Vec<Target>,
-) -> Result<Vec<Computed>> {
-    let worker = work.worker;
-    if let Some(cluster) = &worker.cluster {
-        return crate::cluster::compute(cluster, work, manifest, catalog, writer, targets);
-    }
-    let context = Context {
-        storage: &worker.storage,
-        engine: &worker.engine,
-        runtime: &work.plans,
-        stop: &worker.stop,
-        pace: work,
-        manifest,
-        writer,
-        thread_bytes: worker.memory_bytes / rayon::current_num_threads(),
-    };
+/// Computes views of `catalog` over everything that the context's manifest has archived. One view's failure is its own.
+pub(crate) fn compute(context: &Context, catalog: &Catalog, targets: Vec<Target>) -> Result<Vec<Computed>> {
     let begin = |target: &Target| {
-        Ok(State::new(&context, CompiledView::new(catalog, &target.view)?, target.base.clone()))
+        Ok(State::new(context, CompiledView::new(catalog, &target.view)?, target.base.clone()))
     };
     let mut states: Vec<Result<State>> = targets.iter().map(begin).collect();
 
     let scanned = states.iter_mut().filter(|state| state.as_ref().is_ok_and(State::is_scanned));
     let key = |state: &State| scan::key(&state.kept.compiled, &state.base.cut);
     for group in scanned.into_group_map_by(|state| state.as_ref().ok().map(key)).into_values() {
-        scan_together(&context, group)?;
+        scan_together(context, group)?;
     }
     let finish = |(target, state): (Target, Result<State>)| {
         let extended = state.as_ref().is_ok_and(|state| target.base.is_some_and(|base| state.extends(&base)));
-        Computed::new(target.view, state.and_then(|state| isolated(|| state.finish(&context))), extended)
+        Computed::new(target.view, state.and_then(|state| isolated(|| state.finish(context))), extended)
     };
     let computed = targets.into_par_iter().zip(states).with_max_len(1).map(finish).collect();
     // If the job must stop, that is its error and not a view's.
-    work.advance(0)?;
+    context.pace.advance(0)?;
     Ok(computed)
 }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use dovetail_query::update::{Scan, isolated};
 use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::state::{Collector, MemoryRun, Run};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Position, Result};
-use dovetail_tables::update::{Scan, isolated};
 use itertools::Itertools;
 use parking_lot::Mutex;
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use dovetail_query::update::{self, Scan};
 use dovetail_shared_logic::state::{KeyRange, LAYOUT_VERSION, MemoryRun, Run, batch_tier, in_blocks};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Position, Result};
-use dovetail_storage::deltas::Kept;
 use dovetail_storage::manifest::{BatchView, RunFile};
-use dovetail_tables::update::{self, Scan};
+use dovetail_storage::snapshot::Kept;
 use futures::TryStreamExt;
 
 use super::{Context, scan};

@@ -13,7 +13,7 @@ use dovetail_storage::manifest::Manifest;
 
 use super::work::{outdated, until_current};
 use super::{Landing, Work};
-use crate::compute::{Computed, Target, compute};
+use crate::compute::{Computed, Target};
 
 /// If more events than this arrived meanwhile, they are added here, not left to the speed layer's memory.
 const MOST_BEHIND: u64 = 500_000;
@@ -28,7 +28,7 @@ fn attempt(work: &Work, backfill: &Backfill) -> Result<Landing> {
     let catalog = begun.catalog.apply(&backfill.change)?;
     let writer = storage.manifests.writer()?;
     let build = |manifest: &Arc<Manifest>, targets| {
-        let computed = compute(work, manifest, &catalog, &writer, targets)?;
+        let computed = work.compute(manifest, &catalog, &writer, targets)?;
         let batch = |computed: Computed| match computed.named_error() {
             Some(error) => Err(error),
             None => Ok((computed.view.id, computed.batch?)),
@@ -37,10 +37,10 @@ fn attempt(work: &Work, backfill: &Backfill) -> Result<Landing> {
     };
     let views = backfill.change.backfills();
 
-    work.throttle(backfill.events_per_second);
+    work.tracker.throttle(backfill.events_per_second);
     let mut batches =
         build(&begun, views.iter().map(|view| Target { view: view.clone(), base: None }).collect())?;
-    work.throttle(None);
+    work.tracker.throttle(None);
     if storage.log.end().borrow().since(&begun.archived()) > MOST_BEHIND {
         let live = views.iter().filter(|view| view.mode != Some(Mode::Batch));
         let targets =

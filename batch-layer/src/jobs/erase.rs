@@ -8,21 +8,21 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::{filter_record_batch, not};
+use dovetail_formats::Decoder;
+use dovetail_query::events::{EventReader, Piece};
 use dovetail_shared_logic::catalog::{Stream, StreamId, hidden, rejects};
-use dovetail_shared_logic::decode::Decoder;
 use dovetail_shared_logic::sql::Condition;
 use dovetail_shared_logic::{Error, ErrorKind, Partition, Result};
 use dovetail_storage::jobs::{Erase, Task};
 use dovetail_storage::manifest::{BatchView, Manifest, MasterFile, Writer};
 use dovetail_storage::master::{HIDDEN, MasterWriter};
-use dovetail_tables::events::{EventReader, Piece};
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde_json::value::RawValue;
 
 use super::work::{check_no_landing, outdated, until_current};
 use super::{Landing, Work};
-use crate::compute::{Target, compute};
+use crate::compute::Target;
 
 pub(super) fn run(work: &Work, erase: &Erase) -> Result<Landing> {
     // A bucket that will not give up old versions must refuse the job, not only its clean-up. The job's own record
@@ -59,7 +59,7 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
         targets.filter(|target| target.reads(&manifest.catalog, rewritten)).collect_vec()
     };
     let mut batches = BTreeMap::new();
-    for computed in compute(work, &Arc::new(staged), &current.catalog, &writer, affected(&current))? {
+    for computed in work.compute(&Arc::new(staged), &current.catalog, &writer, affected(&current))? {
         let batch = match computed.batch {
             Ok(batch) => batch,
             // The view's old state must go even so, since it holds what was erased.
@@ -116,13 +116,13 @@ impl Rewrite {
             schema.fields().iter().map(|f| f.name().as_str()),
         )?;
         let files = manifest.archives.get(&stream.id).map_or(&[][..], |archive| &archive.files);
-        work.expect(files.iter().map(|file| file.rows).sum());
+        work.tracker.expect(files.iter().map(|file| file.rows).sum());
         let rewrite = |file: &MasterFile| -> Result<Option<(String, Vec<MasterFile>, u64)>> {
             let mut deleted = 0;
             for events in reader.read(&Piece::whole(file)) {
                 let events = events?;
                 deleted += doomed(&events)?.true_count() as u64;
-                work.advance(events.num_rows() as u64)?;
+                work.tracker.advance(events.num_rows() as u64)?;
             }
             if deleted == 0 {
                 return Ok(None);

@@ -8,8 +8,8 @@ use std::io::{BufRead, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use dovetail_formats::{Compression, Decoded, Decoder, Format, Reject, rejects_batch};
 use dovetail_shared_logic::catalog::{Mode, Stream, StreamId, hidden, rejects, timestamp_type};
-use dovetail_shared_logic::decode::{Compression, Decoded, Decoder, Format, Reject, rejects_batch};
 use dovetail_shared_logic::{Error, ErrorKind, Partition, Result};
 use dovetail_storage::jobs::{Load, Task};
 use dovetail_storage::manifest::{Manifest, MasterFile, Writer};
@@ -17,7 +17,7 @@ use dovetail_storage::master::MasterWriter;
 
 use super::work::{check_no_landing, until_current};
 use super::{Landing, Work};
-use crate::compute::{Target, compute};
+use crate::compute::Target;
 
 /// How many rejects the load's record lists. `system.rejects` has them all.
 const LISTED_REJECTS: usize = 100;
@@ -57,7 +57,7 @@ fn attempt(work: &Work, load: &Load) -> Result<Landing> {
         live.map(|view| Target { view: view.clone(), base: current.batch_views.get(&view.id).cloned() });
     let loaded = |stream| files.iter().any(|(id, files)| *id == stream && !files.is_empty());
     let targets = targets.filter(|target| target.reads(&current.catalog, loaded)).collect();
-    let computed = compute(work, &Arc::new(staged), &current.catalog, &writer, targets)?;
+    let computed = work.compute(&Arc::new(staged), &current.catalog, &writer, targets)?;
     // A view that fails on the new events is left to fail in the speed layer, as it would on any events.
     if let Some(error) =
         computed.iter().filter_map(|view| view.named_error()).find(|e| e.kind == ErrorKind::Unavailable)
@@ -75,7 +75,11 @@ fn attempt(work: &Work, load: &Load) -> Result<Landing> {
         check_no_landing(&current, manifest)?;
         add_files(manifest, &files);
         if let Some(key) = &load.key
-            && manifest.archive_mut(stream.id).load_keys.insert(key.clone(), work.id.clone()).is_some()
+            && manifest
+                .archive_mut(stream.id)
+                .load_keys
+                .insert(key.clone(), work.tracker.id.clone())
+                .is_some()
         {
             return Err(Error::conflict(format!("a load with the key {key:?} has already landed")));
         }
@@ -107,12 +111,12 @@ fn decode(
 ) -> Result<()> {
     let decoder = Decoder::new(stream.clone())?.within(load.limits);
     let file = work.worker.storage.store.open(&load.upload)?;
-    work.expect(file.metadata()?.len());
+    work.tracker.expect(file.metadata()?.len());
     // A clone shares its place in the file, which tells how far the decoder has come.
     let (mut place, mut reported) = (file.try_clone()?, 0);
     let mut sink = |decoded| {
         let reached = place.stream_position()?.max(reported);
-        work.advance(reached - std::mem::replace(&mut reported, reached))?;
+        work.tracker.advance(reached - std::mem::replace(&mut reported, reached))?;
         sink(decoded)
     };
     let mut sent = BufReader::with_capacity(1 << 20, file.try_clone()?);
@@ -143,7 +147,7 @@ struct Output<'a> {
 impl<'a> Output<'a> {
     fn new(work: &'a Work, writer: &'a Writer, stream: &Stream, arrival: i64) -> Self {
         let master = MasterWriter::new(&work.worker.storage.store, writer, stream, Partition::LOADS);
-        Self { master, load: &work.id.0, arrival, rows: 0 }
+        Self { master, load: &work.tracker.id.0, arrival, rows: 0 }
     }
 
     fn write(&mut self, decoded: &RecordBatch) -> Result<()> {

@@ -10,14 +10,14 @@ mod work;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dovetail_query::Engine;
+use dovetail_query::update::isolated;
 use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::jobs::{Job, JobState, Task};
-use dovetail_tables::Engine;
-use dovetail_tables::update::isolated;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
-pub(crate) use work::Work;
+use work::Work;
 
 use crate::archive::Archiver;
 use crate::cluster::Cluster;

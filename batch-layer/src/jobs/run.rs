@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::work::{check_no_landing, until_current};
 use super::{Landing, Work};
-use crate::compute::{Target, compute};
+use crate::compute::Target;
 
 /// A view that fails keeps its earlier batch view, and the others land.
 pub(super) fn run(work: &Work, run: &Run) -> Result<Landing> {
@@ -33,7 +33,7 @@ fn attempt(work: &Work, run: &Run) -> Result<Landing> {
             base: manifest.batch_views.get(&view.id).filter(|_| extend).cloned(),
         })
     });
-    let computed = compute(work, &manifest, &manifest.catalog, &writer, targets.collect())?;
+    let computed = work.compute(&manifest, &manifest.catalog, &writer, targets.collect())?;
 
     let reports = computed.iter().map(|computed| ViewReport {
         name: computed.view.name.clone(),

@@ -1,9 +1,9 @@
 //! The threads of one job.
 
+use dovetail_query::Priority;
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_storage::jobs::{Task, Trigger};
-use dovetail_tables::Priority;
 use tokio::runtime::{Builder, Handle};
 
 /// Runs `work` in a pool of its own, beside a runtime of its own for plans. `count` is the threads of each, or

@@ -1,76 +1,57 @@
-//! What every job does alike: report progress, heed its throttle, stop when told to, and land.
+//! What every job does alike: archive, compute views, and land.
 
 use std::sync::Arc;
 
+use dovetail_shared_logic::catalog::Catalog;
 use dovetail_shared_logic::{Error, Partition, Result};
-use dovetail_storage::jobs::{JobId, Progress, Task};
+use dovetail_storage::jobs::{JobId, Task};
 use dovetail_storage::manifest::{Manifest, Writer};
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Worker;
-use crate::compute::{Pace, Throttle};
+use crate::compute::{Computed, Context, Target, compute};
+use crate::tracker::Tracker;
 
 pub(crate) struct Work<'a> {
     pub worker: &'a Worker,
-    pub id: JobId,
-    /// The process's runtime, for connections.
-    pub runtime: Handle,
+    pub tracker: Tracker<'a>,
     /// The job's runtime, for plans.
     pub plans: Handle,
-    progress: Mutex<Progress>,
-    throttle: Throttle,
 }
 
 impl<'a> Work<'a> {
     pub fn new(worker: &'a Worker, id: JobId, runtime: Handle, plans: Handle) -> Self {
-        Self { worker, id, runtime, plans, progress: Mutex::default(), throttle: Throttle::default() }
+        Self { worker, tracker: Tracker::new(&worker.storage, &worker.stop, id, runtime), plans }
     }
 
-    pub fn throttle(&self, events_per_second: Option<u64>) {
-        self.throttle.limit(events_per_second);
-    }
-
-    pub fn events_per_second(&self) -> Option<u64> {
-        self.throttle.events_per_second()
+    /// Computes views of `catalog` over everything that `manifest` has archived, here or on the cluster.
+    pub fn compute(
+        &self,
+        manifest: &Arc<Manifest>,
+        catalog: &Catalog,
+        writer: &Writer,
+        targets: Vec<Target>,
+    ) -> Result<Vec<Computed>> {
+        let worker = self.worker;
+        if let Some(cluster) = &worker.cluster {
+            return crate::cluster::compute(cluster, &self.tracker, manifest, catalog, writer, targets);
+        }
+        let context = Context {
+            storage: &worker.storage,
+            engine: &worker.engine,
+            runtime: &self.plans,
+            stop: &worker.stop,
+            pace: &self.tracker,
+            manifest,
+            writer,
+            thread_bytes: worker.memory_bytes / rayon::current_num_threads(),
+        };
+        compute(&context, catalog, targets)
     }
 
     /// Archives everything acknowledged so far, and returns a manifest that has it.
     pub fn archive(&self) -> Result<Arc<Manifest>> {
         self.worker.archiver.archive(&self.worker.storage.log.acknowledged()?)
-    }
-
-    /// Adds to the work to be done.
-    pub fn expect(&self, units: u64) {
-        self.report(|progress| progress.total += units);
-    }
-
-    /// Counts work as done, and waits if it came too fast. Fails if the job must stop.
-    pub fn advance(&self, units: u64) -> Result<()> {
-        self.throttle.pay(units, || self.check())?;
-        self.count(units);
-        Ok(())
-    }
-
-    /// Counts work that has kept to the throttle elsewhere.
-    pub fn count(&self, units: u64) {
-        self.report(|progress| progress.done = progress.total.min(progress.done + units));
-    }
-
-    fn check(&self) -> Result<()> {
-        if self.worker.stop.is_cancelled() {
-            return Err(Error::unavailable("the server is stopping"));
-        }
-        if self.worker.storage.jobs.get(&self.id).is_some_and(|job| job.cancelled) {
-            return Err(Error::conflict("the job was cancelled"));
-        }
-        Ok(())
-    }
-
-    fn report(&self, change: impl FnOnce(&mut Progress)) {
-        let mut progress = self.progress.lock();
-        change(&mut progress);
-        self.worker.storage.jobs.report(&self.id, *progress);
     }
 
     /// Stores the job's results in its record, then commits. After a crash in between, the manifest tells
@@ -81,22 +62,12 @@ impl<'a> Work<'a> {
         mut results: impl FnMut(&mut Task),
         edit: impl FnMut(&mut Manifest) -> Result<()>,
     ) -> Result<u64> {
-        self.advance(0)?;
-        self.worker.storage.jobs.update_claimed(&self.id, |job| {
+        self.tracker.advance(0)?;
+        self.worker.storage.jobs.update_claimed(&self.tracker.id, |job| {
             job.commit = Some(writer.id());
             results(&mut job.task);
         })?;
         Ok(writer.land(edit)?.number)
-    }
-}
-
-impl Pace for Work<'_> {
-    fn expect(&self, events: u64) {
-        Work::expect(self, events);
-    }
-
-    fn advance(&self, events: u64) -> Result<()> {
-        Work::advance(self, events)
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::{Reply, Shared};
-use crate::ReplyPosition;
+use crate::host::position::ReplyPosition;
 
 const PIECE_BYTES: usize = 256 << 10;
 const QUEUED_PIECES: usize = 8;
@@ -29,7 +29,7 @@ const STALL_TIME: Duration = Duration::from_secs(300);
     responses((status = OK, description = "The backup; if it fails on the way, the connection is broken off",
         content_type = "application/octet-stream")))]
 pub(super) async fn backup(State(service): Shared) -> Reply {
-    let backup = service.blocking(|service| Backup::take(&service.storage)).await?;
+    let backup = crate::host::blocking(&service.host, |host| Backup::take(&host.storage)).await?;
     let position =
         ReplyPosition { manifest: backup.summary.manifest, position: backup.summary.position.clone() };
     let (sender, mut pieces) = mpsc::channel(QUEUED_PIECES);

@@ -14,7 +14,7 @@ use dovetail_shared_logic::{Error, ErrorKind, Result};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 
-use crate::limits::Share;
+use crate::host::limits::Share;
 
 /// How long the rest of a refused body is read and thrown away.
 const DISCARD_TIME: Duration = Duration::from_secs(30);

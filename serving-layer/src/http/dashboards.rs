@@ -9,14 +9,14 @@ use dovetail_shared_logic::{Error, ErrorKind, Result};
 
 use super::extract::{Fields, Name};
 use super::{Failure, Reply, Shared};
-use crate::Dashboard;
-use crate::dashboards::DashboardName;
+use crate::writes::dashboards::Dashboard;
+use crate::writes::dashboards::DashboardName;
 
 /// List the dashboards
 #[utoipa::path(get, path = "/v1/dashboards", tag = "dashboards", operation_id = "list_dashboards",
     responses((status = OK, description = "Their ids and titles", body = Vec<DashboardName>)))]
 pub(super) async fn list(State(service): Shared) -> Reply<Json<Vec<DashboardName>>> {
-    Ok(Json(service.dashboards().await?))
+    Ok(Json(service.dashboards.list().await?))
 }
 
 /// Read a dashboard
@@ -25,7 +25,7 @@ pub(super) async fn list(State(service): Shared) -> Reply<Json<Vec<DashboardName
     responses((status = OK, description = "The dashboard", body = Dashboard,
         headers(("ETag" = String, description = "Its version")))))]
 pub(super) async fn one(State(service): Shared, Name(id): Name) -> Reply {
-    Ok(tagged(service.dashboard(&id).await?))
+    Ok(tagged(service.dashboards.get(&id).await?))
 }
 
 /// Create or replace a dashboard
@@ -42,7 +42,7 @@ pub(super) async fn save(
     headers: HeaderMap,
     Fields(dashboard): Fields<Dashboard>,
 ) -> Reply {
-    let saved = service.save_dashboard_if(&id, dashboard, precondition(&headers)?).await;
+    let saved = service.dashboards.save_if(&id, dashboard, precondition(&headers)?).await;
     saved.map(tagged).or_else(refusal)
 }
 
@@ -52,7 +52,7 @@ pub(super) async fn save(
         ("If-Match" = Option<String>, Header, description = "The `ETag` of the version to delete")),
     responses((status = NO_CONTENT, description = "It is gone")))]
 pub(super) async fn delete(State(service): Shared, Name(id): Name, headers: HeaderMap) -> Reply {
-    let deleted = service.delete_dashboard_if(&id, precondition(&headers)?).await;
+    let deleted = service.dashboards.delete_if(&id, precondition(&headers)?).await;
     deleted.map(|()| StatusCode::NO_CONTENT.into_response()).or_else(refusal)
 }
 

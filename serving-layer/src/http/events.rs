@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use dovetail_shared_logic::decode::{Format, OnError};
+use dovetail_formats::{Format, OnError};
 use dovetail_shared_logic::{Error, Result};
 use futures::TryStreamExt;
 use serde::Deserialize;
@@ -13,9 +13,12 @@ use serde_json::json;
 
 use super::extract::{Name, Query, header};
 use super::{Reply, Shared, body};
-use crate::jobs::Record;
-use crate::loads::LoadRequest;
-use crate::{Compression, Events, Ingested, Wait};
+use crate::writes::ingest::Events;
+use crate::writes::ingest::Ingested;
+use crate::writes::ingest::Wait;
+use crate::writes::jobs::Record;
+use crate::writes::loads::LoadRequest;
+use dovetail_formats::Compression;
 
 const MAX_KEY_BYTES: usize = 256;
 
@@ -49,7 +52,8 @@ pub(super) async fn ingest(
     headers: HeaderMap,
     body: Body,
 ) -> Reply {
-    let (limits, mut memory) = (&service.options.limits, service.allowances.ingest_memory.empty_share());
+    let (limits, mut memory) =
+        (&service.host.options.limits, service.host.allowances.ingest_memory.empty_share());
     let advice = " (--max-request-size); send smaller requests, or a file as a load";
     let limit = body::Limit { bytes: limits.request_bytes, advice };
     let events = Events {
@@ -60,7 +64,7 @@ pub(super) async fn ingest(
         body: body::read(&headers, body::chunks(body, limits.idle_timeout), limit, &mut memory).await?,
     };
     let wait = parameters.wait.unwrap_or_default();
-    let ingested = service.ingest_within(memory, &stream, events, wait).await?;
+    let ingested = service.ingest.append_within(memory, &stream, events, wait).await?;
     let status =
         if wait == Wait::Visible && !ingested.visible { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok((status, Json(ingested)).into_response())
@@ -97,8 +101,8 @@ pub(super) async fn load(
         key: idempotency_key(&headers)?,
         wait: parameters.wait.unwrap_or(false),
     };
-    let mut chunks = std::pin::pin!(body::chunks(body, service.options.limits.idle_timeout));
-    let loaded = service.load(&stream, request, &mut chunks).await?;
+    let mut chunks = std::pin::pin!(body::chunks(body, service.host.options.limits.idle_timeout));
+    let loaded = service.loads.submit(&stream, request, &mut chunks).await?;
     if !body::awaits_consent(&headers) {
         // A repeated load leaves the file unread, but its sender reads no reply until all is sent.
         while chunks.try_next().await?.is_some() {}

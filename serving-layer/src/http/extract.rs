@@ -9,7 +9,7 @@ use dovetail_shared_logic::{Error, Result};
 use serde::de::DeserializeOwned;
 
 use super::{Failure, Reply, body};
-use crate::Service;
+use crate::service::Service;
 
 /// Room for the longest SQL that can be allowed, with its escapes and parameters.
 const JSON_LIMIT: body::Limit =
@@ -46,8 +46,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Fields<T> {
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Reply<Self> {
         let (parts, body) = request.into_parts();
-        let chunks = body::chunks(body, service.options.limits.idle_timeout);
-        let mut memory = service.allowances.json_memory.empty_share();
+        let chunks = body::chunks(body, service.host.options.limits.idle_timeout);
+        let mut memory = service.host.allowances.json_memory.empty_share();
         let bytes = body::read(&parts.headers, chunks, JSON_LIMIT, &mut memory).await?;
         let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
         let fields = serde_json::from_slice(json).map_err(|error| {

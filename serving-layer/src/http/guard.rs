@@ -14,7 +14,9 @@ use dovetail_shared_logic::{Error, ErrorKind, Result};
 
 use super::extract::header;
 use super::{Failure, Reply, Shared, body};
-use crate::{Role, Service, Tokens};
+use crate::access::Role;
+use crate::access::Tokens;
+use crate::service::Service;
 
 /// Routes that are answered past `--max-connections`, since that is when an operator needs them.
 const ALWAYS_ANSWERED: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/v1/status"];
@@ -29,7 +31,7 @@ pub(super) async fn admit(State(service): Shared, request: Request, next: Next) 
     let request = body::read_out_if_dropped(request);
     let admitted = match request.extensions().get::<Crowded>() {
         Some(Crowded(refusal)) if !ALWAYS_ANSWERED.contains(&request.uri().path()) => Err(refusal.clone()),
-        _ => check_origin(&service.options.tokens, request.headers()),
+        _ => check_origin(&service.host.options.tokens, request.headers()),
     };
     let response = match admitted {
         Ok(()) => next.run(request).await,
@@ -37,7 +39,7 @@ pub(super) async fn admit(State(service): Shared, request: Request, next: Next) 
     };
     let route = route.as_ref().map_or("unknown", MatchedPath::as_str);
     let (status, took) = (response.status().as_u16(), started.elapsed());
-    service.metrics.count_request(route, status, took);
+    service.host.counters.count_request(route, status, took);
     tracing::debug!(route, status, seconds = took.as_secs_f64(), "answered a request");
     response
 }
@@ -48,7 +50,7 @@ pub(super) async fn authorize(
     mut request: Request,
     next: Next,
 ) -> Reply {
-    let role = service.options.tokens.role(bearer_token(request.headers())?)?;
+    let role = service.host.options.tokens.role(bearer_token(request.headers())?)?;
     role.require(allowed)?;
     request.extensions_mut().insert(role);
     Ok(next.run(request).await)

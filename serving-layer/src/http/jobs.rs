@@ -11,8 +11,9 @@ use utoipa::IntoParams;
 use super::error::named_in_body;
 use super::extract::{Fields, Name, Query};
 use super::{Reply, Shared};
-use crate::jobs::{JobKind, Record};
-use crate::{RunRequest, Service};
+use crate::service::Service;
+use crate::writes::jobs::RunRequest;
+use crate::writes::jobs::{JobKind, Record};
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -42,7 +43,7 @@ pub(super) async fn start_run(
     Fields(mut request): Fields<RunRequest>,
 ) -> Reply<(StatusCode, Json<Record>)> {
     request.wait |= wait;
-    let job = service.start_run(request).await.map_err(named_in_body)?;
+    let job = service.jobs.start_run(request).await.map_err(named_in_body)?;
     Ok((if job.is_finished() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(job.into())))
 }
 
@@ -107,11 +108,11 @@ pub(super) async fn get_load(
 #[utoipa::path(delete, path = "/v1/backfills/{id}", tag = "jobs", params(("id" = String, Path)),
     responses((status = OK, description = "Its record, once it has ended", body = Record)))]
 pub(super) async fn cancel_backfill(State(service): Shared, Name(id): Name) -> Reply<Json<Record>> {
-    Ok(Json(service.cancel_backfill(&id).await?.into()))
+    Ok(Json(service.jobs.cancel_backfill(&id).await?.into()))
 }
 
 fn list(service: &Service, kind: JobKind, Newest { limit }: Newest) -> Json<Vec<Record>> {
-    let jobs = service.storage.jobs.list().into_iter().rev().filter(|job| kind.holds(job));
+    let jobs = service.host.storage.jobs.list().into_iter().rev().filter(|job| kind.holds(job));
     Json(jobs.take(limit.unwrap_or(usize::MAX)).map(Record::from).collect())
 }
 
@@ -121,8 +122,8 @@ async fn one(
     id: &str,
     Waiting { wait }: Waiting,
 ) -> Reply<Json<Record>> {
-    let job = service.job(kind, id).await?;
+    let job = service.jobs.get(kind, id).await?;
     // Whoever reads that a job has landed must find its rows in the next query.
-    let job = if wait || job.is_finished() { service.finished(&job.id).await? } else { job };
+    let job = if wait || job.is_finished() { service.jobs.finished(&job.id).await? } else { job };
     Ok(Json(job.into()))
 }

@@ -31,7 +31,9 @@ use utoipa_axum::routes;
 
 use self::error::Failure;
 pub use self::guard::{bearer_token, check_no_parameters, check_origin};
-use crate::{Role, Service, connections};
+use crate::access::Role;
+use crate::connections;
+use crate::service::Service;
 
 /// How long requests in flight get to finish once the server is told to stop.
 const LAST_CALL: Duration = Duration::from_secs(2);
@@ -42,11 +44,16 @@ type Shared = axum::extract::State<Arc<Service>>;
 
 /// Answers requests until the service is stopped.
 pub async fn serve(listener: TcpListener, service: Arc<Service>) -> Result<()> {
-    service.options.tokens.check_address(listener.local_addr()?.ip())?;
-    let stop = service.stop.clone();
+    service.host.options.tokens.check_address(listener.local_addr()?.ip())?;
+    let stop = service.host.stop.clone();
     let routes = router(service.clone());
     let converse = |socket, refusal| converse(service.clone(), routes.clone(), socket, refusal);
-    let serving = connections::accept(listener, &service, &service.allowances.http_connections, converse);
+    let serving = connections::accept(
+        listener,
+        &service.host.stop,
+        &service.host.allowances.http_connections,
+        converse,
+    );
     let overdue = async {
         stop.cancelled().await;
         tokio::time::sleep(LAST_CALL).await;
@@ -59,7 +66,7 @@ pub async fn serve(listener: TcpListener, service: Arc<Service>) -> Result<()> {
 
 /// Serves one connection. One that is past the limit comes with its `refusal`, and gets a single reply.
 async fn converse(service: Arc<Service>, routes: Router, socket: TcpStream, refusal: Option<Error>) {
-    let patience = service.options.limits.idle_timeout;
+    let patience = service.host.options.limits.idle_timeout;
     // Without this, a client that stops reading would hold its reply's memory for ever.
     #[cfg(target_os = "linux")]
     let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(patience));
@@ -75,7 +82,7 @@ async fn converse(service: Arc<Service>, routes: Router, socket: TcpStream, refu
     });
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), answer));
     // An error here is the client's: it left, fell silent or did not speak HTTP.
-    if service.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+    if service.host.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

@@ -10,9 +10,10 @@ use utoipa::ToSchema;
 
 use super::extract::Name;
 use super::{Reply, Shared};
-use crate::Role;
-use crate::service::{find_stream, stopping};
-use crate::status::Status;
+use crate::access::Role;
+use crate::host::names::find_stream;
+use crate::host::stopping;
+use crate::monitoring::status::Status;
 
 /// Whether the process is alive
 #[utoipa::path(get, path = "/healthz", tag = "monitoring",
@@ -25,10 +26,10 @@ pub(super) async fn health() -> &'static str {
 #[utoipa::path(get, path = "/readyz", tag = "monitoring",
     responses((status = OK, description = "They can", body = String)))]
 pub(super) async fn readiness(State(service): Shared) -> Reply<&'static str> {
-    if service.stop.is_cancelled() {
+    if service.host.stop.is_cancelled() {
         return Err(stopping().into());
     }
-    service.snapshot()?;
+    service.host.snapshot()?;
     Ok("ready\n")
 }
 
@@ -36,7 +37,7 @@ pub(super) async fn readiness(State(service): Shared) -> Reply<&'static str> {
 #[utoipa::path(get, path = "/v1/status", tag = "monitoring",
     responses((status = OK, description = "The state", body = Status)))]
 pub(super) async fn status(State(service): Shared) -> Reply<Json<Status>> {
-    Ok(Json(service.status()?))
+    Ok(Json(service.monitor.status()?))
 }
 
 /// Metrics for Prometheus
@@ -45,7 +46,7 @@ pub(super) async fn status(State(service): Shared) -> Reply<Json<Status>> {
         content_type = "application/openmetrics-text")))]
 pub(super) async fn metrics(State(service): Shared) -> Reply {
     let content_type = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Ok((content_type, service.scrape()?).into_response())
+    Ok((content_type, service.monitor.scrape()?).into_response())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -75,7 +76,7 @@ pub(super) struct MasterFiles {
 #[utoipa::path(get, path = "/v1/streams/{stream}/files", tag = "monitoring", params(("stream" = String, Path)),
     responses((status = OK, description = "The files in the current manifest", body = MasterFiles)))]
 pub(super) async fn files(State(service): Shared, Name(stream): Name) -> Reply<Json<MasterFiles>> {
-    let manifest = service.storage.manifests.latest();
+    let manifest = service.host.storage.manifests.latest();
     let stream = find_stream(&manifest.catalog, &stream)?;
     let files = manifest.archives.get(&stream.id).into_iter().flat_map(|archive| &archive.files);
     let files = files

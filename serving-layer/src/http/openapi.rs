@@ -14,7 +14,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
 use utoipa::{OpenApi as _, ToSchema};
 
 use super::error::ErrorReply;
-use crate::Role;
+use crate::access::Role;
 
 const SCHEME: &str = "token";
 

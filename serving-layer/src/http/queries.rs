@@ -12,9 +12,9 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
+use dovetail_query::Layer;
 use dovetail_shared_logic::meaning::{Audience, Zone, number_value};
 use dovetail_shared_logic::{Error, Result};
-use dovetail_tables::Layer;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,14 +25,20 @@ use utoipa::ToSchema;
 use super::error::{self, named_in_body};
 use super::extract::{Fields, Name, Query, header};
 use super::{Failure, Reply, Shared};
-use crate::feed::FeedEvent;
-use crate::filter::Filter;
-use crate::limits::Share;
-use crate::metrics::Transport;
-use crate::results::{self, Answer, Export, ExportFormat};
-use crate::service::{find_view, stopping};
-use crate::verify::{Verified, VerifyRequest};
-use crate::{Altered, ReplyPosition, Role, SchemaRequest, Service, SqlRequest};
+use crate::access::Role;
+use crate::host::counters::Transport;
+use crate::host::limits::Share;
+use crate::host::names::find_view;
+use crate::host::position::ReplyPosition;
+use crate::host::stopping;
+use crate::reads::feed::FeedEvent;
+use crate::reads::filter::Filter;
+use crate::reads::results::{self, Answer, Export, ExportFormat};
+use crate::reads::verify::{Verified, VerifyRequest};
+use crate::service::Service;
+use crate::statements::SqlRequest;
+use crate::writes::definitions::Altered;
+use crate::writes::definitions::SchemaRequest;
 
 /// Where a streamed result has its position.
 const POSITION_HEADER: &str = "dovetail-position";
@@ -100,7 +106,7 @@ pub(super) async fn view(
     headers: HeaderMap,
 ) -> Reply {
     let ViewParameters { filter, limit, after, layer } = ViewParameters::parse(pairs)?;
-    let (mut sql, params) = filter.query(&find_view(&*service.catalog()?, &view)?.name);
+    let (mut sql, params) = filter.query(&find_view(&*service.host.catalog()?, &view)?.name);
     sql.extend(limit.map(|rows| format!(" LIMIT {rows}")));
     let layer = layer.unwrap_or_default();
     let request = SqlRequest {
@@ -129,7 +135,7 @@ pub(super) async fn schema(
     Fields(request): Fields<SchemaRequest>,
 ) -> Reply<Json<Applied>> {
     // In a task of its own, so that a client who leaves does not leave half a schema behind.
-    let applying = tokio::spawn(async move { service.apply_schema(request).await });
+    let applying = tokio::spawn(async move { service.definitions.apply_schema(request).await });
     let changes = applying.await.map_err(|error| Error::internal(error.to_string()))?;
     let changes = changes.map_err(|error| Failure::from(named_in_body(error)).without_place())?;
     Ok(Json(Applied { changes }))
@@ -143,8 +149,9 @@ pub(super) async fn verify(
     Fields(request): Fields<VerifyRequest>,
 ) -> Reply<Json<Verified>> {
     let verifier = service.clone();
-    let verifying = service.run_statement(Transport::Http, async move { verifier.verify(request).await })?;
-    Ok(Json(service.until_stopped(verifying).await.map_err(named_in_body)?))
+    let verifying =
+        service.host.run_statement(Transport::Http, async move { verifier.queries.verify(request).await })?;
+    Ok(Json(service.host.until_stopped(verifying).await.map_err(named_in_body)?))
 }
 
 /// Follow a view's changes
@@ -170,11 +177,11 @@ pub(super) async fn changes(
         return Err(Error::invalid(message).into());
     }
     if let Some(position) = after {
-        service.snapshot_after(&position).await?;
+        service.host.snapshot_after(&position).await?;
     }
     // An id that is no position is one more id from which the feed cannot resume.
     let resume = header(&headers, "last-event-id")?.and_then(|id| id.parse().ok());
-    let mut reader = service.follow(&view, filter, resume).await.map_err(|error| error.at(None))?;
+    let mut reader = service.feeds.follow(&view, filter, resume).await.map_err(|error| error.at(None))?;
     let sse = |event: Arc<FeedEvent>| {
         Event::default().event(event.name).id(event.position.to_string()).data(&event.json)
     };
@@ -188,7 +195,7 @@ pub(super) async fn changes(
             Err(error) => (Event::default().event("error").data(error::document(&error).to_string()), None),
         })
     });
-    let events = stream::iter([first]).chain(later).take_until(service.stop.clone().cancelled_owned());
+    let events = stream::iter([first]).chain(later).take_until(service.host.stop.clone().cancelled_owned());
     Ok(Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()).into_response())
 }
 
@@ -201,12 +208,12 @@ async fn answer(service: Arc<Service>, request: SqlRequest, role: Role, headers:
     }
     let runner = service.clone();
     let answering = async move {
-        let outcome = runner.execute(request, role).await?;
-        let mut memory = runner.allowances.json_memory.empty_share();
-        let json = results::document(outcome, &runner.options.limits, &mut memory).await?;
+        let outcome = runner.statements.execute(request, role).await?;
+        let mut memory = runner.host.allowances.json_memory.empty_share();
+        let json = results::document(outcome, &runner.host.options.limits, &mut memory).await?;
         Ok(Bytes::from_owner(Unsent { json, _memory: memory }))
     };
-    let json = service.run_statement(Transport::Http, answering)?.await.map_err(named_in_body)?;
+    let json = service.host.run_statement(Transport::Http, answering)?.await.map_err(named_in_body)?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
@@ -226,13 +233,13 @@ async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: 
     let (begin, begun) = oneshot::channel();
     let (sender, mut pieces) = mpsc::channel::<Vec<u8>>(2);
     let runner = service.clone();
-    let exporting = service.run_statement(Transport::Http, async move {
+    let exporting = service.host.run_statement(Transport::Http, async move {
         // A client that stops reading must not hold the query's files and memory for ever.
         let send = async |piece| {
-            let sent = sender.send_timeout(piece, runner.options.query_timeout).await;
+            let sent = sender.send_timeout(piece, runner.host.options.query_timeout).await;
             sent.map_err(|_| Error::unavailable("the client stopped reading"))
         };
-        let mut outcome = runner.execute(request, role).await?;
+        let mut outcome = runner.statements.execute(request, role).await?;
         let mut export = Export::new(format, &outcome.rows.schema())?;
         // Most errors show by the first batch, while they can still have a status.
         let first = outcome.rows.try_next().await?.map(|batch| export.write(&batch)).transpose()?;

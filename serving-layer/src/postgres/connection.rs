@@ -29,7 +29,7 @@ use super::rows::{Columns, Formats};
 use super::session::Session;
 use super::settings::Settings;
 use super::wire::Wire;
-use crate::Service;
+use crate::service::Service;
 
 /// The most prepared statements of one connection, and the most portals.
 const MAX_NAMED: usize = 4096;
@@ -75,7 +75,7 @@ impl Connection {
     }
 
     pub(super) async fn serve(mut self) {
-        let stop = self.service.stop.clone();
+        let stop = self.service.host.stop.clone();
         let ended = stop.run_until_cancelled(self.converse()).await;
         if let Err(failure) = ended.unwrap_or_else(|| Err(Cause::Stopping.with("the server is stopping"))) {
             self.wire.close(&failure).await;
@@ -136,7 +136,7 @@ impl Connection {
     }
 
     async fn simple(&mut self, script: &str) -> Reply {
-        self.service.options.limits.sql.admit(script)?;
+        self.service.host.options.limits.sql.admit(script)?;
         let statements = statement::split(script)?;
         if statements.is_empty() {
             return self.execute(&mut Portal::default(), 0).await;
@@ -201,7 +201,7 @@ impl Connection {
     async fn prepare(&mut self, parse: Parse) -> Reply<Out> {
         let name = parse.name.unwrap_or_default();
         make_room(&mut self.statements, &name, "prepared statement")?;
-        self.service.options.limits.sql.admit(&parse.query)?;
+        self.service.host.options.limits.sql.admit(&parse.query)?;
         let mut texts = statement::split(&parse.query)?.into_iter();
         let statement = match (texts.next(), texts.next()) {
             (None, _) => Statement::Empty,

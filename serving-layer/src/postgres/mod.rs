@@ -1,6 +1,6 @@
 //! The Postgres wire: read-only SQL for dashboards and drivers.
 //!
-//! A query on streams and views goes through [`Service::execute`], as over HTTP. A query on `pg_catalog`
+//! A query on streams and views goes through [`crate::Statements::execute`], as over HTTP. A query on `pg_catalog`
 //! or `information_schema` is answered by [`catalog`], and `SET` or `BEGIN` by the connection's [`session`].
 //!
 //! pgwire frames the messages and negotiates TLS. The conversation is ours, because pgwire's own collects
@@ -31,7 +31,8 @@ use dovetail_shared_logic::{Error, Result};
 use tokio::net::TcpListener;
 
 use self::startup::Door;
-use crate::{Service, connections};
+use crate::connections;
+use crate::service::Service;
 
 /// A certificate and its key, known to fit each other.
 pub struct PostgresTls(TlsAcceptor);
@@ -64,5 +65,6 @@ impl PostgresTls {
 pub async fn serve_postgres(listener: TcpListener, tls: Option<PostgresTls>, service: Arc<Service>) {
     let door = Arc::new(Door::new(service.clone(), tls.map(|tls| tls.0)));
     let serve = |socket, refusal| door.clone().serve(socket, refusal);
-    connections::accept(listener, &service, &service.allowances.postgres_connections, serve).await;
+    connections::accept(listener, &service.host.stop, &service.host.allowances.postgres_connections, serve)
+        .await;
 }

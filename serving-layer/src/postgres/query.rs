@@ -12,10 +12,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::sqlparser::ast::{self, Expr, Value, visit_expressions};
 use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::messages::data::DataRow;
+use dovetail_query::{Description, Layer};
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::statement::{self, Statement};
 use dovetail_shared_logic::{Error, Result};
-use dovetail_tables::{Description, Layer};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
@@ -25,9 +25,11 @@ use super::error::Reply;
 use super::rows::{self, Columns, Formats};
 use super::settings::Settings;
 use super::{catalog, parameters};
-use crate::metrics::Transport;
-use crate::service::stopping;
-use crate::{Role, Service, SqlRequest};
+use crate::access::Role;
+use crate::host::counters::Transport;
+use crate::host::stopping;
+use crate::service::Service;
+use crate::statements::SqlRequest;
 
 pub(super) struct Query {
     source: Source,
@@ -60,7 +62,7 @@ impl Query {
     }
 
     pub(super) async fn parse(service: &Service, text: String) -> Result<Self> {
-        let catalog = service.catalog()?;
+        let catalog = service.host.catalog()?;
         let parsing = async move {
             let statement = statement::parse(&text)?;
             let (mut parameters, mut arrays) = (0, BTreeSet::new());
@@ -79,7 +81,7 @@ impl Query {
             };
             Ok(Self { source, parameters, arrays })
         };
-        service.on_query_runtime(parsing).await
+        service.host.on_query_runtime(parsing).await
     }
 
     /// The type of each parameter: as the client declared it, or as its place calls for, or else text.
@@ -102,7 +104,7 @@ impl Query {
             });
             Ok(types.collect())
         };
-        service.on_query_runtime(inferring).await
+        service.host.on_query_runtime(inferring).await
     }
 
     /// The columns of the result, for parameters of the types of `values`. No event is read.
@@ -120,7 +122,7 @@ impl Query {
                 None => Ok(query.rows(&runner, &settings, values).await?.schema()),
             }
         };
-        Ok(service.on_query_runtime(describing).await?)
+        Ok(service.host.on_query_runtime(describing).await?)
     }
 
     /// Starts the query on the newest snapshot, and returns once its columns are known.
@@ -135,13 +137,13 @@ impl Query {
         let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
         let (begin, begun) = oneshot::channel();
         let (sender, mut batches) = mpsc::channel(1);
-        let working = service.run_statement(Transport::Postgres, async move {
+        let working = service.host.run_statement(Transport::Postgres, async move {
             let mut rows = query.rows(&runner, &settings, values).await?;
             let columns = Arc::new(Columns::new(&rows.schema(), &formats)?);
             begin.send(columns.clone()).map_err(|_| stopping())?;
             while let Some(batch) = rows.try_next().await? {
                 // A client that stops reading must not hold the query's files and memory for ever.
-                let limit = runner.options.query_timeout;
+                let limit = runner.host.options.query_timeout;
                 sender.send_timeout(columns.encode(&batch, settings.zone())?, limit).await.map_err(|_| {
                     Error::unavailable(format!("no rows were fetched for {limit:?}, so the query was ended"))
                 })?;
@@ -166,7 +168,7 @@ impl Query {
 
     fn description(&self, service: &Service) -> Result<Option<Description<'_>>> {
         match &self.source {
-            Source::Data(_, statement) => Ok(Description::of(service.snapshot()?, statement)),
+            Source::Data(_, statement) => Ok(Description::of(service.host.snapshot()?, statement)),
             _ => Ok(None),
         }
     }
@@ -190,12 +192,14 @@ impl Query {
                     backfill_rate: None,
                 };
                 // Whatever the token, this wire only reads.
-                Ok(service.execute(request, Role::Read).await?.rows)
+                Ok(service.statements.execute(request, Role::Read).await?.rows)
             }
             Source::Catalog(query) => {
                 let started = Instant::now();
-                let answering = catalog::answer(query.clone(), service.catalog()?, settings, &params);
-                Ok(service.rows_within_timeout(service.within_timeout(answering).await?, started))
+                let answering = catalog::answer(query.clone(), service.host.catalog()?, settings, &params);
+                Ok(service
+                    .queries
+                    .rows_within_timeout(service.queries.within_timeout(answering).await?, started))
             }
             Source::Settings(name) => {
                 let batch = show(settings, name.as_deref())?;

@@ -25,7 +25,7 @@ use dovetail_shared_logic::meaning::{
 use dovetail_shared_logic::{Error, Result};
 
 use super::numeric;
-use crate::results::{Cells, Text};
+use crate::reads::results::{Cells, Text};
 
 /// Postgres counts from the year 2000.
 pub(super) const EPOCH_DAYS: i32 = 10_957;

@@ -25,7 +25,8 @@ use super::connection::Connection;
 use super::error::{Cause, Reply};
 use super::settings::Settings;
 use super::wire::{self, Socket, Wire};
-use crate::{Role, Service};
+use crate::access::Role;
+use crate::service::Service;
 
 /// What a client gets before it has shown a token: for each of the two steps, and for each message.
 const STARTUP_TIME: Duration = Duration::from_secs(30);
@@ -72,7 +73,7 @@ impl Door {
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = T>) -> Option<T> {
-        self.service.stop.run_until_cancelled(tokio::time::timeout(STARTUP_TIME, step)).await?.ok()
+        self.service.host.stop.run_until_cancelled(tokio::time::timeout(STARTUP_TIME, step)).await?.ok()
     }
 
     /// Returns `None` after a cancel request, which has no reply.
@@ -105,7 +106,7 @@ impl Door {
     }
 
     async fn authenticate(&self, socket: &mut Socket) -> Reply {
-        let tokens = &self.service.options.tokens;
+        let tokens = &self.service.host.options.tokens;
         if tokens.is_empty() {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::ViewId;
 use dovetail_shared_logic::state::{Run, Stack, delta_tier, idle_tier};
 
-use super::Snapshot;
+use crate::snapshot::Snapshot;
 
 /// Merging a tier of this size adds about a millisecond to a write. Larger ones are merged beside the updates.
 pub const INLINE_COMPACTION_BYTES: usize = 512 << 10;

@@ -13,10 +13,11 @@ use dovetail_shared_logic::{Error, Partition, Position};
 use itertools::Itertools;
 use tempfile::TempDir;
 
-use super::{DeltaStore, Kept, MemoryDeltas, Snapshot, ViewState};
+use super::{DeltaStore, MemoryDeltas};
 use crate::Storage;
 use crate::manifest::{BatchView, Manifest};
 use crate::runs::RunFiles;
+use crate::snapshot::{Kept, Snapshot, ViewState};
 
 const STREAM: StreamId = StreamId(1);
 const TOTALS: ViewId = ViewId(2);

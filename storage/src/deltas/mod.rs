@@ -1,4 +1,4 @@
-//! Snapshots, and the delta store through which the speed layer hands them to serving.
+//! The delta store, through which the speed layer hands snapshots to serving.
 //!
 //! A subscriber sees only snapshots that were published, though not every one, and never moves back in
 //! position or in manifest number. Every backend passes the suite in `conformance.rs`.
@@ -7,17 +7,16 @@ mod compaction;
 #[cfg(test)]
 mod conformance;
 mod redis;
-mod snapshot;
 mod trail;
 
 use std::sync::Arc;
 
 pub use compaction::{Compaction, INLINE_COMPACTION_BYTES};
-pub use snapshot::{Kept, Snapshot, ViewState};
 use tokio::sync::watch;
 pub use trail::Trail;
 
 pub use self::redis::RedisDeltas;
+use crate::snapshot::Snapshot;
 
 pub trait DeltaStore: Send + Sync {
     /// Shows `snapshot` to this process at once, and to others as soon as it can. It never waits.

@@ -38,7 +38,7 @@ impl Trail {
         self.recording = Some(Recording::default());
     }
 
-    pub(super) fn push(&mut self, part: usize, entries: &Block) {
+    pub(crate) fn push(&mut self, part: usize, entries: &Block) {
         self.updates += 1;
         while self.keys.len() >= Self::MAX_UPDATES || self.key_bytes > Self::MAX_KEY_BYTES {
             self.forget_oldest();

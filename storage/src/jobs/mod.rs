@@ -21,11 +21,12 @@ use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::{Error, Result};
 use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
-pub use record::{Backfill, Erase, Job, JobId, JobState, Load, Progress, Run, Task, Trigger, ViewReport};
+pub use record::{Backfill, Erase, Job, JobState, Load, Progress, Run, Task, Trigger, ViewReport};
 use tokio::sync::watch;
 
+use crate::bell::Bell;
+pub use crate::job_id::JobId;
 use crate::manifest::Manifest;
-use crate::peers::Bell;
 use crate::store::{Store, Version, document};
 
 pub const FOLDER: &str = "jobs";

@@ -1,31 +1,13 @@
 //! What a job record holds.
 
-use std::fmt;
-
 use chrono::{DateTime, Utc};
+use dovetail_formats::{EventLimits, Format, OnError, Reject};
 use dovetail_shared_logic::Error;
 use dovetail_shared_logic::catalog::change::Change;
 use dovetail_shared_logic::catalog::{StreamId, ViewId};
-use dovetail_shared_logic::decode::{EventLimits, Format, OnError, Reject};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-/// The text of a version 7 UUID, so that ids sort by age.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct JobId(pub String);
-
-impl JobId {
-    pub fn fresh() -> Self {
-        Self(Uuid::now_v7().to_string())
-    }
-}
-
-impl fmt::Display for JobId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use crate::job_id::JobId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{Int64Type, TimestampMicrosecondType};
+use dovetail_formats::{Reject, rejects_batch};
 use dovetail_shared_logic::catalog::{StreamId, hidden};
-use dovetail_shared_logic::decode::{Reject, rejects_batch};
 use dovetail_shared_logic::{Partition, Result};
 use itertools::Itertools;
 use serde_json::json;

@@ -9,18 +9,19 @@ mod embedded;
 mod kafka;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
+pub use dovetail_formats::records::Stretch;
 use dovetail_shared_logic::catalog::StreamId;
-pub use dovetail_shared_logic::decode::records::Stretch;
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 pub use embedded::EmbeddedLog;
-pub use kafka::{Changelog, KafkaLog};
+pub use kafka::KafkaLog;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::manifest::Manifest;
+use crate::manifest::{Checkpoint, Manifest};
 
 /// One request's events, which are stored together or not at all.
 #[derive(Clone, Debug)]
@@ -54,6 +55,19 @@ pub struct LogCopy {
     pub end: Position,
     /// The path and the content of each file, which is read and verified when it is asked for.
     pub files: Box<dyn Iterator<Item = Result<(String, Bytes)>> + Send>,
+}
+
+/// The rows of a view in a topic, by key.
+pub trait Changelog: Send {
+    /// The keys that have a row in the topic.
+    fn keys(&self) -> Vec<Vec<u8>>;
+
+    /// Publishes the `rows` that differ from the topic's, and a tombstone for each key of `removed` without one.
+    fn publish(&mut self, removed: Vec<Vec<u8>>, rows: Vec<(Vec<u8>, Vec<u8>)>) -> Result<()>;
+}
+
+fn needs_kafka(what: &str) -> Error {
+    Error::invalid(format!("{what} needs Kafka as the log: start the server with --kafka"))
 }
 
 pub trait Log: Send + Sync {
@@ -126,9 +140,41 @@ pub trait Log: Send + Sync {
     /// The strictly rising arrival clock, in microseconds.
     fn now(&self) -> i64;
 
-    /// The calls that only Kafka has.
-    fn kafka(&self) -> Option<&KafkaLog> {
+    /// Prepares for the new streams and columns of `manifest`. It belongs in the commit that changes the catalog.
+    fn attach(&self, manifest: &mut Manifest) -> Result<()> {
+        match manifest.catalog.streams.values().any(|stream| stream.options.topic.is_some()) {
+            true => Err(needs_kafka("the option topic")),
+            false => Ok(()),
+        }
+    }
+
+    /// Removes what was made for the streams that `earlier` has and `later` has not.
+    fn delete_dropped(&self, _earlier: &Manifest, _later: &Manifest) {}
+
+    /// Lets a stream that fails [`Log::check`] go on with what is left. Returns the manifest that says so.
+    fn accept_gap(&self, _stream: StreamId) -> Result<Arc<Manifest>> {
+        Err(needs_kafka("ACCEPT GAP"))
+    }
+
+    /// What an archive must remember of a partition that it holds up to `offset`, to notice if that is rewritten.
+    fn checkpoint(
+        &self,
+        _manifest: &Manifest,
+        _stream: StreamId,
+        _partition: Partition,
+        _offset: u64,
+    ) -> Option<Checkpoint> {
         None
+    }
+
+    /// Makes the topic of a view's changelog, unless it exists.
+    fn create_changelog(&self, _topic: &str) -> Result<()> {
+        Err(needs_kafka("the option changelog"))
+    }
+
+    /// Becomes the one publisher of a changelog.
+    fn changelog(&self, _topic: &str) -> Result<Box<dyn Changelog>> {
+        Err(needs_kafka("the option changelog"))
     }
 
     /// The backend's name, for status reports.

@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::sharing::Sharing;
 use super::{Manifest, Writer};
+use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::damage;
 use crate::leases::Leases;
-use crate::peers::Bell;
 use crate::store::{Store, document, list_numbers, numbered_path};
 
 pub const FOLDER: &str = "manifests";

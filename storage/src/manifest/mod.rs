@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use topic::{Checkpoint, Topic};
 pub use writer::Writer;
 
-use crate::jobs::JobId;
+use crate::job_id::JobId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::history::{numbers, read, read_newest};
 use super::{Manifest, Manifests};
+use crate::bell::Bell;
 use crate::leases::{Holdings, Leases};
-use crate::peers::Bell;
 
 pub(super) struct Sharing {
     pub leases: Arc<Leases>,

@@ -23,9 +23,9 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Expr, Ident, ObjectName, visit_expressions, visit_relations};
 use datafusion_postgres::datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_postgres::datafusion_pg_catalog::setup_pg_catalog;
+use dovetail_query::paced;
 use dovetail_shared_logic::catalog::Catalog;
 use dovetail_shared_logic::{Error, Result, functions};
-use dovetail_tables::paced;
 
 use self::tables::Tables;
 use super::settings::Settings;

@@ -106,6 +106,14 @@ impl Change {
         self.edits.iter().filter_map(line).collect()
     }
 
+    /// The streams that the change creates or alters. Whether events can be decoded for them is still to be checked.
+    pub fn new_streams(&self) -> impl Iterator<Item = &Arc<Stream>> {
+        self.edits.iter().filter_map(|edit| match &edit.new {
+            Some(Object::Stream(stream)) => Some(stream),
+            _ => None,
+        })
+    }
+
     fn new_views(&self) -> impl Iterator<Item = &Arc<View>> {
         self.edits.iter().filter_map(|edit| match &edit.new {
             Some(Object::View(view)) => Some(view),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Summary, has_definition, validate};
+use super::{Change, Summary, has_definition, validate};
 use crate::catalog::{Catalog, Column, Mode, Stream, StreamOptions, View};
 use crate::meaning::Audience;
 use crate::statement::{self, Definition, Statement, quote};
@@ -10,9 +10,13 @@ use crate::{Error, Result, view};
 
 impl Catalog {
     /// The statements to run, in order, each with what it does. The whole script is validated first,
-    /// each statement against the catalog that the earlier ones leave.
-    pub fn plan_schema(&self, script: &str) -> Result<Vec<(String, Summary)>> {
-        let mut plan = Plan { catalog: self.clone(), defined: BTreeSet::new(), steps: Vec::new() };
+    /// each statement against the catalog that the earlier ones leave, and by `check`.
+    pub fn plan_schema(
+        &self,
+        script: &str,
+        check: fn(&Change) -> Result<()>,
+    ) -> Result<Vec<(String, Summary)>> {
+        let mut plan = Plan { catalog: self.clone(), defined: BTreeSet::new(), steps: Vec::new(), check };
         for (index, sql) in statement::split(script)?.into_iter().enumerate() {
             let opening: String =
                 sql.chars().take_while(|c| !matches!(c, '(' | '\r' | '\n')).take(60).collect();
@@ -27,6 +31,7 @@ struct Plan {
     catalog: Catalog,
     defined: BTreeSet<String>,
     steps: Vec<(String, Summary)>,
+    check: fn(&Change) -> Result<()>,
 }
 
 impl Plan {
@@ -49,6 +54,7 @@ impl Plan {
         }
         for sql in statements.unwrap_or_else(|| vec![sql]) {
             let change = self.catalog.plan(&definition(&sql)?)?;
+            (self.check)(&change)?;
             self.catalog = self.catalog.apply(&change)?;
             self.steps.push((sql, change.summary()));
         }

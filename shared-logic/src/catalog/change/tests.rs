@@ -62,8 +62,6 @@ fn a_wrong_definition_is_refused_with_its_reason() {
         ("CREATE STREAM s (a DOUBLE) WITH (unique_key = 'a')", "compare exactly"),
         ("CREATE STREAM s (a INT) WITH (version = 'a')", "needs a primary_key"),
         ("CREATE STREAM s (a INT) WITH (primary_key = 'a', deleted_when = 'a')", "needs a BOOLEAN"),
-        ("CREATE STREAM s (a INT) WITH (time_zone = 'Mars/Olympus')", "Mars/Olympus"),
-        ("CREATE STREAM s (a INT, b INT AS (nothing + 1))", "nothing"),
         ("ALTER STREAM e ADD COLUMN c INT NOT NULL", "NOT NULL"),
         (r#"ALTER STREAM e ADD COLUMN "K" INT"#, "twice"),
         ("ALTER STREAM clean ADD COLUMN c INT", "not a stream"),
@@ -180,7 +178,7 @@ fn a_change_conflicts_with_whatever_moved_beneath_it() {
 }
 
 fn statements(catalog: &Catalog, script: &str) -> Vec<String> {
-    catalog.plan_schema(script).unwrap().into_iter().map(|(sql, _)| sql).collect()
+    catalog.plan_schema(script, |_| Ok(())).unwrap().into_iter().map(|(sql, _)| sql).collect()
 }
 
 #[test]
@@ -223,6 +221,6 @@ fn a_schema_file_is_refused_as_a_whole() {
         ("VIEW everything", "VIEW above", Invalid, "above is defined twice"),
         ("* FROM e;", "* FROM e; DROP VIEW above", Invalid, "holds only CREATE"),
     ] {
-        assert_refused(catalog.plan_schema(&SCHEMA.replace(from, to)), kind, reason);
+        assert_refused(catalog.plan_schema(&SCHEMA.replace(from, to), |_| Ok(())), kind, reason);
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::catalog::{Column, ColumnType, Stream, StreamId, StreamOptions, hidden};
-use crate::decode::Decoder;
 use crate::{Error, Result};
 
 const MAX_NAME_LENGTH: usize = 128;
@@ -34,10 +33,7 @@ pub(super) fn stream(
     let build = || {
         check_columns(columns)?;
         let options = resolve(options, columns)?;
-        let stream = Arc::new(Stream { id, name: name.to_owned(), columns: columns.to_vec(), options });
-        // The decoder knows which zones, formats and computed expressions it can work with.
-        Decoder::checked(stream.clone())?;
-        Ok(stream)
+        Ok(Arc::new(Stream { id, name: name.to_owned(), columns: columns.to_vec(), options }))
     };
     build().map_err(|error: Error| error.within(format!("stream {name}")))
 }

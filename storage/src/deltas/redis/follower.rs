@@ -9,9 +9,9 @@ use super::changelog::{Address, Entry, EntryId};
 use super::message::Message;
 use super::persist;
 use super::replica::Replica;
-use crate::deltas::Snapshot;
 use crate::manifest::Manifests;
 use crate::runs::RunFiles;
+use crate::snapshot::Snapshot;
 
 pub struct Follower {
     pub address: Address,

@@ -21,7 +21,7 @@ use dovetail_shared_logic::{Error, Position, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::deltas::{Kept, Snapshot, ViewState};
+use crate::snapshot::{Kept, Snapshot, ViewState};
 
 /// The version of this format, and that of the state in it.
 const VERSION: (u32, u32) = (1, LAYOUT_VERSION);

@@ -26,9 +26,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use writer::Outbox;
 
-use super::{DeltaStore, Snapshot};
+use super::DeltaStore;
 use crate::manifest::Manifests;
 use crate::runs::RunFiles;
+use crate::snapshot::Snapshot;
 use crate::{Backends, Roles};
 
 /// How long a writer may be silent before a standby takes over.

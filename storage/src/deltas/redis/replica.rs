@@ -13,9 +13,10 @@ use itertools::Itertools;
 
 use super::message::{Header, Message};
 use super::spawn;
-use crate::deltas::{Compaction, INLINE_COMPACTION_BYTES, Kept, Snapshot, Trail, ViewState};
+use crate::deltas::{Compaction, INLINE_COMPACTION_BYTES, Trail};
 use crate::manifest::{BatchView, Manifest, Manifests};
 use crate::runs::RunFiles;
+use crate::snapshot::{Kept, Snapshot, ViewState};
 
 type Merged = (Compaction, Result<Arc<dyn Run>>);
 

@@ -13,12 +13,13 @@ use super::KafkaLog;
 use super::client::{Cluster, TIMEOUT, failure, patiently};
 use super::native::{Content, Fetcher};
 use super::producer::{Outgoing, Producer};
+use crate::log::Changelog;
 
 /// A larger change takes several transactions, so that none outlasts its timeout.
 const TRANSACTION_RECORDS: usize = 100_000;
 
 /// After an error, open it again.
-pub struct Changelog {
+pub(super) struct Publisher {
     topic: String,
     producer: Producer,
     hasher: RandomState,
@@ -28,7 +29,7 @@ pub struct Changelog {
 
 impl KafkaLog {
     /// Makes the topic unless it exists. Refuses one that would lose the rows that do not change.
-    pub fn create_changelog(&self, topic: &str) -> Result<()> {
+    pub(super) fn create_compacted(&self, topic: &str) -> Result<()> {
         let cluster = &self.shared.cluster;
         if cluster.describe(&[topic])?.is_empty() {
             return cluster.create(topic, "compact").map(drop);
@@ -43,11 +44,11 @@ impl KafkaLog {
     }
 
     /// Fences any earlier publisher. Makes the topic again if it has been deleted.
-    pub fn changelog(&self, topic: &str) -> Result<Changelog> {
+    pub(super) fn publisher(&self, topic: &str) -> Result<Publisher> {
         self.shared.cluster.create(topic, "compact")?;
         let producer =
             Producer::start(&self.shared.cluster, &format!("{}.changelog.{topic}", self.namespace))?;
-        let mut changelog = Changelog {
+        let mut changelog = Publisher {
             topic: topic.into(),
             producer,
             hasher: RandomState::new(),
@@ -58,7 +59,7 @@ impl KafkaLog {
     }
 }
 
-impl Changelog {
+impl Publisher {
     fn read(&mut self, cluster: &Cluster) -> Result<()> {
         let failed = |reason: &dyn std::fmt::Display| failure(format_args!("read {}", self.topic), reason);
         let extent = patiently(|| cluster.extent(&self.topic))?.ok_or_else(|| failed(&"it was deleted"))?;
@@ -87,15 +88,14 @@ impl Changelog {
         }
         Ok(())
     }
+}
 
-    /// The keys that have a row in the topic.
-    pub fn keys(&self) -> Vec<Vec<u8>> {
+impl Changelog for Publisher {
+    fn keys(&self) -> Vec<Vec<u8>> {
         self.published.keys().cloned().collect()
     }
 
-    /// Publishes the `rows` that differ from the topic's, and a tombstone for each key of `removed` without
-    /// one.
-    pub fn publish(&mut self, removed: Vec<Vec<u8>>, rows: Vec<(Vec<u8>, Vec<u8>)>) -> Result<()> {
+    fn publish(&mut self, removed: Vec<Vec<u8>>, rows: Vec<(Vec<u8>, Vec<u8>)>) -> Result<()> {
         let mut changes: HashMap<_, _> = removed.into_iter().map(|key| (key, None)).collect();
         changes.extend(rows.into_iter().map(|(key, row)| (key, Some(row))));
         changes.retain(|key, row| match row.as_deref().map(|row| self.hasher.hash_one(row)) {

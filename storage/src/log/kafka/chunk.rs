@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+use dovetail_formats::records::{Form, Record, RecordDecoder, Stretch};
 use dovetail_shared_logic::catalog::{Stream, StreamId, hidden};
-use dovetail_shared_logic::decode::records::{Form, Record, RecordDecoder, Stretch};
 use dovetail_shared_logic::{Partition, Result};
 use itertools::Itertools;
 use rdkafka::error::RDKafkaErrorCode;

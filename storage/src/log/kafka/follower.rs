@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use dovetail_formats::records::RecordDecoder;
 use dovetail_shared_logic::catalog::StreamId;
-use dovetail_shared_logic::decode::records::RecordDecoder;
 use dovetail_shared_logic::{Partition, Position, Result};
 use itertools::Itertools;
 

@@ -32,7 +32,6 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use cache::Cache;
-pub use changelog::Changelog;
 use chunk::Source;
 use client::{Cluster, patiently};
 use dovetail_shared_logic::catalog::StreamId;
@@ -43,6 +42,7 @@ use survey::Seen;
 use tokio::sync::watch;
 use writer::{Part, Writer};
 
+use super::Changelog;
 use super::{Append, Log, Receipt, Stretches};
 use crate::clock::Clock;
 use crate::manifest::{Checkpoint, Manifest, Manifests};
@@ -154,19 +154,6 @@ impl KafkaLog {
         log.threads.push(spawn("kafka-survey", survey::run)?);
         Ok(log)
     }
-
-    /// What an archive must remember of a partition that it holds up to `offset`.
-    pub fn checkpoint(
-        &self,
-        manifest: &Manifest,
-        stream: StreamId,
-        partition: Partition,
-        offset: u64,
-    ) -> Option<Checkpoint> {
-        let source = Source::of(manifest, stream)?;
-        let offset = offset.checked_sub(source.topic.base(partition))?;
-        self.shared.look(&source, |seen| seen.epochs.get(&partition)?.checkpoint(offset))
-    }
 }
 
 impl Drop for KafkaLog {
@@ -267,8 +254,36 @@ impl Log for KafkaLog {
         self.shared.clock.now()
     }
 
-    fn kafka(&self) -> Option<&KafkaLog> {
-        Some(self)
+    fn checkpoint(
+        &self,
+        manifest: &Manifest,
+        stream: StreamId,
+        partition: Partition,
+        offset: u64,
+    ) -> Option<Checkpoint> {
+        let source = Source::of(manifest, stream)?;
+        let offset = offset.checked_sub(source.topic.base(partition))?;
+        self.shared.look(&source, |seen| seen.epochs.get(&partition)?.checkpoint(offset))
+    }
+
+    fn attach(&self, manifest: &mut Manifest) -> Result<()> {
+        self.attach_topics(manifest)
+    }
+
+    fn delete_dropped(&self, earlier: &Manifest, later: &Manifest) {
+        self.delete_topics(earlier, later);
+    }
+
+    fn accept_gap(&self, stream: StreamId) -> Result<Arc<Manifest>> {
+        self.resume(stream)
+    }
+
+    fn create_changelog(&self, topic: &str) -> Result<()> {
+        self.create_compacted(topic)
+    }
+
+    fn changelog(&self, topic: &str) -> Result<Box<dyn Changelog>> {
+        Ok(Box::new(self.publisher(topic)?))
     }
 
     fn name(&self) -> &'static str {

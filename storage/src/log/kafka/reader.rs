@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::compute::concat_batches;
+use dovetail_formats::records::{RecordDecoder, Stretch};
 use dovetail_shared_logic::catalog::StreamId;
-use dovetail_shared_logic::decode::records::{RecordDecoder, Stretch};
 use dovetail_shared_logic::{Error, Partition, Result};
 use itertools::Itertools;
 use parking_lot::Mutex;

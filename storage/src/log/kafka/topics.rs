@@ -23,7 +23,7 @@ const SAVING_TIME: Duration = Duration::from_secs(10);
 impl KafkaLog {
     /// Gives each new stream of `manifest` its topic, and fixes the offsets from which added columns count.
     /// It belongs in the commit that changes the catalog.
-    pub fn attach(&self, manifest: &mut Manifest) -> Result<()> {
+    pub(super) fn attach_topics(&self, manifest: &mut Manifest) -> Result<()> {
         let catalog = manifest.catalog.clone();
         for stream in catalog.all_streams() {
             match manifest.topic(stream.id).cloned() {
@@ -99,7 +99,7 @@ impl KafkaLog {
     }
 
     /// Lets a stopped stream go on with what its topic holds now. Returns the manifest that says so.
-    pub fn accept_gap(&self, stream: StreamId) -> Result<Arc<Manifest>> {
+    pub(super) fn resume(&self, stream: StreamId) -> Result<Arc<Manifest>> {
         let (shared, started) = (&self.shared, Instant::now());
         patiently(|| shared.survey())?;
         let source =
@@ -140,7 +140,7 @@ impl KafkaLog {
     }
 
     /// Deletes the topics that Dovetail made for streams which `earlier` has and `later` has not.
-    pub fn delete_dropped(&self, earlier: &Manifest, later: &Manifest) {
+    pub(super) fn delete_topics(&self, earlier: &Manifest, later: &Manifest) {
         for source in Source::all(earlier) {
             if source.is_own()
                 && later.catalog.stream(source.stream.id).is_none()

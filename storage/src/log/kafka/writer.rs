@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use chrono::Utc;
-use dovetail_shared_logic::decode::records::Encoded;
+use dovetail_formats::records::Encoded;
 use dovetail_shared_logic::{Error, ErrorKind, Partition, Position, Result};
 use itertools::Itertools;
 use parking_lot::Mutex;

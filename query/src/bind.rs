@@ -1,0 +1,73 @@
+//! Binding a plan's leaves to the data of one position.
+
+use std::sync::Arc;
+
+use arrow::array::BinaryArray;
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{LogicalPlan, TableScan};
+use dovetail_shared_logic::catalog::ViewId;
+use dovetail_shared_logic::sql::{self, Source, Table};
+use dovetail_shared_logic::state::Stack;
+use dovetail_shared_logic::{Position, Result};
+use dovetail_storage::Storage;
+use dovetail_storage::manifest::Manifest;
+
+use crate::event_table::EventTable;
+use crate::part_table::{Form, PartTable};
+use crate::pieces::takes_pieces;
+
+pub struct Binding<'a> {
+    pub storage: &'a Storage,
+    pub manifest: &'a Arc<Manifest>,
+    /// Streams are read up to here.
+    pub position: &'a Position,
+    pub stack: &'a dyn Fn(ViewId, usize) -> Result<Stack>,
+    /// If set, parts are read at these keys alone.
+    pub keys: Option<Arc<[BinaryArray]>>,
+}
+
+pub struct Bound {
+    pub plan: LogicalPlan,
+    pub reads_events: bool,
+    /// See [`sql::is_chain`].
+    pub is_chain: bool,
+}
+
+impl Binding<'_> {
+    /// Returns the optimized plan.
+    pub fn bind(&self, plan: LogicalPlan) -> Result<Bound> {
+        let mut reads_events = false;
+        let plan = sql::expand(plan)?;
+        let is_chain = sql::is_chain(&plan);
+        let form = if is_chain && takes_pieces(&plan, self.stack) { Form::Pieces } else { Form::Finished };
+        let plan = plan.transform_up(|plan| {
+            let LogicalPlan::TableScan(scan) = &plan else { return Ok(Transformed::no(plan)) };
+            let Some(Source { table, schema }) = Source::of(scan).cloned() else {
+                return Ok(Transformed::no(plan));
+            };
+            let manifest = self.manifest.clone();
+            let provider: Arc<dyn TableProvider> = match table {
+                Table::Part { view, part } | Table::State { view, part } => Arc::new(PartTable {
+                    stack: (self.stack)(view, part)?,
+                    form: if matches!(table, Table::Part { .. }) { form } else { Form::States },
+                    schema,
+                    keys: self.keys.clone(),
+                    lease: manifest,
+                }),
+                Table::Events(stream) | Table::Current(stream) => {
+                    reads_events = true;
+                    let (storage, position) = (self.storage.clone(), self.position.clone());
+                    Arc::new(EventTable { storage, manifest, stream, position, schema })
+                }
+            };
+            Ok(Transformed::yes(LogicalPlan::TableScan(TableScan {
+                source: provider_as_source(provider),
+                ..scan.clone()
+            })))
+        })?;
+        let plan = if is_chain { sql::optimize_chain(plan.data) } else { sql::optimize(plan.data) };
+        Ok(Bound { plan: plan?, reads_events, is_chain })
+    }
+}

@@ -1,0 +1,49 @@
+//! The types of a query's parameters and columns, found without running it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast;
+use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::View;
+use dovetail_shared_logic::meaning::{Audience, Parameters, Presenter, Zone};
+use dovetail_shared_logic::sql::Planner;
+use dovetail_shared_logic::statement::Statement;
+use dovetail_storage::snapshot::Snapshot;
+
+/// A query as a Postgres client asks about it.
+pub struct Description<'a> {
+    snapshot: Arc<Snapshot>,
+    query: &'a ast::Query,
+    explained: bool,
+}
+
+impl<'a> Description<'a> {
+    /// `None` for a statement that is neither a query nor the `EXPLAIN` of one.
+    pub fn of(snapshot: Arc<Snapshot>, statement: &'a Statement) -> Option<Self> {
+        let (Statement::Query(query) | Statement::Explain { query, .. }) = statement else { return None };
+        Some(Self { snapshot, query, explained: matches!(statement, Statement::Explain { .. }) })
+    }
+
+    fn planned<T>(&self, plan: impl FnOnce(Planner) -> Result<T>) -> Result<T> {
+        let served = |view: &View| Ok(self.snapshot.kept(view)?.compiled.finish.clone());
+        plan(Planner::serving(&self.snapshot.manifest.catalog, &served))
+    }
+
+    /// The type that each parameter's place calls for, by its number.
+    pub fn parameters(&self) -> Result<BTreeMap<usize, DataType>> {
+        self.planned(|planner| planner.parameter_types(self.query))
+    }
+
+    /// The columns of the query, when its parameters have the types of `params`.
+    pub fn columns(&self, params: &[ScalarValue], zone: Zone) -> Result<SchemaRef> {
+        if self.explained {
+            let fields = ["plan_type", "plan"].map(|name| Field::new(name, DataType::Utf8, false));
+            return Ok(Arc::new(Schema::new(fields.to_vec())));
+        }
+        let resolved = self.planned(|planner| planner.query(self.query, Parameters::Given(params), zone))?;
+        Ok(Presenter::new(&resolved.columns, Audience::Postgres, zone)?.schema)
+    }
+}

@@ -1,0 +1,269 @@
+//! Running SQL on one snapshot. No object store or file format is reachable from a plan.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{BinaryArray, RecordBatch, StringArray};
+use arrow::compute::concat_batches;
+use datafusion::common::ScalarValue;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::display::DisplayableExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use dovetail_shared_logic::catalog::{View, ViewId};
+use dovetail_shared_logic::meaning::{Audience, Output, Parameters, Presenter, Resolved, Zone};
+use dovetail_shared_logic::sql::{self, Planner};
+use dovetail_shared_logic::state::Stack;
+use dovetail_shared_logic::statement::Statement;
+use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_storage::Storage;
+use dovetail_storage::manifest::Manifest;
+use dovetail_storage::snapshot::Snapshot;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::bind::{Binding, Bound};
+use crate::cuts::batch_position;
+use crate::lookup::look_up;
+use crate::paced;
+use crate::routing::route;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Layer {
+    /// Batch views and deltas, and every event.
+    #[default]
+    Merged,
+    /// Batch views alone, and the archived events.
+    Batch,
+}
+
+pub struct Request {
+    /// A query, or the `EXPLAIN` of one.
+    pub statement: Statement,
+    /// The values of `$1`, `$2`… Text is read as the type that its place calls for.
+    pub params: Vec<ScalarValue>,
+    pub layer: Layer,
+    /// Whether an aggregate on a stream may be answered from a view that the query does not name.
+    pub routing: bool,
+    /// The session's time zone.
+    pub zone: Zone,
+    pub audience: Audience,
+}
+
+pub struct Answer {
+    pub rows: SendableRecordBatchStream,
+    pub position: Position,
+    /// The materialized views that were read.
+    pub views: Vec<String>,
+}
+
+pub struct Engine {
+    storage: Storage,
+    /// For plans that read only views: those are small, and one thread answers sooner than several.
+    narrow: SessionState,
+    context: Arc<TaskContext>,
+}
+
+impl Engine {
+    /// Queries share `memory_bytes`. Past it, sorts and aggregates spill to temporary files, and joins fail.
+    pub fn new(storage: Storage, memory_bytes: usize) -> Result<Arc<Self>> {
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .build_arc()?;
+        let mut narrow = sql::session().clone();
+        *narrow.config_mut() = narrow.config().clone().with_target_partitions(1);
+        Ok(Arc::new(Self {
+            storage,
+            narrow,
+            context: Arc::new(TaskContext::from(sql::session()).with_runtime(runtime)),
+        }))
+    }
+
+    /// Bounds the temporary files of all queries together.
+    pub fn limit_spilling(&self, bytes: usize) -> Result<()> {
+        Ok(self.context.runtime_env().disk_manager.set_max_temp_directory_size(bytes as u64)?)
+    }
+
+    /// What the sorts, joins and aggregates of all queries hold now.
+    pub fn memory_used(&self) -> usize {
+        self.context.memory_pool().reserved()
+    }
+
+    pub async fn query(&self, snapshot: &Arc<Snapshot>, request: Request) -> Result<Answer> {
+        let (query, explain) = match request.statement {
+            Statement::Query(query) => (query, None),
+            Statement::Explain { analyze, verbose, query } => (query, Some((analyze, verbose))),
+            _ => return Err(Error::invalid("only a query can be run here")),
+        };
+        let (Resolved { plan, columns, .. }, read) = {
+            let read = RefCell::new(BTreeMap::new());
+            let served = |view: &View| {
+                read.borrow_mut().insert(view.name.clone(), view.id);
+                Ok(snapshot.kept(view)?.compiled.finish.clone())
+            };
+            let planner = Planner::serving(&snapshot.manifest.catalog, &served);
+            (planner.query(&query, Parameters::Given(&request.params), request.zone)?, read.take())
+        };
+        let position = match request.layer {
+            Layer::Merged => snapshot.position.clone(),
+            Layer::Batch => batch_position(snapshot, &read)?,
+        };
+        let presenter = Presenter::new(&columns, request.audience, request.zone)?;
+        let mut views: BTreeSet<_> = read.into_keys().collect();
+        let checked = |views: BTreeSet<String>| -> Result<Vec<String>> {
+            let mut known = views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name));
+            known.try_for_each(|view| snapshot.check_streams(&*self.storage.log, view))?;
+            Ok(views.into_iter().collect())
+        };
+        if explain.is_none()
+            && let Some(rows) = look_up(&plan, |view, part| stack(snapshot, request.layer, view, part))?
+        {
+            return Ok(Answer {
+                rows: presented(at_hand(rows), presenter),
+                position,
+                views: checked(views)?,
+            });
+        }
+        let routed = match request.layer {
+            // Routing is a shortcut, so only the query as it is written may be refused.
+            Layer::Merged if request.routing => {
+                self.routed(snapshot, &plan, &mut views).await.unwrap_or(None)
+            }
+            _ => None,
+        };
+        let (bound, physical) = match routed {
+            Some(routed) => routed,
+            None => {
+                let bound = self.bind(snapshot, plan, request.layer, &position, None)?;
+                let physical = self.physical(&bound).await?;
+                (bound, physical)
+            }
+        };
+        let views = checked(views)?;
+        let rows = match explain {
+            None => presented(execute_stream(physical, self.context.clone())?, presenter),
+            Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
+        };
+        Ok(Answer { rows, position, views })
+    }
+
+    /// The plans that answer some of `plan` from views that it does not name, which are added to `views`.
+    async fn routed(
+        &self,
+        snapshot: &Snapshot,
+        plan: &LogicalPlan,
+        views: &mut BTreeSet<String>,
+    ) -> Result<Option<(Bound, Arc<dyn ExecutionPlan>)>> {
+        let Some(routed) = route(snapshot, &*self.storage.log, plan)? else { return Ok(None) };
+        let bound = self.bind(snapshot, routed.plan, Layer::Merged, &snapshot.position, None)?;
+        let physical = self.physical(&bound).await?;
+        views.extend(routed.views);
+        Ok(Some((bound, physical)))
+    }
+
+    /// Runs a plan that reads only streams, over the events before `position`.
+    pub async fn recompute(
+        &self,
+        manifest: &Arc<Manifest>,
+        position: &Position,
+        plan: LogicalPlan,
+    ) -> Result<SendableRecordBatchStream> {
+        let stack = |_, _| Err(Error::internal("a recomputation must not read a view's state"));
+        let bound =
+            Binding { storage: &self.storage, manifest, position, stack: &stack, keys: None }.bind(plan)?;
+        Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
+    }
+
+    /// A view's rows as they are served, or those that come from the given keys of its state.
+    pub(crate) async fn served(
+        &self,
+        snapshot: &Snapshot,
+        view: &View,
+        keys: Option<Arc<[BinaryArray]>>,
+    ) -> Result<RecordBatch> {
+        let Resolved { plan, columns, .. } = snapshot.kept(view)?.compiled.finish.clone();
+        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys)?;
+        shown(execute_stream(self.physical(&bound).await?, self.context.clone())?, &columns).await
+    }
+
+    fn bind(
+        &self,
+        snapshot: &Snapshot,
+        plan: LogicalPlan,
+        layer: Layer,
+        position: &Position,
+        keys: Option<Arc<[BinaryArray]>>,
+    ) -> Result<Bound> {
+        let stack = |view, part| stack(snapshot, layer, view, part);
+        Binding { storage: &self.storage, manifest: &snapshot.manifest, position, stack: &stack, keys }
+            .bind(plan)
+    }
+
+    async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
+        let session = match bound {
+            Bound { is_chain: true, .. } => sql::chain_session(),
+            Bound { reads_events: true, .. } => sql::session(),
+            _ => &self.narrow,
+        };
+        Ok(paced(session.query_planner().create_physical_plan(&bound.plan, session).await?)?)
+    }
+
+    async fn explain(
+        &self,
+        views: &[String],
+        logical: &LogicalPlan,
+        physical: Arc<dyn ExecutionPlan>,
+        analyze: bool,
+        verbose: bool,
+    ) -> Result<SendableRecordBatchStream> {
+        let shown = if analyze {
+            execute_stream(physical.clone(), self.context.clone())?
+                .try_for_each(|_| async { Ok(()) })
+                .await?;
+            DisplayableExecutionPlan::with_metrics(physical.as_ref())
+        } else {
+            DisplayableExecutionPlan::new(physical.as_ref())
+        };
+        let plans =
+            [views.join(", "), logical.display_indent().to_string(), shown.indent(verbose).to_string()];
+        let rows = RecordBatch::try_from_iter([
+            ("plan_type", Arc::new(StringArray::from(vec!["views", "logical_plan", "physical_plan"])) as _),
+            ("plan", Arc::new(StringArray::from_iter_values(plans)) as _),
+        ])?;
+        Ok(at_hand(rows))
+    }
+}
+
+fn stack(snapshot: &Snapshot, layer: Layer, view: ViewId, part: usize) -> Result<Stack> {
+    let kept = snapshot.views.get(&view).and_then(|state| state.kept.as_ref().ok());
+    let kept = kept.ok_or_else(|| Error::internal("a plan reads a view that has no state"))?;
+    let mut stack = kept.stacks[part].clone();
+    if layer == Layer::Batch {
+        stack.runs.truncate(kept.batch_runs[part]);
+    }
+    Ok(stack)
+}
+
+fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
+    let schema = rows.schema();
+    let batches = (rows.num_rows() > 0).then_some(Ok(rows));
+    Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::iter(batches)))
+}
+
+pub(crate) async fn collect(rows: SendableRecordBatchStream) -> Result<RecordBatch> {
+    let schema = rows.schema();
+    Ok(concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
+}
+
+/// A view's rows as JSON shows them.
+pub(crate) async fn shown(rows: SendableRecordBatchStream, columns: &[Output]) -> Result<RecordBatch> {
+    collect(presented(rows, Presenter::new(columns, Audience::Text, Zone::UTC)?)).await
+}
+
+fn presented(rows: SendableRecordBatchStream, presenter: Presenter) -> SendableRecordBatchStream {
+    let schema = presenter.schema.clone();
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| Ok(presenter.present(&batch?)?))))
+}

@@ -1,0 +1,31 @@
+//! The query engine, and storage as its tables: the events between two positions, and the merged
+//! state of views.
+//!
+//! [`Engine`] runs queries over them. [`events`] and [`update`] are what the batch and speed layers share:
+//! one reader of events, wherever they are stored, and one way of adding them to views.
+
+mod bind;
+mod bounds;
+pub mod changes;
+pub mod compare;
+mod cuts;
+mod describe;
+mod engine;
+mod event_table;
+pub mod events;
+mod lookup;
+mod pacing;
+mod part_table;
+mod picked;
+mod pieces;
+mod priority;
+mod read_ahead;
+mod routing;
+mod scan;
+pub mod update;
+
+pub use compare::Comparison;
+pub use describe::Description;
+pub use engine::{Answer, Engine, Layer, Request};
+pub use pacing::paced;
+pub use priority::Priority;

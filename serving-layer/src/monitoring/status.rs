@@ -1,0 +1,198 @@
+//! The state of the streams, the views and the batch layer, for `/v1/status` and the metrics.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use dovetail_shared_logic::catalog::{Mode, Stream, rejects};
+use dovetail_shared_logic::{Position, Result};
+use dovetail_storage::jobs::{Job, JobId, Progress, Task};
+use dovetail_storage::log::Log;
+use dovetail_storage::manifest::Manifest;
+use dovetail_storage::snapshot::Snapshot;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::host::Host;
+use crate::host::position::ReplyPosition;
+use crate::monitoring::problems::Problem;
+use crate::writes::jobs::{JobKind, Record};
+use std::sync::Arc;
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Status {
+    position: ReplyPosition,
+    pub(crate) streams: Vec<StreamStatus>,
+    pub(crate) views: Vec<ViewStatus>,
+    batch: BatchStatus,
+    backends: Backends,
+    /// What needs a person.
+    pub(crate) problems: Vec<Problem>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct StreamStatus {
+    pub(crate) name: String,
+    /// Those in the master dataset, and those only in the log.
+    pub(crate) events: u64,
+    pub(crate) archived_events: u64,
+    /// Those that are durable but not yet visible.
+    pub(crate) lag_events: u64,
+    /// Its Kafka topic, if the log is Kafka.
+    topic: Option<String>,
+    /// Why it has stopped.
+    pub(crate) error: Option<String>,
+}
+
+impl StreamStatus {
+    /// The events of all `streams` that are durable but not yet visible.
+    pub(crate) fn backlog(streams: &[Self]) -> u64 {
+        streams.iter().map(|stream| stream.lag_events).sum()
+    }
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum ViewCondition {
+    Live,
+    Failed,
+    Backfilling,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ViewStatus {
+    pub(crate) name: String,
+    /// `lambda`, `kappa` or `batch`.
+    #[schema(value_type = Option<String>)]
+    mode: Option<Mode>,
+    state: ViewCondition,
+    pub(crate) batch_rows: u64,
+    pub(crate) speed_rows: u64,
+    /// From the last run that has a figure for the view.
+    pub(crate) drifted_rows: Option<u64>,
+    pub(crate) error: Option<String>,
+    /// The backfill that is computing a new definition, and how far it is.
+    #[schema(value_type = Option<String>)]
+    backfill: Option<JobId>,
+    #[schema(value_type = Option<HashMap<String, u64>>)]
+    progress: Option<Progress>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct BatchStatus {
+    schedule: String,
+    next_run: Option<DateTime<Utc>>,
+    last_run: Option<Record>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Backends {
+    log: &'static str,
+    store: &'static str,
+    deltas: &'static str,
+    engine: &'static str,
+}
+
+pub(crate) struct Monitor {
+    pub(crate) host: Arc<Host>,
+}
+
+impl Monitor {
+    pub(crate) fn status(&self) -> Result<Status> {
+        // In this order, each is at least as new as the one before.
+        let snapshot = self.host.snapshot()?;
+        let manifest = self.host.storage.manifests.latest();
+        let log_end = self.host.storage.log.end().borrow().clone();
+        let (log, jobs) = (&*self.host.storage.log, self.host.storage.jobs.list());
+        let streams = manifest.catalog.streams.values();
+        let streams: Vec<_> =
+            streams.map(|stream| stream_status(log, stream, &manifest, &log_end, &snapshot)).collect();
+        let views = view_statuses(log, &snapshot, &jobs);
+        let last_run = jobs.iter().rfind(|job| JobKind::Run.holds(job) && job.is_finished());
+        Ok(Status {
+            position: ReplyPosition::of(&snapshot),
+            problems: self.problems(&streams, &views, &jobs),
+            streams,
+            views,
+            batch: BatchStatus {
+                schedule: self.host.options.schedule.clone(),
+                next_run: (self.host.options.run_after)(Utc::now()),
+                last_run: last_run.cloned().map(Record::from),
+            },
+            backends: Backends {
+                log: self.host.storage.log.name(),
+                store: self.host.storage.store.name(),
+                deltas: self.host.storage.deltas.name(),
+                engine: self.host.options.batch_engine,
+            },
+        })
+    }
+
+    /// The rows of `system.rejects`, wherever their events came from.
+    pub(crate) fn stored_rejects(&self) -> Result<u64> {
+        let (snapshot, manifest) = (self.host.snapshot()?, self.host.storage.manifests.latest());
+        let log_end = self.host.storage.log.end().borrow().clone();
+        Ok(stream_status(&*self.host.storage.log, rejects(), &manifest, &log_end, &snapshot).events)
+    }
+}
+
+fn stream_status(
+    log: &dyn Log,
+    stream: &Stream,
+    manifest: &Manifest,
+    log_end: &Position,
+    snapshot: &Snapshot,
+) -> StreamStatus {
+    let end = log_end.only(|id| id == stream.id);
+    let files = manifest.archives.get(&stream.id).into_iter().flat_map(|archive| &archive.files);
+    let archived_events = files.map(|file| file.rows).sum();
+    StreamStatus {
+        name: stream.name.clone(),
+        events: archived_events + log.count(&manifest.archived(), &end),
+        archived_events,
+        lag_events: log.count(&snapshot.position, &end),
+        topic: manifest.topic(stream.id).map(|topic| topic.name.clone()),
+        error: log.check(manifest, stream.id).err().map(|error| error.message),
+    }
+}
+
+fn view_statuses(log: &dyn Log, snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewStatus> {
+    let blank = |name: &str, mode| ViewStatus {
+        name: name.to_owned(),
+        mode,
+        state: ViewCondition::Live,
+        batch_rows: 0,
+        speed_rows: 0,
+        drifted_rows: None,
+        error: None,
+        backfill: None,
+        progress: None,
+    };
+    let reports = jobs.iter().flat_map(|job| match &job.task {
+        Task::Run(run) => run.views.as_slice(),
+        _ => &[],
+    });
+    // Jobs are listed oldest first, so the newest report stays.
+    let drift: BTreeMap<_, _> =
+        reports.filter_map(|report| Some((report.id, report.drifted_rows?))).collect();
+    let mut views = BTreeMap::new();
+    for view in snapshot.manifest.catalog.materialized() {
+        let mut status =
+            ViewStatus { drifted_rows: drift.get(&view.id).copied(), ..blank(&view.name, view.mode) };
+        if let Some(state) = snapshot.views.get(&view.id) {
+            (status.batch_rows, status.speed_rows) = (state.batch_rows(), state.speed_rows());
+            if let Some(error) = state.error().cloned().or_else(|| snapshot.check_streams(log, view).err()) {
+                (status.state, status.error) = (ViewCondition::Failed, Some(error.message));
+            }
+        }
+        views.insert(view.name.clone(), status);
+    }
+    for job in jobs.iter().rev().filter(|job| !job.is_finished()) {
+        let Task::Backfill(backfill) = &job.task else { continue };
+        for view in backfill.change.backfills() {
+            let status = views.entry(view.name.clone()).or_insert_with(|| blank(&view.name, view.mode));
+            status.state = ViewCondition::Backfilling;
+            (status.backfill, status.progress) = (Some(job.id.clone()), Some(job.progress));
+        }
+    }
+    views.into_values().collect()
+}

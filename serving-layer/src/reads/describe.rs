@@ -1,0 +1,80 @@
+//! The rows of `SHOW`, `DESCRIBE`, `EXPLAIN` of a view, and of a definition change.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use dovetail_shared_logic::catalog::{Catalog, Mode};
+use dovetail_shared_logic::meaning::Audience;
+use dovetail_shared_logic::view::{self, CompiledView};
+use dovetail_shared_logic::{Error, Result, sql};
+
+use crate::host::names::find_materialized;
+use crate::writes::definitions::Altered;
+
+pub(crate) fn streams(catalog: &Catalog) -> Result<RecordBatch> {
+    let rows = catalog.streams.values().map(|stream| {
+        let key = Some(stream.key().join(", ")).filter(|key| !key.is_empty());
+        [Some(stream.name.clone()), Some(stream.event_time().to_owned()), key]
+    });
+    table(["name", "event_time", "key"], rows)
+}
+
+pub(crate) fn views(catalog: &Catalog) -> Result<RecordBatch> {
+    let rows = catalog.views.values().map(|view| {
+        [Some(view.name.clone()), view.mode.map(|mode| mode_name(mode).to_owned()), Some(view.query.clone())]
+    });
+    table(["name", "mode", "query"], rows)
+}
+
+pub(crate) fn columns(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
+    const HEADER: [&str; 3] = ["name", "type", "note"];
+    if let Some(stream) = catalog.all_streams().find(|stream| stream.name == name) {
+        let rows = stream.columns.iter().map(|column| {
+            let computed = column.computed.as_ref().map(|expression| format!("AS ({expression})"));
+            let notes: Vec<_> =
+                computed.into_iter().chain(column.not_null.then(|| "NOT NULL".into())).collect();
+            let note = (!notes.is_empty()).then(|| notes.join(" "));
+            [Some(column.name.clone()), Some(column.kind.to_string()), note]
+        });
+        return table(HEADER, rows);
+    }
+    let view = catalog.views.get(name).ok_or_else(|| {
+        Error::not_found(format!(
+            "there is no stream or view {name:?}; SHOW STREAMS and SHOW VIEWS list them"
+        ))
+    })?;
+    let schema = view::schema(catalog, view, Audience::Text)?;
+    let rows = schema.fields().iter();
+    table(HEADER, rows.map(|field| [Some(field.name().clone()), Some(sql::column_type(field)), None]))
+}
+
+/// How a materialized view is kept, and what an update costs.
+pub(crate) fn upkeep(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
+    let compiled = CompiledView::new(catalog, find_materialized(catalog, name)?)?;
+    table(["plan"], compiled.explain().into_iter().map(|line| [Some(line)]))
+}
+
+pub(crate) fn alterations(altered: &[Altered]) -> Result<RecordBatch> {
+    let rows = altered.iter().map(|one| [one.action, one.kind, &one.name].map(|text| Some(text.to_owned())));
+    table(["action", "kind", "name"], rows)
+}
+
+fn mode_name(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Lambda => "lambda",
+        Mode::Kappa => "kappa",
+        Mode::Batch => "batch",
+    }
+}
+
+fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [Option<String>; N]>,
+) -> Result<RecordBatch> {
+    let rows: Vec<_> = rows.collect();
+    let columns = header.into_iter().enumerate().map(|(index, name)| {
+        let cells: StringArray = rows.iter().map(|row| row[index].as_deref()).collect();
+        (name, Arc::new(cells) as ArrayRef, true)
+    });
+    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+}

@@ -1,0 +1,155 @@
+//! The JSON reply of a query. It is built in memory, so its size is limited.
+
+use arrow::array::RecordBatch;
+use bytesize::ByteSize;
+use dovetail_shared_logic::{Error, ErrorKind, Result, sql};
+use futures::TryStreamExt;
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::cells::{Cells, write_value};
+use crate::host::limits::Limits;
+use crate::host::limits::Share;
+use crate::host::position::ReplyPosition;
+use crate::reads::queries::Outcome;
+
+#[derive(Serialize, ToSchema)]
+struct Column {
+    name: String,
+    r#type: String,
+}
+
+/// The result of a statement.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what `document` writes piece by piece")]
+pub(crate) struct Answer {
+    columns: Vec<Column>,
+    rows: Vec<Vec<Value>>,
+    position: ReplyPosition,
+    /// The materialized views that were read.
+    views: Vec<String>,
+}
+
+/// A result this small is never refused: it may report a change that is already made.
+const FREE_BYTES: usize = 64 << 10;
+
+/// `columns`, `rows`, `position` and `views`. `memory` grows with the result.
+pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Share) -> Result<Vec<u8>> {
+    let Outcome { rows: mut batches, position, views } = outcome;
+    let schema = batches.schema();
+    let columns: Vec<_> = schema
+        .fields()
+        .iter()
+        .map(|field| Column { name: field.name().clone(), r#type: sql::column_type(field) })
+        .collect();
+    let mut out = br#"{"columns":"#.to_vec();
+    write_value(&columns, &mut out);
+    out.extend_from_slice(br#","rows":"#);
+    let mut rows = Rows::open(&mut out, limits.result_rows, limits.result_bytes);
+    while let Some(batch) = batches.try_next().await? {
+        rows.write(&batch)?;
+        if rows.out.len() > FREE_BYTES {
+            memory.grow_to(rows.out.len())?;
+        }
+    }
+    rows.close();
+    out.extend_from_slice(br#","position":"#);
+    write_value(&position, &mut out);
+    out.extend_from_slice(br#","views":"#);
+    write_value(&views, &mut out);
+    out.push(b'}');
+    Ok(out)
+}
+
+/// Writes a list of rows, each a list of cells.
+pub(crate) struct Rows<'a> {
+    out: &'a mut Vec<u8>,
+    written: usize,
+    most_rows: usize,
+    most_bytes: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn open(out: &'a mut Vec<u8>, most_rows: usize, most_bytes: usize) -> Self {
+        out.push(b'[');
+        Self { out, written: 0, most_rows, most_bytes }
+    }
+
+    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+        let mut columns =
+            columns.map(|(field, array)| Cells::new(field, array)).collect::<Result<Vec<_>>>()?;
+        for row in 0..batch.num_rows() {
+            if self.written == self.most_rows {
+                return Err(too_large(format_args!("{} rows (--max-result-rows)", self.most_rows)));
+            }
+            self.out.extend_from_slice(if self.written == 0 { b"[" } else { b",[" });
+            for (index, cells) in columns.iter_mut().enumerate() {
+                if index > 0 {
+                    self.out.push(b',');
+                }
+                cells.write(row, self.out);
+            }
+            self.out.push(b']');
+            self.written += 1;
+            if self.out.len() > self.most_bytes {
+                return Err(too_large(format_args!(
+                    "{} (--max-result-size)",
+                    ByteSize::b(self.most_bytes as u64)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn close(self) {
+        self.out.push(b']');
+    }
+}
+
+fn too_large(limit: std::fmt::Arguments) -> Error {
+    let message = format!(
+        "a JSON reply holds at most {limit}; add a LIMIT, or ask for CSV, NDJSON, Arrow or Parquet with the \
+         Accept header"
+    );
+    Error::new(ErrorKind::TooLarge, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::SessionContext;
+
+    use super::*;
+
+    async fn rows_of(query: &str) -> String {
+        let context = SessionContext::new();
+        let mut out = Vec::new();
+        let mut rows = Rows::open(&mut out, usize::MAX, usize::MAX);
+        for batch in context.sql(query).await.unwrap().collect().await.unwrap() {
+            rows.write(&batch).unwrap();
+        }
+        rows.close();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[tokio::test]
+    async fn values_that_a_json_number_would_lose_are_kept() {
+        let query = "SELECT 9223372036854775807, CAST('90071992547409.93' AS DECIMAL(20, 2)), \
+            CAST('NaN' AS DOUBLE), CAST('-inf' AS DOUBLE), CAST(2 AS DOUBLE), NULL";
+        assert_eq!(
+            rows_of(query).await,
+            r#"[[9223372036854775807,"90071992547409.93","NaN","-Infinity",2.0,null]]"#
+        );
+    }
+
+    #[tokio::test]
+    async fn an_instant_has_an_offset_and_a_wall_clock_time_has_none() {
+        let query = "SELECT TIMESTAMP '2026-03-10 12:00:00.5' AS a, DATE '2026-03-10' AS b, \
+            TIMESTAMP '2026-03-10 12:00:00' AT TIME ZONE 'UTC' AS c";
+        assert_eq!(
+            rows_of(query).await,
+            r#"[["2026-03-10T12:00:00.500","2026-03-10","2026-03-10T12:00:00Z"]]"#
+        );
+    }
+}

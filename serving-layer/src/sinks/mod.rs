@@ -1,0 +1,3 @@
+//! What the server sends to other systems by itself.
+
+pub(crate) mod changelog;

@@ -1,0 +1,168 @@
+//! Changes to definitions and erasures. Each returns only once queries see it.
+
+use std::sync::Arc;
+
+use dovetail_shared_logic::catalog::change::{Change, Summary};
+use dovetail_shared_logic::statement::{self, Definition, Statement};
+use dovetail_shared_logic::{Error, ErrorKind, Result};
+use dovetail_storage::jobs::{Backfill, Erase, JobId, Task};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::jobs::Jobs;
+use crate::host::names::find_stream;
+use crate::host::position::ReplyPosition;
+use crate::host::{Host, blocking};
+
+/// One stream or view that a change creates, alters, replaces or drops.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Altered {
+    pub action: &'static str,
+    pub kind: &'static str,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SchemaRequest {
+    /// The text of a schema file.
+    pub sql: String,
+    #[serde(default)]
+    pub dry_run: bool,
+    /// The most events a second that each backfill may read.
+    pub backfill_rate: Option<u64>,
+}
+
+enum Started {
+    /// The manifest of this number has the change.
+    Committed(u64),
+    Backfilling(JobId),
+    /// A stream has left a gap behind, and its topic ended here.
+    Resumed(ReplyPosition),
+}
+
+pub struct Definitions {
+    pub(crate) host: Arc<Host>,
+    pub(crate) jobs: Arc<Jobs>,
+}
+
+impl Definitions {
+    /// Makes the catalog match a schema file, one statement at a time, and returns what that altered.
+    pub async fn apply_schema(self: &Arc<Self>, request: SchemaRequest) -> Result<Vec<Altered>> {
+        self.host.options.limits.sql.admit(&request.sql)?;
+        let mut done = Vec::new();
+        match self.apply_steps(&request, &mut done).await {
+            // A backfill from an earlier attempt may have landed first, and then there is less to do.
+            Err(error) if error.kind == ErrorKind::Conflict => self.apply_steps(&request, &mut done).await?,
+            result => result?,
+        }
+        let newest = self.host.storage.manifests.latest().number;
+        self.host.reach_manifest(newest).await?;
+        Ok(done)
+    }
+
+    async fn apply_steps(self: &Arc<Self>, request: &SchemaRequest, done: &mut Vec<Altered>) -> Result<()> {
+        let script = request.sql.clone();
+        let plan = move |this: &Self| {
+            this.host.storage.manifests.refresh()?.catalog.plan_schema(&script, dovetail_formats::check)
+        };
+        for (sql, summary) in blocking(self, plan).await? {
+            if request.dry_run {
+                done.extend(altered(summary));
+            } else if let Statement::Define(definition) = statement::parse(&sql)? {
+                done.extend(self.define(definition, request.backfill_rate).await?.0);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn define(
+        self: &Arc<Self>,
+        definition: Definition,
+        backfill_rate: Option<u64>,
+    ) -> Result<(Vec<Altered>, ReplyPosition)> {
+        if backfill_rate == Some(0) {
+            return Err(Error::invalid("backfill_rate must be at least 1; leave it out for no limit"));
+        }
+        let (summary, started) =
+            blocking(self, move |this| this.start_change(&definition, backfill_rate)).await?;
+        let position = match started {
+            Started::Committed(number) => self.host.reach_manifest(number).await.map_err(Error::in_doubt)?,
+            Started::Resumed(end) => ReplyPosition::of(
+                &*self.host.snapshot_when(|now| end.is_in(now)).await.map_err(Error::in_doubt)?,
+            ),
+            Started::Backfilling(id) => self.jobs.landed(&id).await?.1,
+        };
+        Ok((altered(summary), position))
+    }
+
+    fn start_change(
+        &self,
+        definition: &Definition,
+        events_per_second: Option<u64>,
+    ) -> Result<(Summary, Started)> {
+        let (latest, log) = (self.host.storage.manifests.refresh()?, &self.host.storage.log);
+        let mut change: Change = latest.catalog.plan(definition)?;
+        if let Definition::AcceptGap { stream } = definition {
+            let id = latest.catalog.all_streams().find(|known| known.name == *stream).map(|stream| stream.id);
+            let accepted = log.accept_gap(id.ok_or_else(|| Error::conflict("the stream was dropped"))?)?;
+            let end = ReplyPosition { manifest: accepted.number, position: log.end().borrow().clone() };
+            return Ok((vec![("alter", "stream", stream.clone())], Started::Resumed(end)));
+        }
+        if change.is_empty() {
+            return Ok((Summary::new(), Started::Committed(latest.number)));
+        }
+        dovetail_formats::check(&change)?;
+        if let Definition::CreateView { changelog: Some(topic), .. } = definition {
+            log.create_changelog(topic)?;
+        }
+        let mut planned_on = latest.catalog.clone();
+        let committed = self.host.storage.manifests.commit(|manifest| {
+            if manifest.catalog != planned_on {
+                planned_on = manifest.catalog.clone();
+                change = planned_on.plan(definition)?;
+            }
+            if change.backfills().is_empty() {
+                manifest.catalog = Arc::new(manifest.catalog.apply(&change)?);
+                log.attach(manifest)?;
+            } else {
+                // The backfill applies the change when it lands. Until then, its ids are only reserved.
+                Arc::make_mut(&mut manifest.catalog).last_id = change.last_id();
+            }
+            Ok(())
+        });
+        let committed = committed
+            .map_err(|error| if change.backfills().is_empty() { error } else { error.harmless() })?;
+        log.delete_dropped(&latest, &committed);
+        let summary = change.summary();
+        if change.backfills().is_empty() {
+            return Ok((summary, Started::Committed(committed.number)));
+        }
+        let job = self.host.storage.jobs.submit(Task::Backfill(Backfill { change, events_per_second }))?;
+        Ok((summary, Started::Backfilling(job.id)))
+    }
+
+    /// Deletes the events that match, and returns how many there were.
+    pub(crate) async fn erase(
+        self: &Arc<Self>,
+        stream: &str,
+        predicate: Option<String>,
+    ) -> Result<(u64, ReplyPosition)> {
+        let catalog = self.host.catalog()?;
+        let stream = match catalog.all_streams().find(|known| known.name == stream) {
+            Some(stream) => stream.id,
+            None => find_stream(&catalog, stream)?.id,
+        };
+        let task = Task::Erase(Erase::new(stream, predicate));
+        let job = blocking(self, |this| this.host.storage.jobs.submit(task)).await?;
+        let (job, position) = self.jobs.landed(&job.id).await?;
+        match job.task {
+            Task::Erase(erase) => Ok((erase.deleted, position)),
+            _ => Err(Error::internal(format!("job {} is not an erasure", job.id))),
+        }
+    }
+}
+
+fn altered(summary: Summary) -> Vec<Altered> {
+    summary.into_iter().map(|(action, kind, name)| Altered { action, kind, name }).collect()
+}

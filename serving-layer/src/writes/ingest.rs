@@ -1,0 +1,203 @@
+//! Ingest: decode a request once, append it to the log, and wait until queries see it.
+//!
+//! A request is one log record, so it is stored whole or not at all, whenever its client leaves.
+
+use std::collections::HashMap;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use dovetail_formats::{Decoded, Decoder, EventLimits, Format, OnError, Reject};
+use dovetail_shared_logic::catalog::{Catalog, Stream, StreamId};
+use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
+use dovetail_storage::log::Append;
+use dovetail_storage::snapshot::Snapshot;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use utoipa::ToSchema;
+
+use crate::host::limits::Share;
+use crate::host::names::find_stream;
+use crate::host::position::ReplyPosition;
+use crate::host::stopping;
+use crate::host::{Host, blocking};
+use dovetail_formats::Compression;
+
+/// A reply lists this many rejects at most. `system.rejects` has them all.
+const MAX_LISTED_REJECTS: usize = 1000;
+
+/// One request's events, as they were sent.
+pub struct Events {
+    pub body: Bytes,
+    pub format: Format,
+    pub compression: Option<Compression>,
+    pub on_error: OnError,
+    /// A second request with this key gets the first one's reply and adds nothing.
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Wait {
+    /// Until queries see the events.
+    #[default]
+    Visible,
+    /// Until the log holds them.
+    Durable,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Ingested {
+    #[serde(flatten)]
+    tally: Tally,
+    pub position: ReplyPosition,
+    /// Whether queries see the events yet. They are durable either way.
+    pub visible: bool,
+}
+
+/// The part of a reply that the log keeps with an idempotency key. After a `DELETE`, clean-up edits `rejected`.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+struct Tally {
+    accepted: u64,
+    rejected: Vec<Rejected>,
+    rejected_count: u64,
+}
+
+/// A reject without its event, which may be large or personal.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Rejected {
+    line: u64,
+    column: Option<String>,
+    message: String,
+}
+
+impl From<&Reject> for Rejected {
+    fn from(reject: &Reject) -> Self {
+        Self { line: reject.line, column: reject.column.clone(), message: reject.message.clone() }
+    }
+}
+
+pub struct Ingest {
+    pub(crate) host: Arc<Host>,
+    pub(crate) decoders: Decoders,
+}
+
+impl Ingest {
+    /// Stores `events`. They are durable when this returns `Ok`.
+    pub async fn append(self: &Arc<Self>, stream: &str, events: Events, wait: Wait) -> Result<Ingested> {
+        let memory = self.host.allowances.ingest_memory.take(events.body.len())?;
+        self.append_within(memory, stream, events, wait).await
+    }
+
+    /// As [`Self::append`], for a body that took its share of `--max-ingest-memory` as it arrived.
+    pub(crate) async fn append_within(
+        self: &Arc<Self>,
+        mut memory: Share,
+        stream: &str,
+        events: Events,
+        wait: Wait,
+    ) -> Result<Ingested> {
+        let (manifest, catalog) = {
+            let snapshot = self.host.snapshot()?;
+            self.check_backlog(&snapshot)?;
+            (snapshot.manifest.number, snapshot.manifest.catalog.clone())
+        };
+        let stream = find_stream(&catalog, stream)?.clone();
+        let turn = self.decoders.turns.clone().acquire_owned().await.map_err(|_| stopping())?;
+        let (tally, position) = blocking(self, move |this| {
+            let limits = &this.host.options.limits;
+            let body = match events.compression {
+                Some(compression) => compression.decompress(&events.body, limits.request_bytes)?,
+                None => events.body,
+            };
+            memory.grow_to(body.len())?;
+            let decoder = this.decoders.get(&catalog, &stream, limits.event)?;
+            let decoded = decoder.decode(events.format, body, events.on_error)?;
+            // Waiting for the disk needs no core, and many waiters make a group commit.
+            drop(turn);
+            this.write(&stream, decoded, events.key)
+        })
+        .await?;
+        let position = ReplyPosition { manifest, position };
+        let visible = match wait {
+            Wait::Visible => self.host.snapshot_after(&position).await.is_ok(),
+            Wait::Durable => self.host.snapshot().is_ok_and(|snapshot| position.is_in(&snapshot)),
+        };
+        Ok(Ingested { tally, position, visible })
+    }
+
+    fn check_backlog(&self, snapshot: &Snapshot) -> Result<()> {
+        let catalog = &snapshot.manifest.catalog;
+        let end = self.host.storage.log.end().borrow().only(|stream| catalog.stream(stream).is_some());
+        let backlog = end.since(&snapshot.position);
+        let limit = self.host.options.limits.backlog;
+        if backlog > limit {
+            self.host.counters.count_backlog_refusal();
+            let message = format!(
+                "the speed layer is {backlog} events behind, and the limit is {limit} (--max-backlog); \
+                 nothing was stored, try again"
+            );
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        Ok(())
+    }
+
+    fn write(&self, stream: &Stream, decoded: Decoded, key: Option<String>) -> Result<(Tally, Position)> {
+        let Decoded { events, rejects } = decoded;
+        let tally = Tally {
+            accepted: events.iter().map(|batch| batch.num_rows() as u64).sum(),
+            rejected: rejects.iter().take(MAX_LISTED_REJECTS).map(Rejected::from).collect(),
+            rejected_count: rejects.len() as u64,
+        };
+        let unreadable = |error| Error::internal(format!("the reply kept with an idempotency key: {error}"));
+        let receipt = self.host.storage.log.append(Append {
+            stream: stream.id,
+            events,
+            rejects: (!rejects.is_empty())
+                .then(|| dovetail_formats::rejects_batch(&stream.name, &rejects))
+                .transpose()?,
+            reply: key.as_ref().map(|_| serde_json::to_value(&tally)).transpose().map_err(unreadable)?.into(),
+            key,
+        })?;
+        if receipt.repeated {
+            return Ok((serde_json::from_value(receipt.reply).map_err(unreadable)?, receipt.position));
+        }
+        self.host.counters.count_events(&stream.name, tally.accepted, tally.rejected_count);
+        Ok((tally, receipt.position))
+    }
+}
+
+/// One compiled decoder per stream definition.
+pub(crate) struct Decoders {
+    compiled: Mutex<HashMap<StreamId, Compiled>>,
+    /// Bounds the requests that are being decompressed and decoded, and so their memory.
+    turns: Arc<Semaphore>,
+}
+
+struct Compiled {
+    stream: Arc<Stream>,
+    decoder: Arc<Decoder>,
+}
+
+impl Default for Decoders {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self { compiled: Mutex::default(), turns: Arc::new(Semaphore::new(2 * cores)) }
+    }
+}
+
+impl Decoders {
+    fn get(&self, catalog: &Catalog, stream: &Arc<Stream>, limits: EventLimits) -> Result<Arc<Decoder>> {
+        if let Some(compiled) = self.compiled.lock().get(&stream.id)
+            && compiled.stream == *stream
+        {
+            return Ok(compiled.decoder.clone());
+        }
+        let decoder = Arc::new(Decoder::new(stream.clone())?.within(limits));
+        let mut compiled = self.compiled.lock();
+        compiled.retain(|&id, _| catalog.stream(id).is_some());
+        compiled.insert(stream.id, Compiled { stream: stream.clone(), decoder: decoder.clone() });
+        Ok(decoder)
+    }
+}

@@ -1,0 +1,154 @@
+//! Snapshots: the state of every view at one position.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use dovetail_shared_logic::catalog::{View, ViewId};
+use dovetail_shared_logic::state::{Block, Stack, delta_tier};
+use dovetail_shared_logic::view::CompiledView;
+use dovetail_shared_logic::{Error, Position, Result};
+
+use crate::deltas::Trail;
+use crate::log::Log;
+use crate::manifest::{BatchView, Manifest};
+use crate::runs::RunFiles;
+
+/// The batch views and deltas of all views at one position. It never changes, and holding it keeps its
+/// files from clean-up.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub manifest: Arc<Manifest>,
+    pub position: Position,
+    pub views: BTreeMap<ViewId, ViewState>,
+}
+
+impl Snapshot {
+    /// Fails if the view reads a stream that has stopped at a gap.
+    pub fn check_streams(&self, log: &dyn Log, view: &View) -> Result<()> {
+        let kept = self.views.get(&view.id).and_then(|state| state.kept.as_ref().ok());
+        kept.iter()
+            .flat_map(|kept| kept.compiled.inputs.keys())
+            .try_for_each(|&id| log.check(&self.manifest, id))
+    }
+
+    /// The state of a materialized view, or the reason why it has none.
+    pub fn kept(&self, view: &View) -> Result<&Kept> {
+        let state = self
+            .views
+            .get(&view.id)
+            .ok_or_else(|| Error::internal(format!("view {} has no state", view.name)))?;
+        state
+            .kept
+            .as_ref()
+            .map_err(|error| error.clone().within(format_args!("view {} has failed", view.name)))
+    }
+}
+
+#[derive(Clone)]
+pub struct ViewState {
+    pub batch: Arc<BatchView>,
+    pub kept: Result<Kept>,
+}
+
+impl ViewState {
+    /// The entries of the view's results in its batch view.
+    pub fn batch_rows(&self) -> u64 {
+        self.kept.as_ref().map_or(0, |kept| result_entries(&kept.compiled, &kept.batch_stacks()))
+    }
+
+    /// The entries of the view's results in its delta. A key counts once for each run that holds it.
+    pub fn speed_rows(&self) -> u64 {
+        self.kept.as_ref().map_or(0, |kept| result_entries(&kept.compiled, &kept.stacks)) - self.batch_rows()
+    }
+
+    /// What its delta holds in memory.
+    pub fn memory(&self) -> usize {
+        self.kept.as_ref().map_or(0, Kept::memory)
+    }
+
+    pub fn error(&self) -> Option<&Error> {
+        self.kept.as_ref().err()
+    }
+}
+
+fn result_entries(view: &CompiledView, stacks: &[Stack]) -> u64 {
+    view.parts
+        .iter()
+        .zip(stacks)
+        .filter(|(part, _)| part.result.is_some())
+        .map(|(_, stack)| stack.entries())
+        .sum()
+}
+
+/// A view's state.
+#[derive(Clone)]
+pub struct Kept {
+    pub compiled: Arc<CompiledView>,
+    /// For each part, the runs of the batch view and then those of the delta. A replica has none for indexes.
+    pub stacks: Vec<Stack>,
+    /// For each part, how many runs are the batch view's.
+    pub batch_runs: Vec<usize>,
+    pub trail: Trail,
+}
+
+impl Kept {
+    /// The state of a batch view, with an empty delta.
+    pub fn new(compiled: Arc<CompiledView>, stacks: Vec<Stack>) -> Self {
+        Self {
+            compiled,
+            batch_runs: stacks.iter().map(|stack| stack.runs.len()).collect(),
+            stacks,
+            trail: Trail::default(),
+        }
+    }
+
+    /// Adds entries to the delta of a part, then compacts the tiers that hold at most `compact_bytes`.
+    pub fn add(&mut self, part: usize, entries: Block, compact_bytes: usize) -> Result<()> {
+        if self.compiled.parts[part].result.is_some() && !entries.is_empty() {
+            self.trail.push(part, &entries);
+        }
+        let (in_files, stack) = (self.in_files(part), &mut self.stacks[part]);
+        stack.push(entries);
+        while let Some(tier) = delta_tier(&stack.runs, in_files)
+            && stack.runs[tier.clone()].iter().map(|run| run.memory()).sum::<usize>() <= compact_bytes
+        {
+            let merged = stack.compacted(tier.clone())?;
+            stack.runs.splice(tier, [merged]);
+        }
+        Ok(())
+    }
+
+    /// Moves what a part's delta has in memory to a file, and merges the tiers of its files that are then due.
+    /// A failure loses nothing.
+    pub fn spill(&mut self, part: usize, files: &RunFiles) -> Result<()> {
+        let mut due = Some(self.in_files(part)..self.stacks[part].runs.len());
+        let stack = &mut self.stacks[part];
+        while let Some(runs) = due {
+            let file = files.spill(&self.compiled.parts[part], stack.merge(runs.clone()))?;
+            stack.runs.splice(runs, file);
+            due = delta_tier(&stack.runs, self.batch_runs[part]);
+        }
+        Ok(())
+    }
+
+    pub fn has_spilled(&self) -> bool {
+        self.batch_runs.iter().enumerate().any(|(part, &runs)| self.in_files(part) > runs)
+    }
+
+    /// How many runs of a part are files: those of the batch view, and then those that the delta has spilled.
+    pub(super) fn in_files(&self, part: usize) -> usize {
+        let (first, runs) = (self.batch_runs[part], &self.stacks[part].runs);
+        let spilled = runs[first..].iter().rposition(|run| run.memory() == 0 && run.entries() > 0);
+        first + spilled.map_or(0, |last| last + 1)
+    }
+
+    pub fn batch_stacks(&self) -> Vec<Stack> {
+        let mut stacks = self.stacks.clone();
+        stacks.iter_mut().zip(&self.batch_runs).for_each(|(stack, &runs)| stack.runs.truncate(runs));
+        stacks
+    }
+
+    pub fn memory(&self) -> usize {
+        self.stacks.iter().map(Stack::memory).sum()
+    }
+}
