@@ -37,7 +37,7 @@ pub fn every_kind_of_aggregate_stays_exact(engine: Engine) {
         View::plain(
             "quantiles",
             "SELECT k, median(score) AS middle, median(v) AS middle_v,
-                    percentile_cont(0.9) WITHIN GROUP (ORDER BY score) AS high FROM clicks GROUP BY k",
+                    percentile_cont(0.75) WITHIN GROUP (ORDER BY score) AS high FROM clicks GROUP BY k",
         ),
         View::new(
             "ordered",
