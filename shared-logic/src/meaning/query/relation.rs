@@ -137,8 +137,7 @@ impl Scope<'_> {
         let (mut exprs, mut made) = (Vec::new(), HashMap::<Expr, Expr>::new());
         let values = columns.iter_mut().map(|column| (&mut column.value.expr, Some(column.name.as_str())));
         for (expr, name) in values.chain(order.keys.iter_mut().map(|key| (&mut key.expr, None))) {
-            // Two calls of `random()` are two values, but a sort key is the column that it names.
-            if let Some(known) = made.get(expr).filter(|_| name.is_none() || !expr.is_volatile()) {
+            if let Some(known) = made.get(expr).filter(|_| !expr.is_volatile()) {
                 *expr = known.clone();
                 continue;
             }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::grouping::{Grouping, needs_groups};
 use super::names::{folded, parts, postgres_name};
-use super::relation::{Named, Order, Relation, Visibility, has, useful};
+use super::relation::{Named, Order, Relation, Visibility, has, replace, useful};
 use super::scope::{Clause, Scope};
 use super::values::{bare, unsupported};
 use crate::meaning::aggregates::{self, Clauses};
@@ -115,6 +115,15 @@ impl Scope<'_> {
             rows = self.keep(rows, qualify.expr)?;
         }
         self.expand_sets(&mut rows, &mut exprs)?;
+        // `SELECT random() AS r … ORDER BY r` draws once for each row.
+        for item in items.iter_mut().filter(|item| item.value.expr.is_volatile()) {
+            let column = self.extend(&mut rows.plan, &item.name, item.value.expr.clone())?;
+            for expr in keys.iter_mut().map(|key| &mut key.expr).chain(on.iter_mut().map(|key| &mut key.expr))
+            {
+                replace(expr, |part| Ok((*part == item.value.expr).then(|| column.clone())))?;
+            }
+            item.value.expr = column;
+        }
         rows.columns = items;
         match selection.distinct {
             None | Some(ast::Distinct::All) => {}
