@@ -15,10 +15,10 @@ use crate::meaning::time::Interval;
 use crate::meaning::types::{Class, Type, Typed};
 use crate::meaning::{Context, arrays, logic, refuse};
 
-/// The values of a group that are not NULL, as an array in no order.
+/// The values of a group that are not NULL, as an array. It is sorted, or two layers would seem to disagree on it.
 pub(super) fn values(context: &Context, value: Typed, clauses: &Clauses) -> Result<Typed> {
     let known = clauses.without_nulls(context, std::slice::from_ref(&value))?;
-    Clauses { order: Vec::new(), has_ties: false, ..known }.keeping_form(context, "array_agg", vec![value])
+    Clauses { order: Vec::new(), has_ties: true, ..known }.keeping_form(context, "array_agg", vec![value])
 }
 
 pub(super) fn call(call: &Call, clauses: &Clauses) -> Result<Option<Typed>> {

@@ -51,14 +51,11 @@ impl Compiler {
         let input = self.input(&aggregate.input)?.expand(sets.iter().map(row).try_collect()?, input_types);
 
         let cost = cost(&folds, input.retracts, session.is_some());
-        let written = |expr: &Expr| {
-            super::readable(expr.clone().unalias().schema_name()).replace("count(Int64(1))", "count(*)")
-        };
         let holds = format!(
             "the state of ({}) for each {} ({})",
-            aggregate.aggr_expr.iter().map(written).format(", "),
+            aggregate.aggr_expr.iter().map(super::written).format(", "),
             if session.is_some() { "session of" } else { "group of" },
-            aggregate.group_expr.iter().map(written).format(", "),
+            aggregate.group_expr.iter().map(super::written).format(", "),
         );
         let totals: Vec<_> =
             sets.iter().filter(|set| set.is_total).map(|set| set.constant(&key_types)).try_collect()?;

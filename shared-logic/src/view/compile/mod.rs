@@ -115,10 +115,10 @@ impl Compiler {
         places: &[usize],
     ) -> Result<LogicalPlanBuilder> {
         let (mut names, mut approximate) = (vec![String::new(); types.len()], vec![false; types.len()]);
-        for (&place, field, is_approximate) in
-            itertools::izip!(places, plan.schema().fields(), approximate_columns(plan))
+        for (&place, name, is_approximate) in
+            itertools::izip!(places, column_names(plan), approximate_columns(plan))
         {
-            (names[place], approximate[place]) = (readable(field.name()), is_approximate);
+            (names[place], approximate[place]) = (name, is_approximate);
         }
         let schema = nullable_schema(types);
         self.parts[part].result = Some(ResultColumns { schema: schema.clone(), names, approximate });
@@ -157,6 +157,25 @@ fn types(schema: &DFSchema) -> Vec<DataType> {
 
 fn names(schema: &DFSchema) -> String {
     schema.fields().iter().map(|field| readable(field.name())).collect::<Vec<_>>().join(", ")
+}
+
+/// What a drift report calls the columns of a plan: `item`, or `sum(sales.units)`.
+fn column_names(plan: &LogicalPlan) -> Vec<String> {
+    let mut names: Vec<_> = plan.schema().fields().iter().map(|field| readable(field.name())).collect();
+    if let LogicalPlan::Aggregate(aggregate) = plan {
+        names.truncate(names.len() - aggregate.aggr_expr.len());
+        names.extend(aggregate.aggr_expr.iter().map(written));
+    }
+    for place in 1..names.len() {
+        if names[..place].contains(&names[place]) {
+            names[place] = format!("{} ({})", names[place], place + 1);
+        }
+    }
+    names
+}
+
+fn written(expr: &Expr) -> String {
+    readable(expr.clone().unalias().schema_name()).replace("count(Int64(1))", "count(*)")
 }
 
 /// Text from a plan, without the numbers that keep its columns apart: `sum#3` is `sum`.
