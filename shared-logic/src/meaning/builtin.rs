@@ -117,11 +117,14 @@ pub(super) fn coerce(call: &Call, function: &impl UDFCoercionExt) -> Result<(Vec
         _ if arg.kind.data.is_decimal() => cast(context, arg.clone(), &Type::DOUBLE),
         _ => Ok(arg.clone()),
     };
-    let is_inexact = |arg: &Typed| arg.kind.is_unconstrained();
+    // The functions of JSON claim to take any type, but an index must have 64 bits.
+    let must_widen = |arg: &Typed| {
+        arg.kind.is_unconstrained() || (call.name.starts_with("json_") && arg.class() == Class::Integer)
+    };
     let mut args = call
         .args
         .iter()
-        .map(|arg| if is_inexact(arg) { widened(arg) } else { Ok(arg.clone()) })
+        .map(|arg| if must_widen(arg) { widened(arg) } else { Ok(arg.clone()) })
         .try_collect::<_, Vec<_>, _>()?;
     let mut wanted = fields_with_udf(&fields(&args), function);
     if wanted.is_err() {
