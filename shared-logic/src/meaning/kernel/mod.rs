@@ -100,6 +100,10 @@ fn by_row<T: Value>(
 ) -> Typed {
     let kind = returns.clone();
     let run = move |args: &[ArrayRef], rows: usize| {
+        // The optimizer tries conditions on a NULL that has no type. It takes an error for "cannot tell".
+        if args.iter().any(|arg| arg.data_type().is_null()) {
+            refuse!("{name}() got a value that has no type");
+        }
         let columns = args.iter().map(Column::new).collect_vec();
         let mut nulls = None;
         for arg in args.iter().filter(|arg| is_strict && arg.null_count() > 0) {

@@ -325,10 +325,10 @@ impl Decimal {
         Ok(Self::new(big_ratio(root, -1, 1.into())?, scale))
     }
 
-    /// `None` if the exact power is too long to work out.
-    pub fn to_the(self, exponent: i64) -> Option<Result<Self>> {
+    /// With at least so many `places`. `None` if the exact power is too long to work out.
+    pub fn to_the(self, exponent: i64, places: i32) -> Option<Result<Self>> {
         let count = u32::try_from(exponent.unsigned_abs()).ok()?;
-        let (base, scale) = (self.trimmed(), self.scale.max(SIGNIFICANT));
+        let (base, scale) = (self.trimmed(), self.scale.max(SIGNIFICANT).max(places));
         if u64::from(count) * base.digits().max(base.scale) as u64 > 20_000 {
             return None;
         }

@@ -188,6 +188,7 @@ pub(in crate::meaning) fn power(base: Typed, exponent: Typed) -> Typed {
         }
     };
     let kind = Type::NUMERIC.with(form_of(&[&base, &exponent]));
+    let is_quotient = base.kind.is_unconstrained();
     let args = [base, exponent];
     if !is_exact(&args) {
         return strict("power", args, Type::DOUBLE, of_floats);
@@ -195,7 +196,9 @@ pub(in crate::meaning) fn power(base: Typed, exponent: Typed) -> Typed {
     strict("power", args, kind, move |row| {
         let (base, exponent) = (row.decimal(0), row.decimal(1));
         let whole = exponent.to_integer().filter(|_| exponent.is_whole() && base.sign() != 0);
-        let exact = whole.and_then(|exponent| base.to_the(exponent));
+        // In Postgres a small quotient has trailing zeros, and its power as many places.
+        let is_small = is_quotient && base.digits() <= base.scale() && exponent.sign() > 0;
+        let exact = whole.and_then(|exponent| base.to_the(exponent, if is_small { 38 } else { 0 }));
         exact.unwrap_or_else(|| Decimal::from_float(of_floats(row)?, SURE_DIGITS))
     })
 }

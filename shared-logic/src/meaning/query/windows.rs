@@ -257,6 +257,11 @@ impl Scope<'_> {
             params.window_frame = frame;
             params.order_by = useful(params.order_by.drain(..).chain(ties.iter().cloned()));
         }
+        // DataFusion loses track of an order by a comparison, unless that is a column.
+        let keys = params.partition_by.iter_mut().chain(params.order_by.iter_mut().map(|key| &mut key.expr));
+        for key in keys.filter(|key| matches!(key, Expr::BinaryExpr(_) | Expr::Not(_))) {
+            *key = self.extend(plan, "key", key.clone())?;
+        }
         // DataFusion has no RANGE over bytes, such as the sort key of JSON. With no distance, GROUPS is the same.
         let is_bytes = |key: &SortExpr| key.expr.get_type(plan.schema()).is_ok_and(|kind| kind.is_binary());
         if params.window_frame.units == Units::Range && params.order_by.first().is_some_and(is_bytes) {
