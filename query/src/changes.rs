@@ -90,10 +90,9 @@ fn is_key_wise(finish: &LogicalPlan) -> bool {
         _ if has_subquery => false,
         LogicalPlan::TableScan(_) => true,
         LogicalPlan::Sort(sort) => sort.fetch.is_none() && is_key_wise(&sort.input),
-        LogicalPlan::Projection(_)
-        | LogicalPlan::Filter(_)
-        | LogicalPlan::SubqueryAlias(_)
-        | LogicalPlan::Unnest(_) => finish.inputs().into_iter().all(is_key_wise),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => {
+            finish.inputs().into_iter().all(is_key_wise)
+        }
         _ => false,
     }
 }

@@ -31,7 +31,6 @@ impl Picked {
                 let columns = (0..schema.fields().len()).collect();
                 Some(Self { view, part, columns, schema, fixed: Vec::new(), tested: None })
             }
-            LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
             LogicalPlan::Projection(projection) => {
                 let input = Self::of(&projection.input)?;
                 let columns = projection.expr.iter().map(|expr| input.place(expr, projection.input.schema()));

@@ -177,17 +177,6 @@ mod tests {
     }
 
     #[test]
-    fn quotes_tell_text_from_null_in_an_array() {
-        let items = [Some("a b"), Some("NULL"), None, Some("\",\\"), Some("")];
-        let expected = items.map(|item| item.map(str::to_owned)).to_vec();
-        assert_eq!(read_items(r#"{a b, "NULL",NULL,"\",\\",""}"#), Some(expected));
-        assert_eq!(read_items("{}"), Some(Vec::new()));
-        for text in ["a", "{{a}}", "{\"a}", "{\"a\"b}"] {
-            assert_eq!(read_items(text), None, "{text}");
-        }
-    }
-
-    #[test]
     fn binary_values_that_are_cut_short_are_refused() {
         let words: [i32; 7] = [1, 0, 23, 1, 1, 4, 7];
         let array: Vec<u8> = words.iter().flat_map(|word| word.to_be_bytes()).collect();

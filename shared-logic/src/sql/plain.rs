@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::error::Result as DfResult;
 use datafusion::functions_aggregate::min_max::max_udaf;
@@ -29,7 +29,7 @@ pub fn scan(name: impl Into<TableReference>, source: Source) -> DfResult<Logical
 
 /// Leaves a plan with no `session()` and no [`Table::Current`].
 pub fn expand(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let plan = plan.transform_up_with_subqueries(|plan| match &plan {
+    let plan = plan.transform_up(|plan| match &plan {
         LogicalPlan::TableScan(table) => match Source::of(table).map(|source| &source.table) {
             Some(Table::Current(stream)) => current_rows(table, stream).map(Transformed::yes),
             _ => Ok(Transformed::no(plan)),

@@ -83,7 +83,6 @@ pub(super) fn is_row_wise(plan: &LogicalPlan) -> bool {
         LogicalPlan::TableScan(scan) => Source::of(scan).is_some(),
         LogicalPlan::Projection(_)
         | LogicalPlan::Filter(_)
-        | LogicalPlan::SubqueryAlias(_)
         | LogicalPlan::Unnest(_)
         | LogicalPlan::Union(_)
         | LogicalPlan::Join(_) => {
@@ -98,7 +97,6 @@ impl Compiler {
     pub(super) fn input(&mut self, plan: &LogicalPlan) -> Result<Input> {
         match plan {
             LogicalPlan::TableScan(scan) => self.table(scan),
-            LogicalPlan::SubqueryAlias(alias) => self.input(&alias.input),
             LogicalPlan::Projection(projection) => {
                 self.input(&projection.input)?.project(&projection.expr, projection.input.schema())
             }
