@@ -10,7 +10,7 @@ FROM debian:bookworm-slim
 # Debian keeps only the newest build of a package, so a pinned version would soon be gone.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libssl3 zlib1g \
+    && apt-get install --yes --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
     && install --directory --owner 10001 --group 10001 /var/lib/dovetail
 COPY --from=build /dovetail /usr/local/bin/dovetail

@@ -257,6 +257,8 @@ fn options() -> AdminOptions {
 fn config(settings: &KafkaSettings, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("client.id", "dovetail").set("reconnect.backoff.max.ms", "1000").set("retry.backoff.ms", "20");
+    // OpenSSL is built in, so it does not know where this system keeps its certificate authorities.
+    config.set("ssl.ca.location", "probe");
     for (name, value) in defaults {
         config.set(*name, *value);
     }
