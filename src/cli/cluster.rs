@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::logging::{self, LogFormat};
+use crate::cli::logging::{self, LogFormat};
 
 /// Ballista logs several lines for each task.
 const LOG: &str = "info,ballista=warn";
@@ -74,7 +74,7 @@ pub struct Executor {
     #[arg(long, value_name = "COUNT")]
     slots: Option<NonZeroUsize>,
     /// The memory for all tasks together
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::arguments::memory_limit)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::cli::arguments::memory_limit)]
     memory_limit: ByteSize,
     /// What to log: a level such as `debug`, or a list of `module=level`
     #[arg(long, value_name = "FILTER", default_value = LOG)]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::http::Client;
 use super::output::{self, text};
-use crate::arguments::Verify;
+use crate::cli::arguments::Verify;
 
 #[derive(Deserialize)]
 struct Verified {

@@ -26,9 +26,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::arguments::{Serve, Settings};
-use crate::scaling::Scaling;
-use crate::{logging, probes};
+use crate::cli::arguments::{Serve, Settings};
+use crate::cli::scaling::Scaling;
+use crate::cli::{logging, probes};
 
 /// How long the layers get to stop, and then how long their blocking threads get.
 const STOP_TIME: Duration = Duration::from_secs(3);

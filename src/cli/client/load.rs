@@ -14,7 +14,7 @@ use super::http::{self, Client, segment};
 use super::ingest::Reject;
 use super::input::{self, Input};
 use super::output::{self, Progress};
-use crate::arguments::Load;
+use crate::cli::arguments::Load;
 
 #[derive(Deserialize)]
 struct Record {

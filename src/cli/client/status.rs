@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::http::Client;
 use super::output::{self, Progress, text};
-use crate::arguments::Status;
+use crate::cli::arguments::Status;
 
 #[derive(Deserialize)]
 struct State {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::http::Client;
 use super::output::{self, Progress};
-use crate::arguments::Batch;
+use crate::cli::arguments::Batch;
 
 #[derive(Deserialize)]
 struct Run {

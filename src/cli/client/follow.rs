@@ -10,7 +10,7 @@ use ureq::Body;
 
 use super::http::{Client, Refusal, segment};
 use super::output;
-use crate::arguments::Follow;
+use crate::cli::arguments::Follow;
 
 /// How long to try to reconnect, which is enough for a server to restart.
 const PATIENCE: Duration = Duration::from_secs(15);

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::batch::running_progress;
 use super::http::Client;
 use super::output;
-use crate::arguments::Apply;
+use crate::cli::arguments::Apply;
 
 #[derive(Deserialize)]
 struct Applied {

@@ -1,4 +1,4 @@
-//! The commands and their flags. [`crate::configuration`] gives each flag its variable and its key.
+//! The commands and their flags. [`crate::cli::configuration`] gives each flag its variable and its key.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::limits::Limits;
-use crate::logging::LogFormat;
-use crate::scaling::Scaling;
+use crate::cli::limits::Limits;
+use crate::cli::logging::LogFormat;
+use crate::cli::scaling::Scaling;
 
 /// Live, exact SQL views over event streams: a Lambda architecture in one binary
 #[derive(Parser)]
@@ -27,7 +27,7 @@ pub enum Command {
     Serve(Box<Serve>),
     /// Run a part of a Ballista cluster, which computes batch views for `serve --ballista`
     #[command(subcommand)]
-    Cluster(crate::cluster::Cluster),
+    Cluster(crate::cli::cluster::Cluster),
     /// Serve a sample shop with history, live traffic and frequent batch runs
     Demo(Box<Demo>),
     /// Run SQL, or open a prompt
@@ -47,9 +47,9 @@ pub enum Command {
     /// Print a view's rows and then its changes, as lines of JSON
     Follow(Follow),
     /// Copy a running server's data, at one position, into a file
-    Backup(crate::backup::Backup),
+    Backup(crate::cli::backup::Backup),
     /// Make a new data folder from a backup
-    Restore(crate::backup::Restore),
+    Restore(crate::cli::backup::Restore),
 }
 
 #[derive(Args)]

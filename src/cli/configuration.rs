@@ -11,7 +11,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 use clap::{Arg, CommandFactory, FromArgMatches};
 
-use crate::arguments::{Arguments, Command};
+use crate::cli::arguments::{Arguments, Command};
 
 /// The file's values, by flag name.
 type Values = BTreeMap<String, String>;

@@ -13,7 +13,7 @@ use ureq::http::{Response, Uri};
 use ureq::typestate::WithBody;
 use ureq::{Agent, Body, Proxy, RequestBuilder};
 
-use crate::arguments::Connection;
+use crate::cli::arguments::Connection;
 
 /// How often a request is sent to a server that says to try again, a second apart.
 const ATTEMPTS: usize = 60;

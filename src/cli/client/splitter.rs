@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::input::BOM;
-use crate::arguments::InputFormat;
+use crate::cli::arguments::InputFormat;
 
 /// After which lines a part may end.
 #[derive(Clone, Copy)]

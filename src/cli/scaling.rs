@@ -44,7 +44,7 @@ pub struct Scaling {
     #[arg(long, value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
     ballista_tasks: u16,
     /// How long a job waits for a cluster that runs none of its tasks
-    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = crate::cluster::timeout)]
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = crate::cli::cluster::timeout)]
     ballista_timeout: Duration,
 }
 

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::http::Client;
 use super::output;
-use crate::arguments::{OutputFormat, Sql};
+use crate::cli::arguments::{OutputFormat, Sql};
 
 /// A table's widths depend on all its rows, so a longer result is printed as several tables.
 const TABLE_ROWS: usize = 10_000;

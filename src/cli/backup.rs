@@ -10,9 +10,9 @@ use clap::Args;
 use dovetail_storage::backup::{self, Summary};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::arguments::Connection;
-use crate::client::http::Client;
-use crate::client::output;
+use crate::cli::arguments::Connection;
+use crate::cli::client::http::Client;
+use crate::cli::client::output;
 
 const EXTENSION: &str = "backup";
 const BUFFER_BYTES: usize = 256 << 10;

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use dovetail_formats::Compression;
 
-use crate::arguments::{InputFormat, Sending};
+use crate::cli::arguments::{InputFormat, Sending};
 
 pub const BOM: &[u8] = b"\xef\xbb\xbf";
 

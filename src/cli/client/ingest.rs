@@ -17,7 +17,7 @@ use super::http::{Client, Refusal, segment};
 use super::input::{self, Input};
 use super::output;
 use super::splitter::Splitter;
-use crate::arguments::{Ingest, InputFormat};
+use crate::cli::arguments::{Ingest, InputFormat};
 
 const REQUEST_BYTES: usize = 4 << 20;
 /// What the server takes in one request.

@@ -17,7 +17,7 @@ const LARGEST_REQUEST: usize = 1 << 30;
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
     /// The memory for deltas, batch work, cached batch views and queries together
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::arguments::memory_limit)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::cli::arguments::memory_limit)]
     pub memory_limit: ByteSize,
     /// The longest that a query may work
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]

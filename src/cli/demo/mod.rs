@@ -16,8 +16,8 @@ use serde_json::Value;
 use tokio::time::MissedTickBehavior;
 
 use self::shop::{Activity, Shop};
-use crate::arguments::Demo;
-use crate::server::{self, Program};
+use crate::cli::arguments::Demo;
+use crate::cli::server::{self, Program};
 
 const SCHEMA: &str = include_str!("schema.sql");
 const DASHBOARD: &str = include_str!("dashboard.json");
