@@ -67,7 +67,9 @@ impl Binding<'_> {
                 ..scan.clone()
             })))
         })?;
-        let plan = if is_chain { sql::optimize_chain(plan.data) } else { sql::optimize(plan.data) };
+        let environment = &self.storage.environment;
+        let plan =
+            if is_chain { environment.optimize_chain(plan.data) } else { environment.optimize(plan.data) };
         Ok(Bound { plan: plan?, reads_events, is_chain })
     }
 }

@@ -105,7 +105,7 @@ impl Engine {
             .get(&view.id)
             .filter(|_| !is_live)
             .map_or(&snapshot.position, |state| &state.batch.cut);
-        let Resolved { plan, columns, .. } = Planner::inlining(catalog).view(view)?;
+        let Resolved { plan, columns, .. } = Planner::inlining(self.environment(), catalog).view(view)?;
         let approximate = approximate_columns(&plan);
         let recomputed = shown(self.recompute(&snapshot.manifest, position, plan).await?, &columns).await?;
         let served = self.served(snapshot, view, None).await?;

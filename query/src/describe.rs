@@ -6,15 +6,16 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast;
-use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::View;
 use dovetail_shared_logic::meaning::{Audience, Parameters, Presenter, Zone};
 use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::statement::Statement;
+use dovetail_shared_logic::{Environment, Result};
 use dovetail_storage::snapshot::Snapshot;
 
 /// A query as a Postgres client asks about it.
 pub struct Description<'a> {
+    environment: Environment,
     snapshot: Arc<Snapshot>,
     query: &'a ast::Query,
     explained: bool,
@@ -22,14 +23,14 @@ pub struct Description<'a> {
 
 impl<'a> Description<'a> {
     /// `None` for a statement that is neither a query nor the `EXPLAIN` of one.
-    pub fn of(snapshot: Arc<Snapshot>, statement: &'a Statement) -> Option<Self> {
+    pub fn of(environment: Environment, snapshot: Arc<Snapshot>, statement: &'a Statement) -> Option<Self> {
         let (Statement::Query(query) | Statement::Explain { query, .. }) = statement else { return None };
-        Some(Self { snapshot, query, explained: matches!(statement, Statement::Explain { .. }) })
+        Some(Self { environment, snapshot, query, explained: matches!(statement, Statement::Explain { .. }) })
     }
 
     fn planned<T>(&self, plan: impl FnOnce(Planner) -> Result<T>) -> Result<T> {
         let served = |view: &View| Ok(self.snapshot.kept(view)?.compiled.finish.clone());
-        plan(Planner::serving(&self.snapshot.manifest.catalog, &served))
+        plan(Planner::serving(&self.environment, &self.snapshot.manifest.catalog, &served))
     }
 
     /// The type that each parameter's place calls for, by its number.

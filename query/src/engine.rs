@@ -9,17 +9,17 @@ use arrow::compute::concat_batches;
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::meaning::{Audience, Output, Parameters, Presenter, Resolved, Zone};
-use dovetail_shared_logic::sql::{self, Planner};
+use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::statement::Statement;
-use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_shared_logic::{Environment, Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
@@ -62,8 +62,6 @@ pub struct Answer {
 
 pub struct Engine {
     storage: Storage,
-    /// For plans that read only views: those are small, and one thread answers sooner than several.
-    narrow: SessionState,
     context: Arc<TaskContext>,
 }
 
@@ -73,13 +71,12 @@ impl Engine {
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
             .build_arc()?;
-        let mut narrow = sql::session().clone();
-        *narrow.config_mut() = narrow.config().clone().with_target_partitions(1);
-        Ok(Arc::new(Self {
-            storage,
-            narrow,
-            context: Arc::new(TaskContext::from(sql::session()).with_runtime(runtime)),
-        }))
+        let context = Arc::new(TaskContext::from(storage.environment.session()).with_runtime(runtime));
+        Ok(Arc::new(Self { storage, context }))
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.storage.environment
     }
 
     /// Bounds the temporary files of all queries together.
@@ -104,7 +101,7 @@ impl Engine {
                 read.borrow_mut().insert(view.name.clone(), view.id);
                 Ok(snapshot.kept(view)?.compiled.finish.clone())
             };
-            let planner = Planner::serving(&snapshot.manifest.catalog, &served);
+            let planner = Planner::serving(self.environment(), &snapshot.manifest.catalog, &served);
             (planner.query(&query, Parameters::Given(&request.params), request.zone)?, read.take())
         };
         let position = match request.layer {
@@ -157,7 +154,7 @@ impl Engine {
         plan: &LogicalPlan,
         views: &mut BTreeSet<String>,
     ) -> Result<Option<(Bound, Arc<dyn ExecutionPlan>)>> {
-        let Some(routed) = route(snapshot, &*self.storage.log, plan)? else { return Ok(None) };
+        let Some(routed) = route(&self.storage, snapshot, plan)? else { return Ok(None) };
         let bound = self.bind(snapshot, routed.plan, Layer::Merged, &snapshot.position, None)?;
         let physical = self.physical(&bound).await?;
         views.extend(routed.views);
@@ -204,9 +201,9 @@ impl Engine {
 
     async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
         let session = match bound {
-            Bound { is_chain: true, .. } => sql::chain_session(),
-            Bound { reads_events: true, .. } => sql::session(),
-            _ => &self.narrow,
+            Bound { is_chain: true, .. } => self.environment().chain_session(),
+            Bound { reads_events: true, .. } => self.environment().session(),
+            _ => self.environment().narrow_session(),
         };
         Ok(paced(session.query_planner().create_physical_plan(&bound.plan, session).await?)?)
     }

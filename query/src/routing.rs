@@ -6,21 +6,24 @@ use datafusion::logical_expr::LogicalPlan;
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::view::route::{Routed, Router, may_route};
-use dovetail_storage::log::Log;
+use dovetail_storage::Storage;
 use dovetail_storage::manifest::{Manifest, MasterFile};
 use dovetail_storage::snapshot::Snapshot;
 
 /// `plan` with each aggregate that a view can answer read from that view, if there is any.
-pub fn route(snapshot: &Snapshot, log: &dyn Log, plan: &LogicalPlan) -> Result<Option<Routed>> {
+pub fn route(storage: &Storage, snapshot: &Snapshot, plan: &LogicalPlan) -> Result<Option<Routed>> {
     if !may_route(plan) {
         return Ok(None);
     }
-    let sound =
-        snapshot.manifest.catalog.materialized().filter(|view| snapshot.check_streams(log, view).is_ok());
+    let sound = snapshot
+        .manifest
+        .catalog
+        .materialized()
+        .filter(|view| snapshot.check_streams(&*storage.log, view).is_ok());
     let kept = sound.filter_map(|view| snapshot.kept(view).ok());
     let views = kept.map(|kept| (kept.compiled.as_ref(), &kept.stacks[..])).collect();
     let events = |stream, times: &Range<i64>| archived_events(&snapshot.manifest, stream, times);
-    Router { views, events: &events }.route(plan)
+    Router { views, events: &events }.route(&storage.environment, plan)
 }
 
 /// An estimate, which takes the events of a file to be spread evenly over its times.

@@ -87,8 +87,8 @@ impl Statements {
             }
             Statement::ShowStreams => describe::streams(catalog)?,
             Statement::ShowViews => describe::views(catalog)?,
-            Statement::Describe(name) => describe::columns(catalog, &name)?,
-            Statement::ExplainView(name) => describe::upkeep(catalog, &name)?,
+            Statement::Describe(name) => describe::columns(self.host.environment(), catalog, &name)?,
+            Statement::ExplainView(name) => describe::upkeep(self.host.environment(), catalog, &name)?,
         };
         Ok(Outcome::of(batch, ReplyPosition::of(&snapshot)))
     }
@@ -98,7 +98,7 @@ impl Statements {
     fn fault_in(&self, sql: &str, query: &str) -> Option<Place> {
         let before = sql[..sql.rfind(query)?].chars().map(|c| if c == '\n' { c } else { ' ' });
         let query = statement::parse_query(&before.chain(query.chars()).collect::<String>()).ok()?;
-        Planner::inlining(&*self.host.catalog().ok()?)
+        Planner::inlining(self.host.environment(), &*self.host.catalog().ok()?)
             .query(&query, Parameters::Refused, Zone::UTC)
             .err()?
             .place

@@ -2,6 +2,7 @@
 //! state merging. Nothing here does I/O.
 
 pub mod catalog;
+mod environment;
 mod error;
 pub mod functions;
 pub mod meaning;
@@ -11,5 +12,7 @@ pub mod state;
 pub mod statement;
 pub mod view;
 
+pub use environment::Environment;
 pub use error::{Error, ErrorKind, Place, Result};
+pub use functions::Functions;
 pub use position::{Partition, Position};

@@ -165,7 +165,8 @@ impl Handoff {
 }
 
 fn open(storage: &Storage, manifest: &Manifest, view: &Arc<View>, batch: &BatchView) -> Result<Kept> {
-    let (compiled, files) = (CompiledView::new(&manifest.catalog, view)?, &storage.run_files);
+    let (compiled, files) =
+        (CompiledView::new(&storage.environment, &manifest.catalog, view)?, &storage.run_files);
     match files.damage.found_in(batch).map_or_else(|| files.stacks(&compiled, batch), Err) {
         Ok(stacks) => Ok(Kept::new(Arc::new(compiled), stacks)),
         Err(error) if error.kind == ErrorKind::Damaged => {

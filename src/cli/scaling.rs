@@ -78,7 +78,6 @@ impl Scaling {
 
     pub fn backends(&self, folder: &Path, cache_bytes: u64) -> Backends {
         Backends {
-            folder: folder.to_owned(),
             namespace: self.namespace.clone(),
             roles: self.roles(),
             store: self.store.clone().map(|url| S3Settings {
@@ -89,7 +88,7 @@ impl Scaling {
             kafka: (self.kafka.clone())
                 .map(|brokers| KafkaSettings { brokers, options: self.kafka_option.clone() }),
             redis: self.redis.clone(),
-            cache_bytes,
+            ..Backends::embedded(folder, cache_bytes)
         }
     }
 }

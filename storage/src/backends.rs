@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Environment, Error, Result};
 
 /// `None` stands for the embedded backend. There is no `Debug`, as addresses and options may hold secrets.
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Backends {
     pub redis: Option<String>,
     /// The memory for pages of batch views.
     pub cache_bytes: u64,
+    /// What every plan over this storage is made from.
+    pub environment: Environment,
 }
 
 impl Backends {
@@ -31,6 +33,7 @@ impl Backends {
             kafka: None,
             redis: None,
             cache_bytes,
+            environment: Environment::default(),
         }
     }
 

@@ -31,7 +31,7 @@ pub use backends::{Backends, KafkaSettings, Roles, S3Settings};
 use clock::Clock;
 use deltas::{DeltaStore, MemoryDeltas, RedisDeltas};
 use disk::{Disk, RealDisk};
-use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_shared_logic::{Environment, Error, Position, Result};
 use jobs::Jobs;
 use log::{EmbeddedLog, KafkaLog, Log};
 use manifest::{Manifest, Manifests};
@@ -44,6 +44,7 @@ const FORMAT: u32 = 1;
 
 #[derive(Clone)]
 pub struct Storage {
+    pub environment: Environment,
     pub log: Arc<dyn Log>,
     pub store: Arc<dyn Store>,
     pub manifests: Arc<Manifests>,
@@ -71,7 +72,12 @@ impl Storage {
         let copies = backends.folder.join("copies");
         let store = Arc::new(S3Store::connect(settings, &backends.namespace, &copies)?);
         let run_files = Arc::new(RunFiles::new(store.clone(), backends.cache_bytes));
-        Ok(Self { store, run_files, ..Self::open(&backends.folder.join("private"), 0)? })
+        Ok(Self {
+            environment: backends.environment.clone(),
+            store,
+            run_files,
+            ..Self::open(&backends.folder.join("private"), 0)?
+        })
     }
 
     /// As [`Storage::open`], on any backends.
@@ -114,7 +120,17 @@ impl Storage {
             None => Arc::new(MemoryDeltas::default()),
         };
         placement::record_in_folder(&files, backends)?;
-        Ok(Self { log, store, manifests, jobs, deltas, run_files, identity, peers })
+        Ok(Self {
+            environment: backends.environment.clone(),
+            log,
+            store,
+            manifests,
+            jobs,
+            deltas,
+            run_files,
+            identity,
+            peers,
+        })
     }
 }
 

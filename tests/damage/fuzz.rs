@@ -164,7 +164,8 @@ fn a_mutated_master_file_or_batch_view_reads_as_written_or_is_named() {
     server.kill();
     let storage = open(&server.data()).unwrap();
     let manifest = storage.manifests.latest();
-    let view = CompiledView::new(&manifest.catalog, &manifest.catalog.views["takings"]).unwrap();
+    let view = CompiledView::new(&Default::default(), &manifest.catalog, &manifest.catalog.views["takings"])
+        .unwrap();
 
     // Each reader opens its file, lets the fuzzer at it, and reads all of it.
     type Reader<'a> = Box<dyn Fn(&dyn Fn()) -> Result<Vec<RecordBatch>> + 'a>;

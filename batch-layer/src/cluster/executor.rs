@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
-use dovetail_shared_logic::{Error, Result, sql};
+use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::Backends;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
@@ -40,6 +40,7 @@ pub async fn execute(options: ExecutorOptions, registered: impl FnOnce()) -> Res
     let host = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
     let replies = options.backends.folder.join("replies");
     std::fs::create_dir_all(&replies).map_err(|error| Error::from(error).within(replies.display()))?;
+    let functions = Arc::new(options.backends.environment.session().into());
     let runner = Runner::new(options.backends, options.memory_bytes, slots, options.queries)?;
     let config = Arc::new(ExecutorProcessConfig {
         // Without one, the scheduler uses the address that the executor's requests come from.
@@ -57,7 +58,7 @@ pub async fn execute(options: ExecutorOptions, registered: impl FnOnce()) -> Res
         job_data_ttl_seconds: KEEP_REPLIES_SECONDS,
         job_data_clean_up_interval_seconds: KEEP_REPLIES_SECONDS,
         memory_pool_size: Some(options.memory_bytes as u64),
-        override_function_registry: Some(Arc::new(sql::session().into())),
+        override_function_registry: Some(functions),
         override_physical_codec: Some(Arc::new(Codec::running(runner))),
         ..ExecutorProcessConfig::default()
     });

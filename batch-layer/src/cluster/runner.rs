@@ -137,15 +137,20 @@ impl Pace for Attempt {
 fn perform(context: &Context, order: &Order) -> Result<Reply> {
     match &order.step {
         Step::Scan { views, from } => scan_share(context, &order.catalog, views, from),
-        Step::Finish { view, base, gained } => {
-            finish(context, CompiledView::new(&order.catalog, view)?, base.as_ref(), gained)
-        }
+        Step::Finish { view, base, gained } => finish(
+            context,
+            CompiledView::new(&context.storage.environment, &order.catalog, view)?,
+            base.as_ref(),
+            gained,
+        ),
     }
 }
 
 fn scan_share(context: &Context, catalog: &Catalog, views: &[Arc<View>], from: &Position) -> Result<Reply> {
-    let views: Vec<_> =
-        views.iter().map(|view| CompiledView::new(catalog, view).map(Arc::new)).try_collect()?;
+    let views: Vec<_> = views
+        .iter()
+        .map(|view| CompiledView::new(&context.storage.environment, catalog, view).map(Arc::new))
+        .try_collect()?;
     let gained = scan::collect(context, &views, from)?;
     let written = views
         .iter()

@@ -10,7 +10,7 @@ use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use dovetail_shared_logic::{Error, Result, sql};
+use dovetail_shared_logic::{Environment, Error, Result};
 use tokio::net::TcpListener;
 
 use super::plan::Codec;
@@ -21,6 +21,7 @@ const KEEP_FINISHED_SECONDS: u64 = 60;
 /// Serves until it fails. The tasks of an executor that is silent for `executor_timeout` go to others.
 pub async fn schedule(listener: TcpListener, executor_timeout: Duration) -> Result<()> {
     let address = listener.local_addr()?;
+    let environment = Environment::default();
     let config = SchedulerConfig {
         external_host: address.ip().to_string(),
         bind_host: address.ip().to_string(),
@@ -35,8 +36,10 @@ pub async fn schedule(listener: TcpListener, executor_timeout: Duration) -> Resu
         finished_job_data_clean_up_interval_seconds: KEEP_FINISHED_SECONDS,
         finished_job_state_clean_up_interval_seconds: KEEP_FINISHED_SECONDS,
         override_physical_codec: Some(Arc::new(Codec::default())),
-        override_session_builder: Some(Arc::new(|config| {
-            Ok(SessionStateBuilder::new_from_existing(sql::session().clone()).with_config(config).build())
+        override_session_builder: Some(Arc::new(move |config| {
+            Ok(SessionStateBuilder::new_from_existing(environment.session().clone())
+                .with_config(config)
+                .build())
         })),
         ..SchedulerConfig::default()
     };

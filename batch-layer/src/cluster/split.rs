@@ -7,7 +7,7 @@ use dovetail_query::events::Piece;
 use dovetail_query::update::Scan;
 use dovetail_shared_logic::catalog::{Catalog, StreamId};
 use dovetail_shared_logic::view::CompiledView;
-use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_shared_logic::{Environment, Error, Position, Result};
 use dovetail_storage::manifest::{BatchView, Manifest, MasterFile, Writer};
 use itertools::Itertools;
 
@@ -34,7 +34,8 @@ pub(crate) fn compute(
         archive.load_keys.clear();
     }
     let split = Split { cluster, tracker, manifest, bare, catalog: Arc::new(catalog.clone()), writer };
-    let mut views = targets.iter().map(|target| Course::new(catalog, target)).collect_vec();
+    let mut views =
+        targets.iter().map(|target| Course::new(&tracker.storage.environment, catalog, target)).collect_vec();
     // A view whose base proves unreadable takes a second round, without it.
     while views.iter().any(|view| matches!(view, Course::Pending(_))) {
         split.scan(&mut views)?;
@@ -73,8 +74,8 @@ impl Pending {
 }
 
 impl Course {
-    fn new(catalog: &Catalog, target: &Target) -> Self {
-        match CompiledView::new(catalog, &target.view) {
+    fn new(environment: &Environment, catalog: &Catalog, target: &Target) -> Self {
+        match CompiledView::new(environment, catalog, &target.view) {
             Ok(compiled) => Self::Pending(Pending::on(Arc::new(compiled), target.base.clone())),
             Err(error) => Self::failed(error),
         }

@@ -84,7 +84,11 @@ pub(crate) struct Context<'a> {
 /// Computes views of `catalog` over everything that the context's manifest has archived. One view's failure is its own.
 pub(crate) fn compute(context: &Context, catalog: &Catalog, targets: Vec<Target>) -> Result<Vec<Computed>> {
     let begin = |target: &Target| {
-        Ok(State::new(context, CompiledView::new(catalog, &target.view)?, target.base.clone()))
+        Ok(State::new(
+            context,
+            CompiledView::new(&context.storage.environment, catalog, &target.view)?,
+            target.base.clone(),
+        ))
     };
     let mut states: Vec<Result<State>> = targets.iter().map(begin).collect();
 

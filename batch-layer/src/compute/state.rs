@@ -69,7 +69,10 @@ impl State {
             parts.push(self.write(context, number)?);
             rows += part.result.as_ref().map_or(0, |_| self.kept.stacks[number].entries());
         }
-        Ok((BatchView { layout: LAYOUT_VERSION, cut, parts, error: None }, rows))
+        Ok((
+            BatchView { layout: LAYOUT_VERSION, fingerprint: view.fingerprint, cut, parts, error: None },
+            rows,
+        ))
     }
 
     /// Keeps the rows of a batch-mode view's query.

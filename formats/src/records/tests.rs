@@ -10,7 +10,7 @@ fn stream(definition: &str) -> Arc<Stream> {
         panic!("{definition} does not parse");
     };
     let empty = Catalog::default();
-    empty.apply(&empty.plan(&definition).unwrap()).unwrap().streams["e"].clone()
+    empty.apply(&empty.plan(&Default::default(), &definition).unwrap()).unwrap().streams["e"].clone()
 }
 
 /// Record `n` has the offset `10 * n`, and the timestamp `n` seconds.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use dovetail_query::Engine;
 use dovetail_shared_logic::catalog::Catalog;
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Environment, Error, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::snapshot::Snapshot;
 use tokio::runtime::Handle;
@@ -79,6 +79,10 @@ impl Host {
     /// Returns once the speed layer has recovered, and requests can be served.
     pub async fn ready(&self) -> Result<()> {
         self.snapshot_when(|_| true).await.map(drop)
+    }
+
+    pub(crate) fn environment(&self) -> &Environment {
+        &self.storage.environment
     }
 
     /// The definitions that queries see now.

@@ -168,7 +168,9 @@ impl Query {
 
     fn description(&self, service: &Service) -> Result<Option<Description<'_>>> {
         match &self.source {
-            Source::Data(_, statement) => Ok(Description::of(service.host.snapshot()?, statement)),
+            Source::Data(_, statement) => {
+                Ok(Description::of(service.host.environment().clone(), service.host.snapshot()?, statement))
+            }
             _ => Ok(None),
         }
     }
@@ -196,7 +198,13 @@ impl Query {
             }
             Source::Catalog(query) => {
                 let started = Instant::now();
-                let answering = catalog::answer(query.clone(), service.host.catalog()?, settings, &params);
+                let answering = catalog::answer(
+                    query.clone(),
+                    service.host.environment().clone(),
+                    service.host.catalog()?,
+                    settings,
+                    &params,
+                );
                 Ok(service
                     .queries
                     .rows_within_timeout(service.queries.within_timeout(answering).await?, started))

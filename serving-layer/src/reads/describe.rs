@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use dovetail_shared_logic::catalog::{Catalog, Mode};
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::view::{self, CompiledView};
-use dovetail_shared_logic::{Error, Result, sql};
+use dovetail_shared_logic::{Environment, Error, Result, sql};
 
 use crate::host::names::find_materialized;
 use crate::writes::definitions::Altered;
@@ -26,7 +26,7 @@ pub(crate) fn views(catalog: &Catalog) -> Result<RecordBatch> {
     table(["name", "mode", "query"], rows)
 }
 
-pub(crate) fn columns(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
+pub(crate) fn columns(environment: &Environment, catalog: &Catalog, name: &str) -> Result<RecordBatch> {
     const HEADER: [&str; 3] = ["name", "type", "note"];
     if let Some(stream) = catalog.all_streams().find(|stream| stream.name == name) {
         let rows = stream.columns.iter().map(|column| {
@@ -43,14 +43,14 @@ pub(crate) fn columns(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
             "there is no stream or view {name:?}; SHOW STREAMS and SHOW VIEWS list them"
         ))
     })?;
-    let schema = view::schema(catalog, view, Audience::Text)?;
+    let schema = view::schema(environment, catalog, view, Audience::Text)?;
     let rows = schema.fields().iter();
     table(HEADER, rows.map(|field| [Some(field.name().clone()), Some(sql::column_type(field)), None]))
 }
 
 /// How a materialized view is kept, and what an update costs.
-pub(crate) fn upkeep(catalog: &Catalog, name: &str) -> Result<RecordBatch> {
-    let compiled = CompiledView::new(catalog, find_materialized(catalog, name)?)?;
+pub(crate) fn upkeep(environment: &Environment, catalog: &Catalog, name: &str) -> Result<RecordBatch> {
+    let compiled = CompiledView::new(environment, catalog, find_materialized(catalog, name)?)?;
     table(["plan"], compiled.explain().into_iter().map(|line| [Some(line)]))
 }
 

@@ -90,7 +90,8 @@ impl Publisher {
                     }
                 }
                 None => {
-                    key = view::key_columns(&snapshot.manifest.catalog, &self.view)?;
+                    key =
+                        view::key_columns(self.engine.environment(), &snapshot.manifest.catalog, &self.view)?;
                     let rows = changes::whole(&self.engine, &snapshot, &self.view).await?;
                     (opened.take().ok_or_else(stopping)?, None, vec![rows])
                 }

@@ -64,7 +64,11 @@ impl Definitions {
     async fn apply_steps(self: &Arc<Self>, request: &SchemaRequest, done: &mut Vec<Altered>) -> Result<()> {
         let script = request.sql.clone();
         let plan = move |this: &Self| {
-            this.host.storage.manifests.refresh()?.catalog.plan_schema(&script, dovetail_formats::check)
+            this.host.storage.manifests.refresh()?.catalog.plan_schema(
+                this.host.environment(),
+                &script,
+                dovetail_formats::check,
+            )
         };
         for (sql, summary) in blocking(self, plan).await? {
             if request.dry_run {
@@ -102,7 +106,7 @@ impl Definitions {
         events_per_second: Option<u64>,
     ) -> Result<(Summary, Started)> {
         let (latest, log) = (self.host.storage.manifests.refresh()?, &self.host.storage.log);
-        let mut change: Change = latest.catalog.plan(definition)?;
+        let mut change: Change = latest.catalog.plan(self.host.environment(), definition)?;
         if let Definition::AcceptGap { stream } = definition {
             let id = latest.catalog.all_streams().find(|known| known.name == *stream).map(|stream| stream.id);
             let accepted = log.accept_gap(id.ok_or_else(|| Error::conflict("the stream was dropped"))?)?;
@@ -120,7 +124,7 @@ impl Definitions {
         let committed = self.host.storage.manifests.commit(|manifest| {
             if manifest.catalog != planned_on {
                 planned_on = manifest.catalog.clone();
-                change = planned_on.plan(definition)?;
+                change = planned_on.plan(self.host.environment(), definition)?;
             }
             if change.backfills().is_empty() {
                 manifest.catalog = Arc::new(manifest.catalog.apply(&change)?);

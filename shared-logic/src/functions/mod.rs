@@ -6,24 +6,54 @@
 mod approx_distinct;
 mod bounded;
 mod fence;
+mod registered;
 mod sum;
 #[cfg(test)]
 mod tests;
 mod windows;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, BooleanArray};
 use arrow::buffer::NullBuffer;
 pub use bounded::bound_results;
-use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 pub(crate) use fence::fence;
+pub(crate) use registered::Function;
+pub use registered::Functions;
 
 use crate::Result;
 
-/// Registers the functions, and those of JSON that Postgres does not have.
-pub fn register(state: &mut SessionState) -> Result<()> {
+/// The functions that every environment has, by their names and aliases.
+pub struct BuiltIns {
+    pub scalars: HashMap<String, Arc<ScalarUDF>>,
+    pub aggregates: HashMap<String, Arc<AggregateUDF>>,
+    pub windows: HashMap<String, Arc<WindowUDF>>,
+}
+
+pub fn built_ins() -> &'static BuiltIns {
+    static ALL: LazyLock<BuiltIns> = LazyLock::new(|| {
+        let session = with_built_ins(SessionStateBuilder::new());
+        BuiltIns {
+            scalars: session.scalar_functions().clone(),
+            aggregates: session.aggregate_functions().clone(),
+            windows: session.window_functions().clone(),
+        }
+    });
+    &ALL
+}
+
+/// A session with DataFusion's functions, Dovetail's, and those of JSON that Postgres does not have.
+pub(crate) fn with_built_ins(builder: SessionStateBuilder) -> SessionState {
+    let mut session = builder.with_default_features().build();
+    register(&mut session).expect("registering a function only inserts it in a map");
+    session
+}
+
+fn register(state: &mut SessionState) -> Result<()> {
     datafusion_functions_json::register_all(state)?;
     state.register_udaf(Arc::new(sum::Exact::sum().into()))?;
     state.register_udaf(Arc::new(sum::Exact::avg().into()))?;

@@ -13,18 +13,19 @@ use itertools::Itertools;
 use super::*;
 use crate::catalog::Catalog;
 use crate::meaning::{Audience, Parameters, Presenter, Resolved, Zone};
-use crate::sql::{Planner, optimize, session};
+use crate::sql::Planner;
 use crate::statement::limits::{MAX_DEPTH, MAX_NESTING, MAX_TABLES, STACK_BYTES};
 
 const MAX: i64 = i64::MAX;
 
 async fn batches(sql: &str) -> Result<Vec<RecordBatch>> {
-    let query = crate::statement::parse_query(sql)?;
+    let (query, environment) = (crate::statement::parse_query(sql)?, crate::Environment::default());
+    let session = environment.session();
     let Resolved { plan, columns, .. } =
-        Planner::inlining(&Catalog::default()).query(&query, Parameters::Refused, Zone::UTC)?;
+        Planner::inlining(&environment, &Catalog::default()).query(&query, Parameters::Refused, Zone::UTC)?;
     let presenter = Presenter::new(&columns, Audience::Text, Zone::UTC)?;
-    let plan = session().query_planner().create_physical_plan(&optimize(plan)?, session()).await?;
-    collect(plan, session().task_ctx()).await?.iter().map(|batch| presenter.present(batch)).collect()
+    let plan = session.query_planner().create_physical_plan(&environment.optimize(plan)?, session).await?;
+    collect(plan, session.task_ctx()).await?.iter().map(|batch| presenter.present(batch)).collect()
 }
 
 /// The result as text: a row's values apart by spaces, and rows by semicolons.
@@ -53,7 +54,7 @@ async fn assert_fails(sql: &str, reason: &str) {
 fn aggregate(name: &str, input: &DataType, distinct: bool) -> AggregateFunctionExpr {
     let schema = Arc::new(Schema::new(vec![Field::new("v", input.clone(), true)]));
     let builder = AggregateExprBuilder::new(
-        session().aggregate_functions()[name].clone(),
+        super::built_ins().aggregates[name].clone(),
         vec![col("v", &schema).unwrap()],
     );
     builder.schema(schema).alias(name).with_distinct(distinct).build().unwrap()

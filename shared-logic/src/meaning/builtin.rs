@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
-use datafusion::logical_expr::{ReturnFieldArgs, Volatility};
+use datafusion::logical_expr::{ReturnFieldArgs, ScalarUDF, Volatility};
 use itertools::Itertools;
 
 use super::calls::Call;
@@ -15,7 +15,7 @@ use super::casts::{adopt, by_arrow, cast, settled};
 use super::kernel::fold;
 use super::types::{Class, Form, Type, Typed};
 use super::{Context, refuse};
-use crate::sql::session;
+use crate::functions::built_ins;
 use crate::{Error, Result};
 
 const NAMES: &[&str] = &[
@@ -90,11 +90,9 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
             };
             named(context, name, &[vec![time], intervals.iter().map(read).try_collect()?].concat()).map(Some)
         }
-        _ if NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => session()
-            .scalar_functions()
-            .contains_key(name)
-            .then(|| named(context, name, call.args))
-            .transpose(),
+        _ if NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => {
+            built_ins().scalars.contains_key(name).then(|| named(context, name, call.args)).transpose()
+        }
         _ => Ok(None),
     }
 }
@@ -147,10 +145,15 @@ pub(super) fn coerce(call: &Call, function: &impl UDFCoercionExt) -> Result<(Vec
     Ok((args.into_iter().zip(&wanted).map(convert).try_collect()?, wanted))
 }
 
-/// Calls a function of the session's.
+/// Calls a function of DataFusion's.
 pub(super) fn named(context: &Context, name: &str, args: &[Typed]) -> Result<Typed> {
     let call = Call { context, name, args };
-    let function = session().scalar_functions().get(name).ok_or_else(|| call.mismatch())?;
+    invoke(&call, built_ins().scalars.get(name).ok_or_else(|| call.mismatch())?)
+}
+
+/// Calls a function that DataFusion's rules give its types.
+pub(super) fn invoke(call: &Call, function: &ScalarUDF) -> Result<Typed> {
+    let Call { context, name, args } = *call;
     if function.signature().volatility != Volatility::Immutable {
         context.note_unstable(name);
     }
@@ -160,10 +163,10 @@ pub(super) fn named(context: &Context, name: &str, args: &[Typed]) -> Result<Typ
             let args: Vec<_> = args.iter().map(|arg| settled(context, arg.clone())).try_collect()?;
             let fields =
                 args.iter().map(|arg| Arc::new(Field::new("", arg.kind.data.clone(), true))).collect_vec();
-            fields_with_udf(&fields, function.as_ref()).map_err(|_| call.mismatch())?;
+            fields_with_udf(&fields, function).map_err(|_| call.mismatch())?;
             (args, fields)
         }
-        _ => coerce(&call, function.as_ref())?,
+        _ => coerce(call, function)?,
     };
     let constants = args.iter().map(Typed::constant).collect_vec();
     let returned = function
@@ -172,8 +175,8 @@ pub(super) fn named(context: &Context, name: &str, args: &[Typed]) -> Result<Typ
     let result = Typed::new(fold(expr), Type::plain(returned.data_type().clone()));
     Ok(match returned.data_type() {
         DataType::Union(..) => {
-            let text = session().scalar_functions()["json_union_to_text"].call(vec![result.expr]);
-            let kind = session().scalar_functions()["json_union_to_text"].return_type(&[result.kind.data])?;
+            let text = built_ins().scalars["json_union_to_text"].call(vec![result.expr]);
+            let kind = built_ins().scalars["json_union_to_text"].return_type(&[result.kind.data])?;
             adopt(Typed::new(text, Type::plain(kind))).with(Form::Json)
         }
         // These count from 1970 in UTC, whatever their type says.

@@ -3,7 +3,7 @@
 //! A *chain* reads one table in one partition, and only filters, projects, groups, sorts and limits it. Most
 //! of DataFusion's rules cannot improve such a plan, yet trying them takes longer than running it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use super::packed::PackAggregates;
-use super::{Source, Table, session};
+use super::{Source, Table};
 
 /// Whether an unbound plan is a chain on the state of a view.
 pub fn is_chain(plan: &LogicalPlan) -> bool {
@@ -43,19 +43,16 @@ fn needs_more_rules(expr: &Expr) -> bool {
 }
 
 /// The session that plans chains.
-pub fn chain_session() -> &'static SessionState {
-    static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
-        let mut config = session().config().clone().with_target_partitions(1);
-        config.options_mut().optimizer.max_passes = 1;
-        SessionStateBuilder::new_from_existing(session().clone())
-            .with_config(config)
-            .with_physical_optimizer_rules(vec![
-                Arc::new(CombinePartialFinalAggregate::new()),
-                Arc::new(EnsureCooperative::new()),
-                Arc::new(SanityCheckPlan::new()),
-                Arc::new(PackAggregates),
-            ])
-            .build()
-    });
-    &SESSION
+pub(crate) fn chain_session(narrow: &SessionState) -> SessionState {
+    let mut config = narrow.config().clone();
+    config.options_mut().optimizer.max_passes = 1;
+    SessionStateBuilder::new_from_existing(narrow.clone())
+        .with_config(config)
+        .with_physical_optimizer_rules(vec![
+            Arc::new(CombinePartialFinalAggregate::new()),
+            Arc::new(EnsureCooperative::new()),
+            Arc::new(SanityCheckPlan::new()),
+            Arc::new(PackAggregates),
+        ])
+        .build()
 }

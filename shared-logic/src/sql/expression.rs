@@ -109,7 +109,7 @@ impl Condition {
 /// The text is a part of a statement, so a place in it would mislead.
 fn resolved(context: &Context, expr: &Sql, stream: &Stream, schema: &SchemaRef) -> Result<Typed> {
     let catalog = Catalog::default();
-    Resolver::new(&catalog, None, Parameters::Refused)
+    Resolver::new(None, &catalog, None, Parameters::Refused)
         .expression(context, expr, stream, schema)
         .map_err(|error| error.at(None))
 }

@@ -8,19 +8,17 @@ mod expression;
 mod packed;
 mod plain;
 mod planner;
-mod session;
 mod source;
 
 use arrow::datatypes::{DataType, Field};
-pub use chain::{chain_session, is_chain};
+pub(crate) use chain::chain_session;
+pub use chain::is_chain;
 pub(crate) use expression::require_stable;
 pub use expression::{Condition, row_expression};
 pub(crate) use plain::SessionWindow;
 pub use plain::{expand, scan};
 pub(crate) use planner::Definition;
 pub use planner::Planner;
-pub(crate) use session::{analyze, check_runnable, optimize_view};
-pub use session::{optimize, optimize_chain, session};
 pub use source::{Source, Table};
 
 /// The SQL name of a result's column's type.

@@ -8,10 +8,11 @@ use datafusion::sql::sqlparser::ast;
 use crate::catalog::{Catalog, StreamId, View};
 use crate::meaning::query::{Mentions, Resolver};
 use crate::meaning::{Context, Parameters, Resolved, Served, Zone};
-use crate::{Result, statement};
+use crate::{Environment, Result, statement};
 
 #[derive(Clone, Copy)]
 pub struct Planner<'a> {
+    environment: &'a Environment,
     catalog: &'a Catalog,
     served: Option<Served<'a>>,
 }
@@ -22,22 +23,24 @@ pub(crate) struct Definition {
     pub mentions: Mentions,
     /// A function in it whose value depends on when it is computed.
     pub unstable: Option<String>,
+    /// The registered functions that it calls, with their versions.
+    pub versions: BTreeMap<String, String>,
 }
 
 impl<'a> Planner<'a> {
     /// A planner that replaces every view by its definition, so that plans read only streams.
-    pub fn inlining(catalog: &'a Catalog) -> Self {
-        Self { catalog, served: None }
+    pub fn inlining(environment: &'a Environment, catalog: &'a Catalog) -> Self {
+        Self { environment, catalog, served: None }
     }
 
     /// A planner that reads materialized views from their state.
-    pub fn serving(catalog: &'a Catalog, served: Served<'a>) -> Self {
-        Self { catalog, served: Some(served) }
+    pub fn serving(environment: &'a Environment, catalog: &'a Catalog, served: Served<'a>) -> Self {
+        Self { environment, catalog, served: Some(served) }
     }
 
     /// Plans a query in a session's time zone.
     pub fn query(&self, query: &ast::Query, parameters: Parameters, zone: Zone) -> Result<Resolved> {
-        Ok(Resolver::new(self.catalog, self.served, parameters)
+        Ok(Resolver::new(Some(self.environment), self.catalog, self.served, parameters)
             .query(&Context::new(zone), query, &BTreeMap::new())?
             .0)
     }
@@ -45,7 +48,7 @@ impl<'a> Planner<'a> {
     /// The type that each parameter's place calls for, by its number.
     pub fn parameter_types(&self, query: &ast::Query) -> Result<BTreeMap<usize, DataType>> {
         let context = Context::new(Zone::UTC);
-        Resolver::new(self.catalog, self.served, Parameters::Open).query(
+        Resolver::new(Some(self.environment), self.catalog, self.served, Parameters::Open).query(
             &context,
             query,
             &BTreeMap::new(),
@@ -59,9 +62,16 @@ impl<'a> Planner<'a> {
 
     /// Plans a definition in UTC, showing it only the first `pinned` columns of each stream.
     pub(crate) fn definition(&self, query: &str, pinned: &BTreeMap<StreamId, usize>) -> Result<Definition> {
-        let (context, resolver) =
-            (Context::new(Zone::UTC), Resolver::new(self.catalog, self.served, Parameters::Refused));
+        let (context, resolver) = (
+            Context::new(Zone::UTC),
+            Resolver::new(Some(self.environment), self.catalog, self.served, Parameters::Refused),
+        );
         let (resolved, mentions) = resolver.query(&context, &statement::parse_query(query)?, pinned)?;
-        Ok(Definition { resolved, mentions, unstable: context.unstable.take() })
+        Ok(Definition {
+            resolved,
+            mentions,
+            unstable: context.unstable.take(),
+            versions: resolver.versions.take(),
+        })
     }
 }

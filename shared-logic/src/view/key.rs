@@ -4,11 +4,11 @@ use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
 
 use crate::catalog::{Catalog, View};
 use crate::sql::{Planner, Source, Table};
-use crate::{Error, Result};
+use crate::{Environment, Error, Result};
 
 /// The places of the columns that no two rows have alike. There are none if the view has one row.
-pub fn key_columns(catalog: &Catalog, view: &View) -> Result<Vec<usize>> {
-    key(&Planner::inlining(catalog).view(view)?.plan).ok_or_else(|| {
+pub fn key_columns(environment: &Environment, catalog: &Catalog, view: &View) -> Result<Vec<usize>> {
+    key(&Planner::inlining(environment, catalog).view(view)?.plan).ok_or_else(|| {
         Error::invalid(format!(
             "a changelog is keyed by group, but the rows of {} have no key: select every GROUP BY expression, \
              or the key of a keyed stream",

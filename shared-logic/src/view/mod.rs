@@ -27,14 +27,21 @@ pub use update::Events;
 
 use crate::catalog::{Catalog, Mode, StreamId, View, ViewId};
 use crate::meaning::{Audience, Output, Presenter, Resolved, Zone};
-use crate::sql::{Definition, Planner, check_runnable};
+use crate::sql::{Definition, Planner};
 use crate::state::{Keeper, Stack};
-use crate::{Error, Result};
+use crate::{Environment, Error, Result};
 
 /// Checks a definition, and records what it depends on. Materialized SQL that cannot be kept exact is refused.
-pub fn define(catalog: &Catalog, id: ViewId, name: &str, query: &str, mode: Option<Mode>) -> Result<View> {
+pub fn define(
+    environment: &Environment,
+    catalog: &Catalog,
+    id: ViewId,
+    name: &str,
+    query: &str,
+    mode: Option<Mode>,
+) -> Result<View> {
     let Definition { resolved, mentions, .. } =
-        Planner::inlining(catalog).definition(query, &BTreeMap::new())?;
+        Planner::inlining(environment, catalog).definition(query, &BTreeMap::new())?;
     if let Some(twice) = resolved.columns.iter().map(|column| &column.label).duplicates().next() {
         return Err(Error::invalid(format!("the view has two columns named {twice:?}; rename one with AS")));
     }
@@ -47,16 +54,21 @@ pub fn define(catalog: &Catalog, id: ViewId, name: &str, query: &str, mode: Opti
         views: mentions.views,
         changelog: None,
     };
-    check_runnable(resolved.plan)?;
+    environment.check_runnable(resolved.plan)?;
     if mode.is_some() {
-        CompiledView::new(catalog, &Arc::new(view.clone()))?;
+        CompiledView::new(environment, catalog, &Arc::new(view.clone()))?;
     }
     Ok(view)
 }
 
 /// The columns of a view.
-pub fn schema(catalog: &Catalog, view: &View, audience: Audience) -> Result<SchemaRef> {
-    let columns = Planner::inlining(catalog).view(view)?.columns.into_iter();
+pub fn schema(
+    environment: &Environment,
+    catalog: &Catalog,
+    view: &View,
+    audience: Audience,
+) -> Result<SchemaRef> {
+    let columns = Planner::inlining(environment, catalog).view(view)?.columns.into_iter();
     let columns = columns.map(|column| Output { name: column.label.clone(), ..column }).collect_vec();
     Ok(Presenter::new(&columns, audience, Zone::UTC)?.schema)
 }
@@ -71,6 +83,8 @@ pub struct CompiledView {
     pub plain: Option<LogicalPlan>,
     /// The columns that the view reads of each stream.
     pub inputs: BTreeMap<StreamId, BTreeSet<String>>,
+    /// Stands for all that decides what its state means. State with another fingerprint is rebuilt.
+    pub fingerprint: u64,
     derived: Vec<update::Derived>,
 }
 
@@ -95,8 +109,12 @@ pub struct ResultColumns {
 }
 
 impl CompiledView {
-    pub fn new(catalog: &Catalog, view: &Arc<View>) -> Result<Self> {
-        compile::compile(Planner::inlining(catalog).definition(&view.query, &view.streams)?, view)
+    pub fn new(environment: &Environment, catalog: &Catalog, view: &Arc<View>) -> Result<Self> {
+        compile::compile(
+            environment,
+            Planner::inlining(environment, catalog).definition(&view.query, &view.streams)?,
+            view,
+        )
     }
 
     /// The state before any event.

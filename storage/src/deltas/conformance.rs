@@ -61,21 +61,22 @@ impl Speed {
     pub fn define(&mut self, sql: &str) {
         let Statement::Define(definition) = statement::parse(sql).unwrap() else { panic!("{sql}") };
         let old = self.snapshot.manifest.catalog.clone();
-        let change = old.plan(&definition).unwrap();
+        let change = old.plan(&self.storage.environment, &definition).unwrap();
         let catalog = Arc::new(old.apply(&change).unwrap());
         self.snapshot.views.retain(|&id, _| catalog.materialized().any(|view| view.id == id));
         for view in change.backfills() {
-            let compiled = Arc::new(CompiledView::new(&catalog, &view).unwrap());
+            let compiled = Arc::new(CompiledView::new(&self.storage.environment, &catalog, &view).unwrap());
             let kept = Ok(Kept::new(compiled.clone(), compiled.empty()));
-            let batch = self.batch_view(vec![Vec::new(); compiled.parts.len()]);
+            let batch = self.batch_view(&compiled, vec![Vec::new(); compiled.parts.len()]);
             self.snapshot.views.insert(view.id, ViewState { batch, kept });
         }
         self.commit(|manifest| manifest.catalog = catalog.clone());
     }
 
-    fn batch_view(&self, parts: Vec<Vec<crate::manifest::RunFile>>) -> Arc<BatchView> {
+    fn batch_view(&self, view: &CompiledView, parts: Vec<Vec<crate::manifest::RunFile>>) -> Arc<BatchView> {
         Arc::new(BatchView {
             layout: LAYOUT_VERSION,
+            fingerprint: view.fingerprint,
             cut: self.snapshot.position.clone(),
             parts,
             error: None,
@@ -116,7 +117,7 @@ impl Speed {
         let parts = compiled.parts.iter().zip(&stacks).map(|(part, stack)| {
             Vec::from_iter(files.write(&writer, &compiled, part, stack.merge(0..stack.runs.len())).unwrap())
         });
-        let batch = self.batch_view(parts.collect());
+        let batch = self.batch_view(&compiled, parts.collect());
         let kept = Ok(Kept::new(compiled.clone(), files.stacks(&compiled, &batch).unwrap()));
         self.snapshot.views.insert(TOTALS, ViewState { batch, kept });
         self.commit(|_| ());

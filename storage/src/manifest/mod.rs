@@ -134,6 +134,9 @@ pub struct MasterFile {
 pub struct BatchView {
     /// The version of the state layout. A batch view of another version is rebuilt.
     pub layout: u32,
+    /// That of the compiled view whose state this is. A batch view with another is rebuilt.
+    #[serde(default)]
+    pub fingerprint: u64,
     pub cut: Position,
     /// The runs of each part of the state, oldest first.
     pub parts: Vec<Vec<RunFile>>,

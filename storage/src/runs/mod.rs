@@ -101,8 +101,12 @@ impl RunFiles {
         if let Some(error) = &batch.error {
             return Err(Error::invalid(error));
         }
-        if batch.layout != LAYOUT_VERSION || batch.parts.len() != view.parts.len() {
-            return Err(Error::damaged("its batch view is in the layout of another release"));
+        if batch.layout != LAYOUT_VERSION
+            || (batch.fingerprint, batch.parts.len()) != (view.fingerprint, view.parts.len())
+        {
+            return Err(Error::damaged(
+                "its batch view is of another release, or of other versions of its functions",
+            ));
         }
         let mut stacks = view.empty();
         for ((stack, part), files) in stacks.iter_mut().zip(&view.parts).zip(&batch.parts) {

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, Ident, JoinOperator, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins,
     Value, Visit, Visitor,
 };
-use dovetail_shared_logic::sql;
+use dovetail_shared_logic::functions::built_ins;
 
 use super::{folded, last_part};
 
@@ -106,7 +106,7 @@ impl Visitor for FindAggregate {
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        let aggregates = sql::session().aggregate_functions();
+        let aggregates = &built_ins().aggregates;
         match expr {
             Expr::Function(call)
                 if self.depth == 0

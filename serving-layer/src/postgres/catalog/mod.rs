@@ -24,6 +24,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, Ident, ObjectName, visit_expre
 use datafusion_postgres::datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_postgres::datafusion_pg_catalog::setup_pg_catalog;
 use dovetail_query::paced;
+use dovetail_shared_logic::Environment;
 use dovetail_shared_logic::catalog::Catalog;
 use dovetail_shared_logic::{Error, Result, functions};
 
@@ -89,6 +90,7 @@ pub(super) fn answers(query: &ast::Query, catalog: &Catalog) -> Result<bool> {
 
 pub(super) async fn answer(
     query: Box<ast::Query>,
+    environment: Environment,
     catalog: Arc<Catalog>,
     settings: &Settings,
     params: &[ScalarValue],
@@ -98,7 +100,10 @@ pub(super) async fn answer(
     let schemas = MemoryCatalogProvider::new();
     for schema in [PG_CATALOG, INFORMATION_SCHEMA] {
         let (catalog, settings, library) = (catalog.clone(), settings.clone(), library.tables.clone());
-        schemas.register_schema(schema, Arc::new(Tables { schema, catalog, settings, library }))?;
+        schemas.register_schema(
+            schema,
+            Arc::new(Tables { schema, environment: environment.clone(), catalog, settings, library }),
+        )?;
     }
     let catalogs = MemoryCatalogProviderList::new();
     catalogs.register_catalog(DATABASE.into(), Arc::new(schemas));

@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{MemTable, SchemaProvider, TableProvider};
 use datafusion::error::Result as DfResult;
 use datafusion_postgres::pgwire::api::Type;
+use dovetail_shared_logic::Environment;
 use dovetail_shared_logic::catalog::{Catalog, Stream, StreamId, View};
 use dovetail_shared_logic::{Result, statement, view};
 use serde_json::{Value, json};
@@ -104,13 +105,18 @@ impl Relation<'_> {
         }
     }
 
-    fn columns(&self, catalog: &Catalog) -> Result<Vec<Field>> {
+    fn columns(&self, environment: &Environment, catalog: &Catalog) -> Result<Vec<Field>> {
         Ok(match self.definition {
             Definition::Stream(stream) => {
                 stream.columns.iter().map(|column| column.field().with_nullable(!column.not_null)).collect()
             }
             Definition::View(view) => {
-                let schema = view::schema(catalog, view, dovetail_shared_logic::meaning::Audience::Postgres)?;
+                let schema = view::schema(
+                    environment,
+                    catalog,
+                    view,
+                    dovetail_shared_logic::meaning::Audience::Postgres,
+                )?;
                 schema.fields().iter().map(|field| (**field).clone().with_nullable(true)).collect()
             }
         })
@@ -120,6 +126,7 @@ impl Relation<'_> {
 /// The tables of one of the two schemas.
 pub(super) struct Tables {
     pub schema: &'static str,
+    pub environment: Environment,
     pub catalog: Arc<Catalog>,
     pub settings: Settings,
     pub library: Arc<dyn SchemaProvider>,
@@ -213,7 +220,7 @@ impl Tables {
             "pg_attribute" | "columns" => {
                 let mut rows = Vec::new();
                 for relation in relations {
-                    let columns = relation.columns(&self.catalog)?;
+                    let columns = relation.columns(&self.environment, &self.catalog)?;
                     rows.extend(
                         columns.iter().zip(1..).map(|(field, number)| self.column(&relation, field, number)),
                     );
@@ -232,7 +239,7 @@ impl Tables {
         let namespace = SCHEMAS.iter().find(|(name, _)| *name == schema).map(|(_, oid)| oid);
         Ok(json!({
             "oid": relation.oid, "relname": name, "relnamespace": namespace, "relowner": OWNER_OID,
-            "relkind": kind, "relnatts": relation.columns(&self.catalog)?.len(), "reltuples": -1,
+            "relkind": kind, "relnatts": relation.columns(&self.environment, &self.catalog)?.len(), "reltuples": -1,
             "relpersistence": "p", "relreplident": "d", "relispopulated": true,
 
             "schemaname": schema, "tablename": name, "tableowner": OWNER,

@@ -119,7 +119,10 @@ impl Subscription {
         let sent = if changes::is_repeatable(&snapshot.kept(view)?.compiled) {
             None
         } else {
-            Some(Arc::new(Sent::new(view::key_columns(catalog, view).ok(), &first.json)?))
+            Some(Arc::new(Sent::new(
+                view::key_columns(self.feeds.host.environment(), catalog, view).ok(),
+                &first.json,
+            )?))
         };
         Ok((Audience { history: History::new(first.position.clone()), snapshot: Ok(snapshot), sent }, first))
     }

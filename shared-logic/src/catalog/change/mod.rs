@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::{Catalog, Column, Mode, Stream, StreamId, View, ViewId, rejects};
 use crate::statement::{self, Definition};
 use crate::view::{self, CompiledView};
-use crate::{Error, Result};
+use crate::{Environment, Error, Result};
 
 /// What a change does, as `(action, kind, name)`. An action is `create`, `alter`, `replace` or `drop`,
 /// and a kind is `stream`, `view` or `materialized view`.
@@ -128,7 +128,7 @@ impl Change {
 
 impl Catalog {
     /// Validates a definition against this catalog. The change is empty if there is nothing to do.
-    pub fn plan(&self, definition: &Definition) -> Result<Change> {
+    pub fn plan(&self, environment: &Environment, definition: &Definition) -> Result<Change> {
         let edits = match definition {
             Definition::CreateStream { name, columns, options, if_not_exists } => match self.object(name) {
                 Some(Object::Stream(_)) if *if_not_exists => Vec::new(),
@@ -150,12 +150,15 @@ impl Catalog {
                 match self.object(name) {
                     Some(Object::View(_)) if *if_not_exists => Vec::new(),
                     Some(Object::View(old)) if *or_replace => {
-                        self.replace_view(&old, query, *mode, changelog)?
+                        self.replace_view(environment, &old, query, *mode, changelog)?
                     }
                     Some(taken) => return Err(already_exists(&taken, name)),
                     None => {
                         validate::object_name(name)?;
-                        vec![self.edit(name, Some(Object::View(self.define(name, query, *mode, changelog)?)))]
+                        vec![self.edit(
+                            name,
+                            Some(Object::View(self.define(environment, name, query, *mode, changelog)?)),
+                        )]
                     }
                 }
             }
@@ -234,13 +237,14 @@ impl Catalog {
 
     fn replace_view(
         &self,
+        environment: &Environment,
         old: &Arc<View>,
         query: &str,
         mode: Option<Mode>,
         changelog: Option<&str>,
     ) -> Result<Vec<Edit>> {
         let name = &old.name;
-        let new = self.define(name, query, mode, changelog)?;
+        let new = self.define(environment, name, query, mode, changelog)?;
         if has_definition(old, query, mode, changelog)? && old.streams == new.streams {
             return Ok(Vec::new());
         }
@@ -261,7 +265,7 @@ impl Catalog {
             let renewed = Arc::new(View { id: ViewId(last_id), ..View::clone(&dependant) });
             let edit = self.edit(&renewed.name, Some(Object::View(renewed.clone())));
             next.perform(&edit);
-            next.compiles(&renewed).map_err(|error| {
+            next.compiles(environment, &renewed).map_err(|error| {
                 error.within(format!(
                     "replacing {name} would break {}, so change or drop that first",
                     edit.name
@@ -287,24 +291,25 @@ impl Catalog {
 
     fn define(
         &self,
+        environment: &Environment,
         name: &str,
         query: &str,
         mode: Option<Mode>,
         changelog: Option<&str>,
     ) -> Result<Arc<View>> {
-        let mut view = view::define(self, ViewId(self.last_id + 1), name, query, mode)?;
+        let mut view = view::define(environment, self, ViewId(self.last_id + 1), name, query, mode)?;
         view.changelog = changelog.map(str::to_owned);
-        self.check_changelog(&view)?;
+        self.check_changelog(environment, &view)?;
         Ok(Arc::new(view))
     }
 
-    fn check_changelog(&self, view: &View) -> Result<()> {
+    fn check_changelog(&self, environment: &Environment, view: &View) -> Result<()> {
         let Some(topic) = &view.changelog else { return Ok(()) };
         match self.rival_for_changelog(view) {
             Some(rival) => {
                 Err(Error::conflict(format!("{topic} is the changelog of {rival}: name another topic")))
             }
-            None => view::key_columns(self, view).map(drop),
+            None => view::key_columns(environment, self, view).map(drop),
         }
     }
 
@@ -313,11 +318,11 @@ impl Catalog {
         view.changelog.as_ref().and(self.views.values().find(is_rival)).map(|rival| rival.name.as_str())
     }
 
-    fn compiles(&self, view: &Arc<View>) -> Result<()> {
-        self.check_changelog(view)?;
+    fn compiles(&self, environment: &Environment, view: &Arc<View>) -> Result<()> {
+        self.check_changelog(environment, view)?;
         match view.mode {
-            Some(_) => CompiledView::new(self, view).map(drop),
-            None => view::schema(self, view, crate::meaning::Audience::Text).map(drop),
+            Some(_) => CompiledView::new(environment, self, view).map(drop),
+            None => view::schema(environment, self, view, crate::meaning::Audience::Text).map(drop),
         }
     }
 

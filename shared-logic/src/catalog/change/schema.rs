@@ -6,17 +6,19 @@ use super::{Change, Summary, has_definition, validate};
 use crate::catalog::{Catalog, Column, Mode, Stream, StreamOptions, View};
 use crate::meaning::Audience;
 use crate::statement::{self, Definition, Statement, quote};
-use crate::{Error, Result, view};
+use crate::{Environment, Error, Result, view};
 
 impl Catalog {
     /// The statements to run, in order, each with what it does. The whole script is validated first,
     /// each statement against the catalog that the earlier ones leave, and by `check`.
     pub fn plan_schema(
         &self,
+        environment: &Environment,
         script: &str,
         check: fn(&Change) -> Result<()>,
     ) -> Result<Vec<(String, Summary)>> {
-        let mut plan = Plan { catalog: self.clone(), defined: BTreeSet::new(), steps: Vec::new(), check };
+        let mut plan =
+            Plan { environment, catalog: self.clone(), defined: BTreeSet::new(), steps: Vec::new(), check };
         for (index, sql) in statement::split(script)?.into_iter().enumerate() {
             let opening: String =
                 sql.chars().take_while(|c| !matches!(c, '(' | '\r' | '\n')).take(60).collect();
@@ -27,14 +29,15 @@ impl Catalog {
     }
 }
 
-struct Plan {
+struct Plan<'a> {
+    environment: &'a Environment,
     catalog: Catalog,
     defined: BTreeSet<String>,
     steps: Vec<(String, Summary)>,
     check: fn(&Change) -> Result<()>,
 }
 
-impl Plan {
+impl Plan<'_> {
     fn add(&mut self, sql: String) -> Result<()> {
         let (name, statements) = match definition(&sql)? {
             Definition::CreateStream { name, columns, options, .. } => {
@@ -43,8 +46,9 @@ impl Plan {
             }
             Definition::CreateView { name, query, mode, changelog, .. } => {
                 let existing = self.catalog.views.get(&name);
-                let replace =
-                    |view: &View| replacement(&self.catalog, view, &query, mode, changelog.as_deref());
+                let replace = |view: &View| {
+                    replacement(self.environment, &self.catalog, view, &query, mode, changelog.as_deref())
+                };
                 (name, existing.map(|view| replace(view)).transpose()?)
             }
             _ => return Err(not_declarative()),
@@ -53,7 +57,7 @@ impl Plan {
             return Err(Error::invalid(format!("{name} is defined twice")));
         }
         for sql in statements.unwrap_or_else(|| vec![sql]) {
-            let change = self.catalog.plan(&definition(&sql)?)?;
+            let change = self.catalog.plan(self.environment, &definition(&sql)?)?;
             (self.check)(&change)?;
             self.catalog = self.catalog.apply(&change)?;
             self.steps.push((sql, change.summary()));
@@ -123,13 +127,14 @@ fn declaration(column: &Column) -> String {
 /// The statement that replaces `view`, if it needs one. A column added to a stream calls for that only
 /// where it would show in the view, through `*`.
 fn replacement(
+    environment: &Environment,
     catalog: &Catalog,
     view: &View,
     query: &str,
     mode: Option<Mode>,
     changelog: Option<&str>,
 ) -> Result<Vec<String>> {
-    if has_definition(view, query, mode, changelog)? && !gains_columns(catalog, view)? {
+    if has_definition(view, query, mode, changelog)? && !gains_columns(environment, catalog, view)? {
         return Ok(Vec::new());
     }
     let (kind, mode) = match mode {
@@ -144,7 +149,7 @@ fn replacement(
     Ok(vec![format!("CREATE OR REPLACE {kind} {}{options} AS {query}", quote(&view.name))])
 }
 
-fn gains_columns(catalog: &Catalog, view: &View) -> Result<bool> {
+fn gains_columns(environment: &Environment, catalog: &Catalog, view: &View) -> Result<bool> {
     let mut current = view.clone();
     for (id, columns) in &mut current.streams {
         *columns = catalog.stream(*id).map_or(*columns, |stream| stream.columns.len());
@@ -153,6 +158,6 @@ fn gains_columns(catalog: &Catalog, view: &View) -> Result<bool> {
         return Ok(false);
     }
     // A query that the new columns make ambiguous stays as it is, with the columns that it has pinned.
-    let pinned = view::schema(catalog, view, Audience::Text)?;
-    Ok(view::schema(catalog, &current, Audience::Text).is_ok_and(|schema| schema != pinned))
+    let pinned = view::schema(environment, catalog, view, Audience::Text)?;
+    Ok(view::schema(environment, catalog, &current, Audience::Text).is_ok_and(|schema| schema != pinned))
 }

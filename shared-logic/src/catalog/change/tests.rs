@@ -12,7 +12,7 @@ const SCHEMA: &str = "
 
 fn plan(catalog: &Catalog, sql: &str) -> Result<Change> {
     match statement::parse(sql)? {
-        Statement::Define(definition) => catalog.plan(&definition),
+        Statement::Define(definition) => catalog.plan(&Environment::default(), &definition),
         other => panic!("{other:?}"),
     }
 }
@@ -140,10 +140,15 @@ fn replacing_a_view_with_its_own_text_shows_it_an_added_column() {
     let altered = after(&catalog(), "ALTER STREAM e ADD COLUMN country TEXT");
     let replaced = after(&altered, "CREATE OR REPLACE MATERIALIZED VIEW everything AS SELECT * FROM e");
     let width = |catalog: &Catalog| {
-        view::schema(catalog, &catalog.views["everything"], crate::meaning::Audience::Text)
-            .unwrap()
-            .fields()
-            .len()
+        view::schema(
+            &Environment::default(),
+            catalog,
+            &catalog.views["everything"],
+            crate::meaning::Audience::Text,
+        )
+        .unwrap()
+        .fields()
+        .len()
     };
     assert_eq!((width(&altered), width(&replaced)), (3, 4));
 }
@@ -178,7 +183,12 @@ fn a_change_conflicts_with_whatever_moved_beneath_it() {
 }
 
 fn statements(catalog: &Catalog, script: &str) -> Vec<String> {
-    catalog.plan_schema(script, |_| Ok(())).unwrap().into_iter().map(|(sql, _)| sql).collect()
+    catalog
+        .plan_schema(&Environment::default(), script, |_| Ok(()))
+        .unwrap()
+        .into_iter()
+        .map(|(sql, _)| sql)
+        .collect()
 }
 
 #[test]
@@ -221,6 +231,10 @@ fn a_schema_file_is_refused_as_a_whole() {
         ("VIEW everything", "VIEW above", Invalid, "above is defined twice"),
         ("* FROM e;", "* FROM e; DROP VIEW above", Invalid, "holds only CREATE"),
     ] {
-        assert_refused(catalog.plan_schema(&SCHEMA.replace(from, to), |_| Ok(())), kind, reason);
+        assert_refused(
+            catalog.plan_schema(&Environment::default(), &SCHEMA.replace(from, to), |_| Ok(())),
+            kind,
+            reason,
+        );
     }
 }

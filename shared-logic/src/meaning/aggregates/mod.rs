@@ -27,9 +27,9 @@ use super::numbers::{Arithmetic, Decimal};
 use super::types::{Class, Form, Type, Typed};
 use super::{Context, builtin, cannot_fail, json, logic, refuse, time};
 use crate::Result;
-use crate::sql::session;
+use crate::functions::built_ins;
 
-/// The aggregates that the session has none of, by these names.
+/// The aggregates that DataFusion has none of, by these names.
 const MORE: &[&str] = &[
     "arg_max",
     "arg_min",
@@ -59,7 +59,7 @@ const OF_PAIRS: [&str; 11] = [
 ];
 
 pub(super) fn is_aggregate(name: &str) -> bool {
-    MORE.contains(&name) || session().aggregate_functions().contains_key(name)
+    MORE.contains(&name) || built_ins().aggregates.contains_key(name)
 }
 
 /// Whether the result depends on the order of the rows.
@@ -176,7 +176,7 @@ impl Clauses {
     }
 
     fn builtin(&self, context: &Context, name: &str, args: Vec<Typed>) -> Result<Typed> {
-        self.apply(context, session().aggregate_functions()[name].clone(), args)
+        self.apply(context, built_ins().aggregates[name].clone(), args)
     }
 
     /// The same, for a function that gives back values of its first argument.
@@ -204,7 +204,7 @@ fn can_slide(function: &Arc<AggregateUDF>, fields: &[FieldRef], is_distinct: boo
 
 pub(super) fn call(call: &Call, clauses: &Clauses) -> Result<Typed> {
     let context = call.context;
-    let name = session().aggregate_functions().get(call.name).map_or(call.name, |function| function.name());
+    let name = built_ins().aggregates.get(call.name).map_or(call.name, |function| function.name());
     if let Some(result) = ordered_set::call(&Call { name, ..*call }, clauses)? {
         return Ok(result);
     }
@@ -323,12 +323,21 @@ pub(super) fn call(call: &Call, clauses: &Clauses) -> Result<Typed> {
                 clauses.order.push(value.expr.clone().sort(is_ascending, !is_ascending));
                 args.insert(0, value);
             }
-            let function = session().aggregate_functions()[name].clone();
+            let function = built_ins().aggregates[name].clone();
             let (args, _) = builtin::coerce(&Call { args: &args, ..*call }, function.as_ref())?;
             clauses.apply(context, function, args).map(adopt)
         }
         _ => Err(call.mismatch()),
     }
+}
+
+/// Calls an aggregate that the host program has registered.
+pub(super) fn registered(call: &Call, function: &Arc<AggregateUDF>, clauses: &Clauses) -> Result<Typed> {
+    if clauses.within_group.is_some() || !clauses.order.is_empty() {
+        refuse!("{}() takes no ORDER BY", call.name);
+    }
+    let (args, _) = builtin::coerce(call, function.as_ref())?;
+    clauses.apply(call.context, function.clone(), args).map(adopt)
 }
 
 /// `sum` of an `INT` is a `BIGINT`, and of a `BIGINT` a `NUMERIC`. `avg` of either is a `NUMERIC`.

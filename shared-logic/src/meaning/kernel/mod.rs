@@ -22,6 +22,7 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -171,7 +172,7 @@ pub(crate) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn Physical
 }
 
 pub(super) fn unguarded(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
-    let properties = crate::sql::session().execution_props();
+    let properties = &ExecutionProps::new();
     Ok(datafusion::physical_expr::create_physical_expr(expr, schema, properties, &Default::default())?)
 }
 

@@ -13,10 +13,11 @@ use super::scope::{Clause, Scope};
 use super::values::unsupported;
 use super::{grouping, windows};
 use crate::Result;
+use crate::functions::Function;
 use crate::meaning::aggregates::{self, Clauses};
 use crate::meaning::calls::{Call, scalar};
 use crate::meaning::casts::settled;
-use crate::meaning::{Typed, arrays, logic, refuse};
+use crate::meaning::{Typed, arrays, builtin, logic, refuse};
 
 /// The names that the arguments of `make_interval` may be given by.
 const INTERVAL_PARTS: [&str; 7] = ["years", "months", "weeks", "days", "hours", "mins", "secs"];
@@ -51,6 +52,7 @@ impl Scope<'_> {
                 (&list.args[..], list.duplicate_treatment.is_some() || !list.clauses.is_empty())
             }
         };
+        let registered = self.resolver.registered(name);
         if let Some(window) = &call.over {
             self.clause.require(self.clause.windows, &format!("a window function, such as {name}()"))?;
             let inner =
@@ -59,13 +61,23 @@ impl Scope<'_> {
             if !clauses.order.is_empty() || clauses.within_group.is_some() {
                 refuse!("a window function takes its ORDER BY in OVER (…)");
             }
-            return windows::call(&Call { context, name, args: &inner.arguments(name, args)? }, &clauses);
+            let call = Call { context, name, args: &inner.arguments(name, args)? };
+            return match registered {
+                Some(Function::Aggregate(function)) => aggregates::registered(&call, function, &clauses),
+                _ => windows::call(&call, &clauses),
+            };
+        }
+        if let Some(Function::Aggregate(function)) = registered {
+            self.clause.require(self.clause.aggregates, &format!("an aggregate, such as {name}()"))?;
+            let inner = self.at(Clause::row_wise("an aggregate"));
+            let args = &inner.arguments(name, args)?;
+            return aggregates::registered(&Call { context, name, args }, function, &inner.clauses(call)?);
         }
         if name == "grouping" {
             self.clause.require(self.clause.aggregates, "grouping()")?;
             return Ok(grouping::marked(self.at(Clause::row_wise("grouping()")).arguments(name, args)?));
         }
-        if aggregates::is_aggregate(name) {
+        if registered.is_none() && aggregates::is_aggregate(name) {
             self.clause.require(self.clause.aggregates, &format!("an aggregate, such as {name}()"))?;
             return self.at(Clause::row_wise("an aggregate")).aggregate(name, args, call);
         }
@@ -75,6 +87,9 @@ impl Scope<'_> {
             || !call.within_group.is_empty()
         {
             refuse!("{name}() is no aggregate, so it takes no DISTINCT, ORDER BY, FILTER or WITHIN GROUP");
+        }
+        if let Some(Function::Scalar(function)) = registered {
+            return builtin::invoke(&Call { context, name, args: &self.arguments(name, args)? }, function);
         }
         if windows::is_window_function(name) {
             refuse!("{name}() is a window function, so it needs OVER (…)");

@@ -44,8 +44,9 @@ use self::relation::{Named, Relation, project};
 use self::scope::{Scope, Text};
 use super::casts::adopt;
 use super::{Context, Output, Type, Typed};
-use crate::Result;
 use crate::catalog::{Catalog, Stream, StreamId, View};
+use crate::functions::Function;
+use crate::{Environment, Result};
 
 /// A query's plan, and what is known of its rows.
 #[derive(Clone, Debug)]
@@ -77,6 +78,8 @@ pub enum Parameters<'a> {
 }
 
 pub(crate) struct Resolver<'a> {
+    /// An expression over one event has none, and so no registered functions.
+    environment: Option<&'a Environment>,
     catalog: &'a Catalog,
     served: Option<Served<'a>>,
     parameters: Parameters<'a>,
@@ -86,12 +89,30 @@ pub(crate) struct Resolver<'a> {
     names_made: Cell<usize>,
     scanned: RefCell<HashSet<String>>,
     subqueries: RefCell<Vec<subqueries::Subquery>>,
+    /// The registered functions that were called, with their versions.
+    pub versions: RefCell<BTreeMap<String, String>>,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(catalog: &'a Catalog, served: Option<Served<'a>>, parameters: Parameters<'a>) -> Self {
-        let (carries_arrival, wants_arrival, names_made, scanned, subqueries) = Default::default();
-        Self { catalog, served, parameters, carries_arrival, wants_arrival, names_made, scanned, subqueries }
+    pub fn new(
+        environment: Option<&'a Environment>,
+        catalog: &'a Catalog,
+        served: Option<Served<'a>>,
+        parameters: Parameters<'a>,
+    ) -> Self {
+        let (carries_arrival, wants_arrival, names_made, scanned, subqueries, versions) = Default::default();
+        Self {
+            environment,
+            catalog,
+            served,
+            parameters,
+            carries_arrival,
+            wants_arrival,
+            names_made,
+            scanned,
+            subqueries,
+            versions,
+        }
     }
 
     /// Shows the query only the first `pinned` columns of each stream.
@@ -141,6 +162,12 @@ impl<'a> Resolver<'a> {
         let (event, pinned) = (Relation::new(plan, columns.collect()), BTreeMap::new());
         let text = Text::new(expr, &pinned, 0);
         Scope::new(self, context, &text, &event).of_one_event().value(expr)
+    }
+
+    fn registered(&self, name: &str) -> Option<&'a Function> {
+        let registered = self.environment?.functions().get(name)?;
+        self.versions.borrow_mut().insert(name.into(), registered.version.clone());
+        Some(&registered.function)
     }
 
     /// A name that no other column of the plan has.

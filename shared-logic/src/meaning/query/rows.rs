@@ -21,7 +21,6 @@ use crate::meaning::casts::{adopt, cast, common_type};
 use crate::meaning::kernel::marker;
 use crate::meaning::types::Class;
 use crate::meaning::{Type, Typed, arrays, refuse};
-use crate::sql::session;
 use crate::{Error, Result};
 
 const SET: &str = "function that gives rows";
@@ -212,8 +211,11 @@ impl Scope<'_> {
             refuse!("the step of {}() must not be zero", call.name);
         }
         let args = numbers.into_iter().map(lit).collect_vec();
-        let series = session().table_functions()[&call.name]
-            .create_table_provider_with_args(TableFunctionArgs::new(&args, session()))?;
+        let Some(session) = self.resolver.environment.map(crate::Environment::session) else {
+            refuse!("{}() gives rows, and an expression over one event has none", call.name);
+        };
+        let series = session.table_functions()[&call.name]
+            .create_table_provider_with_args(TableFunctionArgs::new(&args, session))?;
         let plan = LogicalPlanBuilder::scan(
             TableReference::bare(self.resolver.fresh("series")),
             provider_as_source(series),

@@ -15,21 +15,21 @@ use itertools::Itertools;
 use super::folded;
 use super::relation::useful;
 use super::scope::Scope;
+use crate::functions::built_ins;
 use crate::meaning::aggregates::{self, Clauses, Window};
 use crate::meaning::calls::Call;
 use crate::meaning::casts::{by_arrow, cast, settled, to_common};
 use crate::meaning::types::Class;
 use crate::meaning::{Type, Typed, logic, refuse};
-use crate::sql::session;
 use crate::{Error, Result};
 
 pub(super) fn is_window_function(name: &str) -> bool {
-    session().window_functions().contains_key(name)
+    built_ins().windows.contains_key(name)
 }
 
 pub(super) fn call(call: &Call, clauses: &Clauses) -> Result<Typed> {
     let (context, name) = (call.context, call.name);
-    let (Some(function), Some(window)) = (session().window_functions().get(name), &clauses.window) else {
+    let (Some(function), Some(window)) = (built_ins().windows.get(name), &clauses.window) else {
         if !aggregates::is_aggregate(name) {
             refuse!("{name}() is no window function and no aggregate, so it takes no OVER");
         }
@@ -285,7 +285,7 @@ impl Scope<'_> {
         order: Vec<SortExpr>,
     ) -> Result<Expr> {
         let window = Window { partition, order, frame: WindowFrame::new(Some(true)) };
-        self.add_window(plan, window.call(session().window_functions()[function].clone(), Vec::new()), &[])
+        self.add_window(plan, window.call(built_ins().windows[function].clone(), Vec::new()), &[])
     }
 }
 

@@ -23,10 +23,14 @@ use super::{CompiledView, Part, ResultColumns, approximate_columns};
 use crate::catalog::{Mode, StreamId, View, ViewId};
 use crate::meaning::Resolved;
 use crate::sql::{self, Definition, Source, Table};
-use crate::state::{Bag, Keeper, nullable_schema};
-use crate::{Error, Result};
+use crate::state::{Bag, Keeper, LAYOUT_VERSION, nullable_schema};
+use crate::{Environment, Error, Result};
 
-pub(super) fn compile(definition: Definition, view: &Arc<View>) -> Result<CompiledView> {
+pub(super) fn compile(
+    environment: &Environment,
+    definition: Definition,
+    view: &Arc<View>,
+) -> Result<CompiledView> {
     let advice = "a materialized view must not depend on when it is computed. \
         Keep the event time in the view, and use this function in the query or in a plain CREATE VIEW";
     sql::require_stable(definition.unstable, advice)?;
@@ -43,11 +47,16 @@ pub(super) fn compile(definition: Definition, view: &Arc<View>) -> Result<Compil
     })?;
     let (plan, plain) = match view.mode {
         Some(Mode::Batch) => (compiler.stored_result(&plan)?, Some(plan)),
-        _ => (compiler.split(sql::optimize_view(plan)?)?, None),
+        _ => (compiler.split(environment.optimize_view(plan)?)?, None),
     };
     let finish = Resolved { plan, columns, keeps_arrival: keeps_arrival && plain.is_none() };
     let Compiler { parts, derived, inputs, .. } = compiler;
-    Ok(CompiledView { view: view.clone(), parts, finish, plain, inputs, derived })
+    let mut described = format!("{LAYOUT_VERSION} {:?}", definition.versions);
+    for Part { keeper, explanation, .. } in &parts {
+        described += &format!("; {} as {:?}", explanation.holds, keeper.layout().schema);
+    }
+    let fingerprint = twox_hash::XxHash3_64::oneshot(described.as_bytes());
+    Ok(CompiledView { view: view.clone(), parts, finish, plain, inputs, fingerprint, derived })
 }
 
 struct Compiler {

@@ -25,7 +25,7 @@ pub(super) use shape::Summary;
 use super::CompiledView;
 use crate::Result;
 use crate::catalog::StreamId;
-use crate::sql::{self, SessionWindow, Source, Table};
+use crate::sql::{SessionWindow, Source, Table};
 use crate::state::Stack;
 
 /// What one snapshot offers to a query.
@@ -64,13 +64,13 @@ pub fn may_route(plan: &LogicalPlan) -> bool {
 
 impl Router<'_> {
     /// Returns `None` if no view can answer any of it.
-    pub fn route(&self, plan: &LogicalPlan) -> Result<Option<Routed>> {
+    pub fn route(&self, environment: &crate::Environment, plan: &LogicalPlan) -> Result<Option<Routed>> {
         let candidates = self.candidates();
         if candidates.is_empty() {
             return Ok(None);
         }
         let mut views = BTreeSet::new();
-        let plan = sql::analyze(plan.clone())?.transform_down(|plan| {
+        let plan = environment.analyze(plan.clone())?.transform_down(|plan| {
             let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
             // Sessions are not made of a view's groups.
             let (Some(query), None) = (Shape::of(aggregate)?, SessionWindow::of(aggregate)?) else {

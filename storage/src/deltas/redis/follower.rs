@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_shared_logic::{Environment, Error, Position, Result};
 use tokio::sync::watch;
 
 use super::changelog::{Address, Entry, EntryId};
@@ -15,6 +15,7 @@ use crate::snapshot::Snapshot;
 
 pub struct Follower {
     pub address: Address,
+    pub environment: Environment,
     pub manifests: Arc<Manifests>,
     pub run_files: Arc<RunFiles>,
     pub snapshots: watch::Sender<Option<Arc<Snapshot>>>,
@@ -32,7 +33,7 @@ impl Follower {
 
     fn follow(&self, has_worked: &mut bool) -> Result<()> {
         let (mut changelog, mut chain) = (self.address.connect()?, Chain::default());
-        let mut replica = Replica::new(&self.manifests, &self.run_files);
+        let mut replica = Replica::new(&self.environment, &self.manifests, &self.run_files);
         let mut is_at_end = false;
         while self.is_wanted() {
             let (entries, is_all) = changelog.read(chain.cursor.unwrap_or_default(), is_at_end)?;

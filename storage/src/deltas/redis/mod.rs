@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use changelog::Address;
 use dovetail_shared_logic::statement::limits::STACK_BYTES;
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Environment, Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use writer::Outbox;
@@ -56,9 +56,13 @@ impl RedisDeltas {
     ) -> Result<Self> {
         match backends.roles {
             Roles { speed: true, .. } => Self::writing(url, &backends.namespace, process),
-            Roles { serving: true, .. } => {
-                Self::following(url, &backends.namespace, manifests.clone(), run_files.clone())
-            }
+            Roles { serving: true, .. } => Self::following(
+                url,
+                &backends.namespace,
+                backends.environment.clone(),
+                manifests.clone(),
+                run_files.clone(),
+            ),
             _ => Ok(Self::idle()),
         }
     }
@@ -77,12 +81,14 @@ impl RedisDeltas {
     fn following(
         url: &str,
         namespace: &str,
+        environment: Environment,
         manifests: Arc<Manifests>,
         run_files: Arc<RunFiles>,
     ) -> Result<Self> {
         let (address, deltas) = (Address::reach(url, namespace)?, Self::idle());
         let follower = follower::Follower {
             address,
+            environment,
             manifests,
             run_files,
             snapshots: deltas.snapshots.clone(),

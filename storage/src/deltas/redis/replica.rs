@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use dovetail_shared_logic::catalog::View;
 use dovetail_shared_logic::state::{Block, MemoryRun, Run};
 use dovetail_shared_logic::view::CompiledView;
-use dovetail_shared_logic::{Error, ErrorKind, Result};
+use dovetail_shared_logic::{Environment, Error, ErrorKind, Result};
 use itertools::Itertools;
 
 use super::message::{Header, Message};
@@ -22,6 +22,7 @@ type Merged = (Compaction, Result<Arc<dyn Run>>);
 
 /// After an error it must be dropped, as it may have taken half a message.
 pub struct Replica<'a> {
+    environment: &'a Environment,
     manifests: &'a Manifests,
     run_files: &'a RunFiles,
     current: Option<Arc<Snapshot>>,
@@ -29,8 +30,8 @@ pub struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(manifests: &'a Manifests, run_files: &'a RunFiles) -> Self {
-        Self { manifests, run_files, current: None, merging: None }
+    pub fn new(environment: &'a Environment, manifests: &'a Manifests, run_files: &'a RunFiles) -> Self {
+        Self { environment, manifests, run_files, current: None, merging: None }
     }
 
     /// Applies the next messages of a chain and any finished merge. Returns the snapshot if it has changed.
@@ -108,7 +109,7 @@ impl<'a> Replica<'a> {
     ) -> Result<Kept> {
         let compiled = match known.and_then(|known| known.kept.as_ref().ok()) {
             Some(kept) => kept.compiled.clone(),
-            None => Arc::new(CompiledView::new(&manifest.catalog, view)?),
+            None => Arc::new(CompiledView::new(self.environment, &manifest.catalog, view)?),
         };
         let mut results = batch.clone();
         for (files, part) in results.parts.iter_mut().zip(&compiled.parts) {

@@ -27,8 +27,14 @@ impl Namespace {
     }
 
     fn follower(&self, storage: &Storage) -> RedisDeltas {
-        RedisDeltas::following(&self.url, &self.name, storage.manifests.clone(), storage.run_files.clone())
-            .unwrap()
+        RedisDeltas::following(
+            &self.url,
+            &self.name,
+            storage.environment.clone(),
+            storage.manifests.clone(),
+            storage.run_files.clone(),
+        )
+        .unwrap()
     }
 
     fn redis(&self) -> redis::Connection {

@@ -19,7 +19,8 @@ fn open(folder: &Path, cache_bytes: u64) -> KafkaLog {
             panic!("{sql} does not parse")
         };
         let define = |manifest: &mut Manifest| {
-            manifest.catalog = Arc::new(manifest.catalog.apply(&manifest.catalog.plan(&definition)?)?);
+            manifest.catalog =
+                Arc::new(manifest.catalog.apply(&manifest.catalog.plan(&Default::default(), &definition)?)?);
             Ok(())
         };
         manifests.commit(define).unwrap();
