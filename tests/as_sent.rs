@@ -1,5 +1,7 @@
 //! Input as people and spreadsheets save it, through each way in: a request, `dovetail ingest` and `dovetail load`.
 
+use std::io::Write;
+use std::process::Stdio;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Builder, MapBuilder, RecordBatch, StringBuilder};
@@ -104,6 +106,28 @@ fn a_title_that_names_a_column_is_not_the_header_of_later_requests() {
     server.write("long.csv", format!("Item;all\nExported today\n\nts;item;price\n{}", row.repeat(50)));
     stdout(server.cli(&["ingest", "sales", "long.csv"]));
     server.assert("SELECT count(*), sum(price) FROM sales", json!([[50, "125.00"]]));
+}
+
+#[test]
+fn live_text_may_pause_between_its_title_its_header_and_its_events() {
+    let server = Server::with(&[STREAM]);
+    let mut command = server.command(&["ingest", "sales"]);
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let requests = || {
+        let metrics = server.get("/metrics").text();
+        let counts =
+            metrics.lines().filter(|line| line.contains("requests_total") && line.contains("/events"));
+        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum::<usize>()
+    };
+    let lines =
+        ["Exported today", "Item;all", "ts;item;price", "2026-03-01;a;2,5", "2026-03-01;b;1", "soon;c;1"];
+    for (sent, line) in lines.into_iter().enumerate() {
+        writeln!(child.stdin.as_ref().unwrap(), "{line}").unwrap();
+        eventually("the line is sent", || requests() > sent);
+    }
+    let error = stderr(child.wait_with_output().unwrap());
+    assert!(error.contains("2 events up to line 5") && error.contains("line 6:"), "{error}");
+    server.assert("SELECT count(*), sum(price) FROM sales", json!([[2, "3.50"]]));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! End-to-end tests of the real binary. They form one target, since each target links DataFusion anew.
+//! End-to-end tests of the real binary and the library. They form one target, since each target links DataFusion anew.
 
 mod access;
 mod as_sent;
@@ -21,6 +21,7 @@ mod harness;
 mod ingest;
 mod kafka;
 mod large_state;
+mod library;
 mod limits;
 mod loads;
 mod meaning;

@@ -14,6 +14,7 @@ pub(crate) struct Tracker<'a> {
     stop: &'a CancellationToken,
     pub id: JobId,
     /// The process's runtime, for connections.
+    #[cfg_attr(not(feature = "ballista"), expect(dead_code))]
     pub runtime: Handle,
     progress: Mutex<Progress>,
     throttle: Throttle,
@@ -28,6 +29,7 @@ impl<'a> Tracker<'a> {
         self.throttle.limit(events_per_second);
     }
 
+    #[cfg(feature = "ballista")]
     pub fn events_per_second(&self) -> Option<u64> {
         self.throttle.events_per_second()
     }

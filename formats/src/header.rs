@@ -14,6 +14,8 @@ use dovetail_shared_logic::Result;
 /// How far down the header may be, in lines that are not blank and in bytes.
 pub const HEADER_LINES: usize = 20;
 const HEADER_BYTES: usize = 1 << 20;
+/// The words by which a client knows the refusal of text that has no header.
+pub const NO_HEADER: &str = "no header names a column";
 
 /// Where a field's values go.
 pub enum Target {
@@ -68,7 +70,7 @@ impl Header {
                     Fault::not_utf8().at(lines.at(error.valid_up_to()))
                 }
                 _ => Fault::new(format!(
-                    "no header names a column: start with a row that has at least one of {}, separated by \
+                    "{NO_HEADER}: start with a row that has at least one of {}, separated by \
                      commas, semicolons or tabs",
                     decoder.expected_fields()
                 ))
@@ -90,6 +92,13 @@ impl Header {
         let is_spaced = targets.len() > 1 && found.spaced + 1 >= targets.len();
         Ok((Self { delimiter, dialect: Dialect::of(delimiter), targets, is_spaced, text }, end))
     }
+}
+
+/// The length of `text` up to the end of its header's line.
+pub fn length(decoder: &Decoder, text: &[u8], usual: u8) -> Option<usize> {
+    let found = search(decoder, &text[..text.len().min(HEADER_BYTES)], usual)?;
+    let (_, end) = content(text, found.start, found.end);
+    Some(text.len().min(end + if text[end..].starts_with(b"\r\n") { 2 } else { 1 }))
 }
 
 fn search(decoder: &Decoder, text: &[u8], usual: u8) -> Option<Candidate> {

@@ -1,4 +1,4 @@
-//! Turns what people send into Arrow batches of a stream's columns.
+//! Turns what people send into Arrow batches of a stream's columns, and the rows of [`results`] into bytes.
 //!
 //! JSON and delimited text are read one event at a time into [`rows::Rows`]; Arrow and Parquet are
 //! read one column at a time. Every value that is not already of its column's type passes through
@@ -15,7 +15,6 @@ mod convert;
 mod delimited;
 mod dialect;
 mod header;
-mod ipc;
 mod json;
 mod limits;
 mod maps;
@@ -24,6 +23,7 @@ mod object;
 mod output;
 mod plain;
 pub mod records;
+pub mod results;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -43,7 +43,7 @@ use serde::{Deserialize, Serialize};
 pub use self::compression::Compression;
 use self::computed::Computed;
 use self::delimited::Delimited;
-pub use self::header::HEADER_LINES;
+pub use self::header::{HEADER_LINES, NO_HEADER};
 use self::json::Json;
 pub use self::limits::EventLimits;
 use self::output::Output;
@@ -221,6 +221,15 @@ impl Decoder {
             Format::Parquet => columnar::parquet(output, body),
         }?;
         Ok(all)
+    }
+
+    /// For delimited text, the length of the title and the header: what each further part of it must start with.
+    pub fn header_length(&self, format: Format, body: &[u8]) -> Option<usize> {
+        match format {
+            Format::Csv => header::length(self, body, b','),
+            Format::Tsv => header::length(self, body, b'\t'),
+            Format::Json | Format::Arrow | Format::Parquet => None,
+        }
     }
 
     /// Decodes input of any size in bounded memory. If it fails, `sink` may have been given a part.

@@ -48,7 +48,7 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.admin.is_none() && self.write.is_none() && self.read.is_none()
     }
 

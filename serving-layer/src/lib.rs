@@ -33,7 +33,7 @@ pub use host::limits::Limits;
 pub use host::position::ReplyPosition;
 pub use host::resources::Resources;
 pub use host::{Host, Options};
-pub use http::{bearer_token, check_no_parameters, check_origin, serve};
+pub use http::{bearer_token, check_no_parameters, check_origin, error_response, router, serve};
 pub use postgres::{PostgresTls, serve_postgres};
 pub use reads::queries::Outcome;
 pub use service::Service;

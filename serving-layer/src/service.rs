@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use dovetail_query::Engine;
+use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
+use futures::{Stream, StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 use crate::host::{Host, Options};
 use crate::monitoring::status::Monitor;
 use crate::reads::feed::ChangeFeeds;
+use crate::reads::filter::Filter;
 use crate::reads::queries::Queries;
 use crate::statements::Statements;
 use crate::writes::dashboards::Dashboards;
@@ -62,5 +65,22 @@ impl Service {
             jobs,
             queries,
         })
+    }
+
+    /// The JSON of each event of a view's change feed, for the rows that have these values in these columns. It ends
+    /// after an error, and when the service stops.
+    pub async fn follow(
+        &self,
+        view: String,
+        values: Vec<(String, String)>,
+    ) -> Result<impl Stream<Item = Result<String>> + Send + use<>> {
+        let mut filter = Filter::default();
+        values.into_iter().for_each(|(column, value)| filter.allow(column, value));
+        let reader = self.feeds.follow(&view, filter, None).await.map_err(|error| error.at(None))?;
+        let events = stream::try_unfold(reader, |mut reader| async move {
+            let event = reader.next().await?;
+            Ok(Some((event.json.clone(), reader)))
+        });
+        Ok(events.take_until(self.host.stop.clone().cancelled_owned()))
     }
 }

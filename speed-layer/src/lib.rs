@@ -62,7 +62,8 @@ impl SpeedLayer {
     pub fn start(storage: Storage, options: Options, stop: CancellationToken) -> JoinHandle<()> {
         let (layer, landed) = Self::new(storage.clone(), options, stop);
         tokio::spawn(drift::reconcile(storage, landed));
-        tokio::task::spawn_blocking(|| layer.run())
+        // Rayon's global pool is the host program's, and its stacks may be too small.
+        tokio::task::spawn_blocking(|| apart("worker", Priority::Normal, None, || layer.run()))
     }
 
     fn new(

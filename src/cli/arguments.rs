@@ -1,10 +1,10 @@
 //! The commands and their flags. [`crate::cli::configuration`] gives each flag its variable and its key.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use dovetail::{Tokens, wiring};
 
 use crate::cli::limits::Limits;
 use crate::cli::logging::LogFormat;
@@ -47,9 +47,9 @@ pub enum Command {
     /// Print a view's rows and then its changes, as lines of JSON
     Follow(Follow),
     /// Copy a running server's data, at one position, into a file
-    Backup(crate::cli::backup::Backup),
+    Backup(Backup),
     /// Make a new data folder from a backup
-    Restore(crate::cli::backup::Restore),
+    Restore(Restore),
 }
 
 #[derive(Args)]
@@ -125,6 +125,29 @@ pub struct Settings {
     pub log_format: LogFormat,
     #[command(flatten)]
     pub limits: Limits,
+}
+
+impl Settings {
+    /// For one process with every role, on the embedded backends.
+    pub fn of_layers(&self, data: &Path, batch_schedule: &str) -> wiring::Settings {
+        wiring::Settings {
+            tokens: Tokens {
+                admin: self.admin_token.clone(),
+                write: self.write_token.clone(),
+                read: self.read_token.clone(),
+                allow_anonymous: self.allow_anonymous,
+            },
+            limits: self.limits.of_serving(),
+            memory_limit: self.limits.memory_limit.as_u64(),
+            query_timeout: self.limits.query_timeout,
+            max_spill_size: self.limits.max_spill_size,
+            batch_schedule: batch_schedule.into(),
+            batch_time_zone: self.batch_time_zone.clone(),
+            batch_deadline: self.batch_deadline,
+            cleanup_grace: self.cleanup_grace,
+            ..wiring::Settings::new(data)
+        }
+    }
 }
 
 /// The flags of any client.
@@ -252,15 +275,48 @@ pub struct Follow {
     pub connection: Connection,
 }
 
-pub fn memory_limit(text: &str) -> Result<ByteSize, String> {
-    let size: ByteSize = text.parse()?;
-    if size < ByteSize::mib(1) {
-        return Err("give a size with its unit, such as 512MiB or 4GiB".into());
-    }
-    Ok(size)
+#[derive(Args)]
+pub struct Backup {
+    /// A new file; a folder, in which the file is named by the time; or `-` for standard output
+    #[arg(value_name = "DEST")]
+    pub destination: PathBuf,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// A backup; a folder that holds exactly one; or `-` for standard input
+    pub source: PathBuf,
+    /// The data folder to make, which must be new or empty
+    #[arg(long, value_name = "DIR", default_value = "dovetail-data")]
+    pub data: PathBuf,
+    /// Check the backup, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 /// A secret that was read from a file often ends in a line break, which no client could send.
 fn token(text: &str) -> Result<String, &'static str> {
     Some(text.trim().to_owned()).filter(|token| !token.is_empty()).ok_or("a token may not be empty")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_and_the_library_have_the_same_defaults() {
+        let Command::Serve(serve) = Arguments::parse_from(["dovetail", "serve"]).command else {
+            panic!("not serve")
+        };
+        let shown = |all: wiring::Settings| {
+            let sizes = (all.limits, all.memory_limit, all.max_spill_size);
+            let times = (all.query_timeout, all.batch_deadline, all.cleanup_grace);
+            let texts = (all.batch_schedule, all.batch_time_zone, all.backends.namespace);
+            format!("{sizes:?} {times:?} {texts:?} {:?}", all.backends.roles)
+        };
+        let of_flags = serve.scaling.spread(serve.settings.of_layers(&serve.data, &serve.batch_schedule));
+        assert_eq!(shown(of_flags), shown(wiring::Settings::new(&serve.data)));
+    }
 }

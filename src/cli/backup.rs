@@ -6,37 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use chrono::Utc;
-use clap::Args;
 use dovetail_storage::backup::{self, Summary};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::cli::arguments::Connection;
+use crate::cli::arguments::{Backup, Restore};
 use crate::cli::client::http::Client;
 use crate::cli::client::output;
 
 const EXTENSION: &str = "backup";
 const BUFFER_BYTES: usize = 256 << 10;
-
-#[derive(Args)]
-pub struct Backup {
-    /// A new file; a folder, in which the file is named by the time; or `-` for standard output
-    #[arg(value_name = "DEST")]
-    pub destination: PathBuf,
-    #[command(flatten)]
-    pub connection: Connection,
-}
-
-#[derive(Args)]
-pub struct Restore {
-    /// A backup; a folder that holds exactly one; or `-` for standard input
-    pub source: PathBuf,
-    /// The data folder to make, which must be new or empty
-    #[arg(long, value_name = "DIR", default_value = "dovetail-data")]
-    pub data: PathBuf,
-    /// Check the backup, and write nothing
-    #[arg(long)]
-    pub dry_run: bool,
-}
 
 pub fn backup(arguments: &Backup) -> Result<()> {
     let client = Client::new(&arguments.connection)?;

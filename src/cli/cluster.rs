@@ -10,11 +10,11 @@ use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Subcommand};
+use dovetail::wiring::Runtimes;
 use dovetail_batch_layer::cluster::{self, ExecutorOptions, SchedulerUrl};
-use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use dovetail_storage::{Backends, S3Settings};
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::logging::{self, LogFormat};
@@ -74,7 +74,7 @@ pub struct Executor {
     #[arg(long, value_name = "COUNT")]
     slots: Option<NonZeroUsize>,
     /// The memory for all tasks together
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::cli::arguments::memory_limit)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::cli::limits::memory_limit)]
     memory_limit: ByteSize,
     /// What to log: a level such as `debug`, or a list of `module=level`
     #[arg(long, value_name = "FILTER", default_value = LOG)]
@@ -89,7 +89,7 @@ pub fn run(command: &Cluster) -> Result<()> {
     | Cluster::Executor(Executor { log, log_format, .. })) = command;
     logging::start(log, *log_format)?;
 
-    let (main, queries) = (runtime("main")?, runtime("query")?);
+    let Runtimes { main, queries } = Runtimes::new()?;
     let ended = match command {
         Cluster::Scheduler(flags) => main.block_on(until_signal(scheduler(flags), Duration::ZERO)),
         Cluster::Executor(flags) => main.block_on(until_signal(executor(flags, &queries), LEAVE_TIME)),
@@ -97,10 +97,6 @@ pub fn run(command: &Cluster) -> Result<()> {
     queries.shutdown_background();
     main.shutdown_background();
     ended
-}
-
-fn runtime(name: &str) -> io::Result<Runtime> {
-    Builder::new_multi_thread().thread_name(name).thread_stack_size(STACK_BYTES).enable_all().build()
 }
 
 /// After a signal, `role` gets `grace` to end by itself.

@@ -10,14 +10,12 @@ use dovetail_formats::EventLimits;
 use dovetail_shared_logic::statement::limits::{MAX_BYTES, MAX_NESTING, SqlLimits};
 
 const SMALLEST_SIZE: usize = 1000;
-/// The events of a request are one record of the log.
-const LARGEST_REQUEST: usize = 1 << 30;
 
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
     /// The memory for deltas, batch work, cached batch views and queries together
-    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = crate::cli::arguments::memory_limit)]
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = memory_limit)]
     pub memory_limit: ByteSize,
     /// The longest that a query may work
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]
@@ -26,7 +24,7 @@ pub struct Limits {
     #[arg(long, value_name = "SIZE", default_value = "20GiB", value_parser = size_up_to(usize::MAX))]
     pub max_spill_size: usize,
     /// One request of events, after decompression
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size_up_to(LARGEST_REQUEST))]
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size_up_to(dovetail::Limits::LARGEST_REQUEST))]
     max_request_size: usize,
     /// One event of JSON or delimited text
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
@@ -72,8 +70,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of_serving(&self) -> dovetail_serving_layer::Limits {
-        dovetail_serving_layer::Limits {
+    pub fn of_serving(&self) -> dovetail::Limits {
+        dovetail::Limits {
             request_bytes: self.max_request_size,
             event: EventLimits { bytes: self.max_event_size, nesting: self.max_event_nesting },
             sql: SqlLimits { bytes: self.max_sql_size, nesting: self.max_sql_nesting },
@@ -88,6 +86,14 @@ impl Limits {
             idle_timeout: self.idle_timeout,
         }
     }
+}
+
+pub fn memory_limit(text: &str) -> Result<ByteSize, String> {
+    let size: ByteSize = text.parse()?;
+    if size < ByteSize::mib(1) {
+        return Err("give a size with its unit, such as 512MiB or 4GiB".into());
+    }
+    Ok(size)
 }
 
 fn size_up_to(most: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {

@@ -1,16 +1,16 @@
 //! The flags that spread a deployment over processes and services.
 
-use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
+use dovetail::wiring::{Settings, check_namespace};
 use dovetail_batch_layer::cluster::{Cluster, SchedulerUrl};
 use dovetail_storage::{Backends, KafkaSettings, Roles, S3Settings};
 
 /// The default is one process with every role, on the embedded backends.
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Scaling out")]
 pub struct Scaling {
     /// The layers that this process runs, if not all
@@ -39,7 +39,7 @@ pub struct Scaling {
     redis: Option<String>,
     /// Compute batch views on a Ballista cluster: the URL of its scheduler
     #[arg(long, value_name = "URL")]
-    pub ballista: Option<SchedulerUrl>,
+    ballista: Option<SchedulerUrl>,
     /// The most tasks into which a scan is split: a few for each slot of the cluster
     #[arg(long, value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
     ballista_tasks: u16,
@@ -56,30 +56,12 @@ enum Role {
 }
 
 impl Scaling {
-    pub fn check_cluster(&self) -> anyhow::Result<()> {
-        let is_shared = self.ballista.is_none() || self.store.is_some();
-        anyhow::ensure!(is_shared, "--ballista needs --store, since executors cannot read the data folder");
-        Ok(())
-    }
-
-    pub fn cluster(&self) -> Option<Cluster> {
-        self.ballista.clone().map(|scheduler| Cluster {
-            scheduler,
-            namespace: self.namespace.clone(),
-            scan_tasks: self.ballista_tasks.into(),
-            timeout: self.ballista_timeout,
-        })
-    }
-
-    pub fn roles(&self) -> Roles {
+    /// `settings` with these roles and backends.
+    pub fn spread(&self, settings: Settings) -> Settings {
         let has = |role| self.roles.is_empty() || self.roles.contains(&role);
-        Roles { batch: has(Role::Batch), speed: has(Role::Speed), serving: has(Role::Serving) }
-    }
-
-    pub fn backends(&self, folder: &Path, cache_bytes: u64) -> Backends {
-        Backends {
+        let backends = Backends {
             namespace: self.namespace.clone(),
-            roles: self.roles(),
+            roles: Roles { batch: has(Role::Batch), speed: has(Role::Speed), serving: has(Role::Serving) },
             store: self.store.clone().map(|url| S3Settings {
                 url,
                 instance_credentials: self.store_instance_credentials,
@@ -88,19 +70,20 @@ impl Scaling {
             kafka: (self.kafka.clone())
                 .map(|brokers| KafkaSettings { brokers, options: self.kafka_option.clone() }),
             redis: self.redis.clone(),
-            ..Backends::embedded(folder, cache_bytes)
-        }
+            ..settings.backends
+        };
+        let cluster = self.ballista.clone().map(|scheduler| Cluster {
+            scheduler,
+            namespace: self.namespace.clone(),
+            scan_tasks: self.ballista_tasks.into(),
+            timeout: self.ballista_timeout,
+        });
+        Settings { backends, cluster, ..settings }
     }
 }
 
-/// A namespace must be valid in a topic's name, a Redis key and a path alike.
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-    if (1..=64).contains(&text.len()) && text.bytes().all(allowed) {
-        Ok(text.to_owned())
-    } else {
-        Err("give 1 to 64 letters, digits, hyphens and underscores")
-    }
+fn namespace(text: &str) -> dovetail::Result<String> {
+    check_namespace(text).map(|()| text.to_owned())
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -20,6 +20,7 @@ pub mod master;
 mod peers;
 mod placement;
 pub mod runs;
+mod shared;
 pub mod snapshot;
 pub mod store;
 
@@ -29,15 +30,15 @@ use std::sync::Arc;
 
 pub use backends::{Backends, KafkaSettings, Roles, S3Settings};
 use clock::Clock;
-use deltas::{DeltaStore, MemoryDeltas, RedisDeltas};
+use deltas::{DeltaStore, MemoryDeltas};
 use disk::{Disk, RealDisk};
 use dovetail_shared_logic::{Environment, Error, Position, Result};
 use jobs::Jobs;
-use log::{EmbeddedLog, KafkaLog, Log};
+use log::{EmbeddedLog, Log};
 use manifest::{Manifest, Manifests};
 pub use peers::Peers;
 use runs::RunFiles;
-use store::{LocalStore, S3Store, Store};
+use store::{LocalStore, Store};
 
 /// The version of the formats of the log, master files, manifests and job records.
 const FORMAT: u32 = 1;
@@ -69,8 +70,7 @@ impl Storage {
     /// `backends`. All else is empty, and private to its folder.
     pub fn files_only(backends: &Backends) -> Result<Self> {
         let settings = backends.store.as_ref().ok_or_else(|| Error::invalid("an executor needs --store"))?;
-        let copies = backends.folder.join("copies");
-        let store = Arc::new(S3Store::connect(settings, &backends.namespace, &copies)?);
+        let store = shared::store(settings, backends)?;
         let run_files = Arc::new(RunFiles::new(store.clone(), backends.cache_bytes));
         Ok(Self {
             environment: backends.environment.clone(),
@@ -94,10 +94,10 @@ impl Storage {
         let clock = Arc::new(Clock::default());
         let (store, manifests, peers): (Arc<dyn Store>, _, _) = match &backends.store {
             Some(settings) => {
-                let store = S3Store::connect(settings, &backends.namespace, &backends.folder.join("copies"))?;
-                placement::enter_namespace(&store, backends, &identity)?;
+                let store = shared::store(settings, backends)?;
+                placement::enter_namespace(&*store, backends, &identity)?;
                 let peers = Peers::join(store.clone(), files.clone(), &identity, clock.clone(), backends)?;
-                (Arc::new(store), peers.manifests.clone(), Some(peers))
+                (store, peers.manifests.clone(), Some(peers))
             }
             None => (Arc::new(files.clone()), Manifests::open(Arc::new(files.clone()), clock.clone())?, None),
         };
@@ -105,7 +105,7 @@ impl Storage {
         let run_files =
             Arc::new(RunFiles::new(store.clone(), backends.cache_bytes).spilling_in(&backends.folder));
         let log: Arc<dyn Log> = match &backends.kafka {
-            Some(kafka) => Arc::new(KafkaLog::open(kafka, backends, &identity, manifests.clone(), clock)?),
+            Some(kafka) => shared::log(kafka, backends, &identity, &manifests, clock)?,
             None => Arc::new(EmbeddedLog::open(files.clone(), clock)?),
         };
         if backends.kafka.is_none() {
@@ -116,7 +116,7 @@ impl Storage {
             None => Arc::new(Jobs::open(store.clone(), &manifests.latest())?),
         };
         let deltas: Arc<dyn DeltaStore> = match &backends.redis {
-            Some(url) => Arc::new(RedisDeltas::connect(url, backends, &identity, &manifests, &run_files)?),
+            Some(url) => shared::deltas(url, backends, &identity, &manifests, &run_files)?,
             None => Arc::new(MemoryDeltas::default()),
         };
         placement::record_in_folder(&files, backends)?;

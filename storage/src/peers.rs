@@ -20,7 +20,7 @@ use crate::clock::Clock;
 use crate::jobs::Jobs;
 use crate::leases::Leases;
 use crate::manifest::Manifests;
-use crate::store::{LocalStore, S3Store, Store};
+use crate::store::{LocalStore, Store};
 
 const SIGNAL: &str = "signal";
 const POLL_PAUSE: Duration = Duration::from_millis(100);
@@ -33,7 +33,7 @@ const LEASE_TIME: Duration = Duration::from_secs(15);
 const HANDOVER_TIME: Duration = Duration::from_secs(5);
 
 pub struct Peers {
-    store: S3Store,
+    store: Arc<dyn Store>,
     leases: Arc<Leases>,
     pub(crate) manifests: Arc<Manifests>,
     pub(crate) jobs: Arc<Jobs>,
@@ -48,26 +48,25 @@ pub struct Peers {
 impl Peers {
     /// The threads end when the result is dropped.
     pub(crate) fn join(
-        store: S3Store,
+        store: Arc<dyn Store>,
         folder: LocalStore,
         identity: &str,
         clock: Arc<Clock>,
         backends: &Backends,
     ) -> Result<Arc<Self>> {
-        let shared: Arc<dyn Store> = Arc::new(store.clone());
         let (bell, rings) = Bell::new();
-        let leases = Leases::open(shared.clone(), identity, LEASE_TIME)?;
-        let manifests = Manifests::open_shared(shared.clone(), clock, leases.clone(), bell.clone())?;
+        let leases = Leases::open(store.clone(), identity, LEASE_TIME)?;
+        let manifests = Manifests::open_shared(store.clone(), clock, leases.clone(), bell.clone())?;
         let history = Arc::downgrade(&manifests);
-        store.explain_missing(move |path| {
+        store.explain_missing(Box::new(move |path| {
             let newest = history.upgrade().and_then(|manifests| manifests.refresh().ok());
             newest.is_none_or(|newest| newest.paths().all(|named| named != path))
-        });
+        }));
         let peers = Arc::new(Self {
-            store,
+            store: store.clone(),
             leases,
             manifests,
-            jobs: Arc::new(Jobs::open_shared(shared, bell)?),
+            jobs: Arc::new(Jobs::open_shared(store, bell)?),
             wants_batch: backends.roles.batch,
             runs_batch: watch::Sender::new(false),
             has_left: Mutex::new(false),
@@ -122,7 +121,7 @@ impl Peers {
         let held = self.manifests.held();
         let named: HashSet<&str> = held.iter().flat_map(|manifest| manifest.paths()).collect();
         let is_being_written = |path: &str| held.last().is_some_and(|latest| latest.is_being_written(path));
-        self.store.keep_copies(|path| named.contains(path) || is_being_written(path));
+        self.store.keep_copies(&|path| named.contains(path) || is_being_written(path));
     }
 
     /// Manifests first: whoever sees that a job has landed should find it in the latest manifest.

@@ -67,7 +67,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(url: String) -> Self {
+    pub fn new(url: String) -> Self {
         let config = Agent::config_builder()
             .proxy(None)
             .http_status_as_error(false)

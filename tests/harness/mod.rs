@@ -20,4 +20,4 @@ pub use proxy::Proxy;
 pub use rows::{assert_rows, at, difference, rows_of};
 pub use server::{Launch, Running, Server, stderr, stdout};
 pub use services::Deployment;
-pub use waiting::{eventually, repeating};
+pub use waiting::{PATIENCE, eventually, repeating};

@@ -12,20 +12,31 @@
 //! Each task is a Ballista job of its own, so that it is counted, retried and withdrawn alone. Its plan holds
 //! only a ticket, which names its order: no data, and no keys.
 
+#[cfg(feature = "ballista")]
 mod dispatch;
+#[cfg(feature = "ballista")]
 mod executor;
+#[cfg(feature = "ballista")]
 mod plan;
+#[cfg(feature = "ballista")]
 mod replies;
+#[cfg(feature = "ballista")]
 mod runner;
+#[cfg(feature = "ballista")]
 mod scheduler;
+#[cfg(feature = "ballista")]
 mod split;
+#[cfg(feature = "ballista")]
 mod task;
 
 use std::time::Duration;
 
 use dovetail_shared_logic::{Error, Result};
+#[cfg(feature = "ballista")]
 pub use executor::{ExecutorOptions, execute};
+#[cfg(feature = "ballista")]
 pub use scheduler::schedule;
+#[cfg(feature = "ballista")]
 pub(crate) use split::compute;
 
 /// How the batch layer uses a cluster.
@@ -38,6 +49,18 @@ pub struct Cluster {
     pub scan_tasks: usize,
     /// A job fails when none of its tasks has run for this long.
     pub timeout: Duration,
+}
+
+impl Cluster {
+    /// Fails in a build that has no Ballista.
+    pub fn check_built_in() -> Result<()> {
+        if cfg!(feature = "ballista") {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "this build has no Ballista: turn on the Cargo feature `ballista` of dovetail-lambda",
+        ))
+    }
 }
 
 /// `df://HOST:PORT`, as Ballista's own clients write it, or `http://HOST:PORT`, or `HOST:PORT`.

@@ -25,6 +25,7 @@ impl Throttle {
         *self.0.lock() = events_per_second.map(|rate| (rate.max(1), Instant::now()));
     }
 
+    #[cfg(feature = "ballista")]
     pub fn events_per_second(&self) -> Option<u64> {
         self.0.lock().map(|(rate, _)| rate)
     }

@@ -32,6 +32,7 @@ pub(crate) struct Worker {
     pub memory_bytes: usize,
     /// The threads of each job, or `None` for one on each core.
     pub threads: Option<usize>,
+    #[cfg_attr(not(feature = "ballista"), expect(dead_code))]
     pub cluster: Option<Cluster>,
     pub stop: CancellationToken,
 }

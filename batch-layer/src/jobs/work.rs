@@ -33,6 +33,7 @@ impl<'a> Work<'a> {
         targets: Vec<Target>,
     ) -> Result<Vec<Computed>> {
         let worker = self.worker;
+        #[cfg(feature = "ballista")]
         if let Some(cluster) = &worker.cluster {
             return crate::cluster::compute(cluster, &self.tracker, manifest, catalog, writer, targets);
         }

@@ -1,6 +1,7 @@
 //! Reads Arrow streams and Parquet files as events. A row's number stands for its line.
 
 mod footer;
+mod ipc;
 mod pages;
 mod thrift;
 
@@ -24,7 +25,7 @@ use super::column::Builder;
 use super::convert::{convert, to_json};
 use super::output::{Fault, Faults, Output};
 use super::rows::Extra;
-use super::{BATCH_ROWS, Decoder, MAX_DECODED_BYTES, ipc, too_large};
+use super::{BATCH_ROWS, Decoder, MAX_DECODED_BYTES, too_large};
 use dovetail_shared_logic::catalog::ColumnType;
 use dovetail_shared_logic::{Error, Result};
 

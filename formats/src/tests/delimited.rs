@@ -124,3 +124,16 @@ fn a_json_column_takes_only_json() {
         (vec!["[1, 2]|~".into()], vec!["3: {oops".into()])
     );
 }
+
+#[test]
+fn the_header_s_length_covers_its_title_and_its_line_end() {
+    for header in ["k,v\n", "\u{feff}k;v\r\n", "v,k\r", "V;all\nExported today\n\nk;v;other\n"] {
+        assert_eq!(
+            pairs().header_length(Csv, format!("{header}a,1\n").as_bytes()),
+            Some(header.len()),
+            "{header:?}"
+        );
+    }
+    assert_eq!(pairs().header_length(Tsv, b"k\tv"), Some(3));
+    assert_eq!(pairs().header_length(Csv, b"Exported today\n"), None);
+}

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use dovetail_formats::EventLimits;
-use dovetail_shared_logic::statement::limits::SqlLimits;
+use dovetail_shared_logic::statement::limits::{MAX_BYTES, MAX_NESTING, SqlLimits};
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 
 /// `docs/reliability.md` has each one's flag and default.
@@ -34,6 +34,47 @@ pub struct Limits {
     pub backlog: u64,
     /// How long a client may be silent when it is its turn to speak.
     pub idle_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_bytes: 256 << 20,
+            event: EventLimits::HIGHEST,
+            sql: SqlLimits { bytes: 1 << 20, nesting: MAX_NESTING },
+            result_rows: 1_000_000,
+            result_bytes: 256 << 20,
+            queries: 256,
+            feeds: 1024,
+            connections: 4096,
+            ingest_memory: 1 << 30,
+            json_memory: 1 << 30,
+            backlog: 4_000_000,
+            idle_timeout: Duration::from_mins(5),
+        }
+    }
+}
+
+impl Limits {
+    /// The events of a request are one record of the log.
+    pub const LARGEST_REQUEST: usize = 1 << 30;
+
+    /// Refuses limits above what the log, the decoders and the planner are built for.
+    pub fn check(&self) -> Result<()> {
+        let ceilings = [
+            ("request_bytes", self.request_bytes, Self::LARGEST_REQUEST),
+            ("event.bytes", self.event.bytes, EventLimits::HIGHEST.bytes),
+            ("event.nesting", self.event.nesting, EventLimits::HIGHEST.nesting),
+            ("sql.bytes", self.sql.bytes, MAX_BYTES),
+            ("sql.nesting", self.sql.nesting, MAX_NESTING),
+        ];
+        match ceilings.into_iter().find(|(_, limit, highest)| limit > highest) {
+            Some((name, _, highest)) => {
+                Err(Error::invalid(format!("the limit {name} is at most {highest}; lower it")))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 pub(crate) struct Allowances {

@@ -47,6 +47,11 @@ impl IntoResponse for Failure {
     }
 }
 
+/// The status and the body that the API gives an error.
+pub fn error_response(error: Error) -> Response {
+    Failure(error).into_response()
+}
+
 #[derive(Serialize, ToSchema)]
 pub(super) struct ErrorReply {
     error: ErrorFields,
@@ -93,6 +98,12 @@ pub(super) fn named_in_body(mut error: Error) -> Error {
 
 pub(super) async fn unknown_route(uri: Uri) -> Failure {
     Error::not_found(format!("there is no route {}; GET /v1/status is a place to start", uri.path())).into()
+}
+
+#[cfg(not(feature = "console"))]
+pub(super) async fn no_console() -> Failure {
+    Error::not_found("this build has no console: turn on the Cargo feature `console` of dovetail-lambda")
+        .into()
 }
 
 pub(super) async fn wrong_method(method: Method, uri: Uri) -> impl IntoResponse {

@@ -6,21 +6,17 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use dovetail_formats::{Format, OnError};
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::Result;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::extract::{Name, Query, header};
 use super::{Reply, Shared, body};
-use crate::writes::ingest::Events;
-use crate::writes::ingest::Ingested;
-use crate::writes::ingest::Wait;
+use crate::writes::ingest::{Events, Ingested, Wait, check_key};
 use crate::writes::jobs::Record;
 use crate::writes::loads::LoadRequest;
 use dovetail_formats::Compression;
-
-const MAX_KEY_BYTES: usize = 256;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -114,10 +110,5 @@ pub(super) async fn load(
 }
 
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
-    match header(headers, "idempotency-key")? {
-        Some(key) if key.is_empty() || key.len() > MAX_KEY_BYTES => {
-            Err(Error::invalid(format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes")))
-        }
-        key => Ok(key.map(str::to_owned)),
-    }
+    header(headers, "idempotency-key")?.map(|key| check_key(key).map(|()| key.to_owned())).transpose()
 }

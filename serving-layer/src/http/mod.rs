@@ -2,6 +2,7 @@
 
 mod backup;
 mod body;
+#[cfg(feature = "console")]
 mod console;
 mod dashboards;
 mod error;
@@ -30,6 +31,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use self::error::Failure;
+pub use self::error::error_response;
 pub use self::guard::{bearer_token, check_no_parameters, check_origin};
 use crate::access::Role;
 use crate::connections;
@@ -88,7 +90,8 @@ async fn converse(service: Arc<Service>, routes: Router, socket: TcpStream, refu
     }
 }
 
-fn router(service: Arc<Service>) -> Router {
+/// All routes, with their guards.
+pub fn router(service: Arc<Service>) -> Router {
     let authorize = |route: Route, roles| {
         route.route_layer(middleware::from_fn_with_state((service.clone(), roles), guard::authorize))
     };
@@ -113,7 +116,7 @@ fn routes(authorize: impl Fn(Route, &'static [Role]) -> Route) -> OpenApiRouter<
     let write = |route| open_to(&[Role::Write], route);
     let read = |route| open_to(&[Role::Read], route);
     let any_token = |route| open_to(&[Role::Read, Role::Write], route);
-    OpenApiRouter::with_openapi(openapi::outline())
+    let api = OpenApiRouter::with_openapi(openapi::outline())
         .routes(write(routes!(events::ingest)))
         .routes(write(routes!(events::load)))
         .routes(read(routes!(queries::sql)))
@@ -139,9 +142,11 @@ fn routes(authorize: impl Fn(Route, &'static [Role]) -> Route) -> OpenApiRouter<
         .routes(read(routes!(monitoring::metrics)))
         .routes(routes!(monitoring::health))
         .routes(routes!(monitoring::readiness))
-        .routes(routes!(openapi::openapi))
-        .routes(routes!(console::page))
-        .routes(routes!(console::file))
+        .routes(routes!(openapi::openapi));
+    cfg_select! {
+        feature = "console" => { api.routes(routes!(console::page)).routes(routes!(console::file)) }
+        _ => { api.route("/", axum::routing::get(error::no_console)) }
+    }
 }
 
 #[cfg(test)]

@@ -1,12 +1,12 @@
 //! The values of parameters, from Postgres's text and binary forms. A value is read exactly or refused.
 
 use arrow::array::types::IntervalMonthDayNano;
-use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use arrow::datatypes::DataType;
 use bytes::{Buf, Bytes};
 use datafusion::common::ScalarValue;
 use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::api::results::FieldFormat;
-use dovetail_shared_logic::meaning::{Zone, read_items, read_value};
+use dovetail_shared_logic::meaning::{Zone, number_value, read_items, read_value};
 
 use super::error::{Cause, Reply};
 use super::numeric;
@@ -148,18 +148,10 @@ fn list(item: &Type, items: impl Iterator<Item = Option<ScalarValue>>) -> Option
 
 /// A decimal with the scale that the text has, so that nothing is rounded.
 fn decimal(text: &str) -> Option<ScalarValue> {
-    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let scale = i64::try_from(fraction.len()).ok()? - i64::from(exponent.parse::<i16>().ok()?);
-    let factor = 10_i128.checked_pow(u32::try_from(-scale).unwrap_or(0))?;
-    let value = format!("{whole}{fraction}").parse::<i128>().ok()?.checked_mul(factor)?;
-    let scale = u8::try_from(scale.max(0)).ok()?;
-    let precision = scale.max(value.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1);
-    (precision <= DECIMAL128_MAX_PRECISION).then_some(ScalarValue::Decimal128(
-        Some(value),
-        precision,
-        scale as i8,
-    ))
+    // With an exponent, a whole number is a decimal too.
+    let number =
+        if text.contains(['e', 'E']) { number_value(text) } else { number_value(&format!("{text}e0")) };
+    number.ok().filter(|number| matches!(number, ScalarValue::Decimal128(..)))
 }
 
 #[cfg(test)]
@@ -170,6 +162,8 @@ mod tests {
     fn a_decimal_keeps_every_digit_or_is_refused() {
         assert_eq!(decimal("-0012.50"), Some(ScalarValue::Decimal128(Some(-1250), 4, 2)));
         assert_eq!(decimal("1.5E+3"), Some(ScalarValue::Decimal128(Some(1500), 4, 0)));
+        assert_eq!(decimal("120"), Some(ScalarValue::Decimal128(Some(120), 3, 0)));
+        assert_eq!(decimal("0"), Some(ScalarValue::Decimal128(Some(0), 1, 0)));
         assert_eq!(decimal("1e-5"), Some(ScalarValue::Decimal128(Some(1), 5, 5)));
         for text in ["", "NaN", "1e38", "1e-39", "1.2.3", "1e99999"] {
             assert_eq!(decimal(text), None, "{text}");

@@ -18,6 +18,7 @@ use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::api::results::{DataRowEncoder, FieldFormat, FieldInfo};
 use datafusion_postgres::pgwire::error::PgWireResult;
 use datafusion_postgres::pgwire::messages::data::{DataRow, RowDescription};
+use dovetail_formats::results::{Cells, Text};
 use dovetail_shared_logic::catalog::timestamp_type;
 use dovetail_shared_logic::meaning::{
     Zone, date_text, float_text, instant_text, interval_text, is_json, wall_clock_text,
@@ -25,7 +26,6 @@ use dovetail_shared_logic::meaning::{
 use dovetail_shared_logic::{Error, Result};
 
 use super::numeric;
-use crate::reads::results::{Cells, Text};
 
 /// Postgres counts from the year 2000.
 pub(super) const EPOCH_DAYS: i32 = 10_957;

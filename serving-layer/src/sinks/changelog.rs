@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use dovetail_formats::results::Cells;
 use dovetail_query::Engine;
 use dovetail_query::changes::{self, Change, Step};
 use dovetail_shared_logic::catalog::{View, ViewId};
@@ -21,7 +22,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::host::position::ReplyPosition;
 use crate::host::stopping;
-use crate::reads::results::Cells;
 
 /// The rest between two comparisons, which merges a burst of snapshots into one change.
 const PAUSE: Duration = Duration::from_millis(100);

@@ -7,6 +7,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use bytesize::ByteSize;
 use dovetail_formats::{Decoded, Decoder, EventLimits, Format, OnError, Reject};
 use dovetail_shared_logic::catalog::{Catalog, Stream, StreamId};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
@@ -26,6 +27,7 @@ use dovetail_formats::Compression;
 
 /// A reply lists this many rejects at most. `system.rejects` has them all.
 const MAX_LISTED_REJECTS: usize = 1000;
+const MAX_KEY_BYTES: usize = 256;
 
 /// One request's events, as they were sent.
 pub struct Events {
@@ -56,12 +58,25 @@ pub struct Ingested {
     pub visible: bool,
 }
 
+impl Ingested {
+    pub fn accepted(&self) -> u64 {
+        self.tally.accepted
+    }
+
+    pub fn rejected(&self) -> u64 {
+        self.tally.rejected_count
+    }
+}
+
 /// The part of a reply that the log keeps with an idempotency key. After a `DELETE`, clean-up edits `rejected`.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 struct Tally {
     accepted: u64,
     rejected: Vec<Rejected>,
     rejected_count: u64,
+    /// For CSV and TSV, the length of the text up to the end of its header.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    header_bytes: Option<usize>,
 }
 
 /// A reject without its event, which may be large or personal.
@@ -86,6 +101,13 @@ pub struct Ingest {
 impl Ingest {
     /// Stores `events`. They are durable when this returns `Ok`.
     pub async fn append(self: &Arc<Self>, stream: &str, events: Events, wait: Wait) -> Result<Ingested> {
+        events.key.as_deref().map(check_key).transpose()?;
+        let limit = self.host.options.limits.request_bytes;
+        if events.body.len() > limit {
+            let limit = ByteSize::b(limit as u64);
+            let message = format!("the events take over {limit} (--max-request-size); send fewer at a time");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
         let memory = self.host.allowances.ingest_memory.take(events.body.len())?;
         self.append_within(memory, stream, events, wait).await
     }
@@ -113,10 +135,12 @@ impl Ingest {
             };
             memory.grow_to(body.len())?;
             let decoder = this.decoders.get(&catalog, &stream, limits.event)?;
-            let decoded = decoder.decode(events.format, body, events.on_error)?;
+            let decoded = decoder.decode(events.format, body.clone(), events.on_error)?;
+            let header_bytes = decoder.header_length(events.format, &body);
+            drop(body);
             // Waiting for the disk needs no core, and many waiters make a group commit.
             drop(turn);
-            this.write(&stream, decoded, events.key)
+            this.write(&stream, decoded, header_bytes, events.key)
         })
         .await?;
         let position = ReplyPosition { manifest, position };
@@ -143,12 +167,19 @@ impl Ingest {
         Ok(())
     }
 
-    fn write(&self, stream: &Stream, decoded: Decoded, key: Option<String>) -> Result<(Tally, Position)> {
+    fn write(
+        &self,
+        stream: &Stream,
+        decoded: Decoded,
+        header_bytes: Option<usize>,
+        key: Option<String>,
+    ) -> Result<(Tally, Position)> {
         let Decoded { events, rejects } = decoded;
         let tally = Tally {
             accepted: events.iter().map(|batch| batch.num_rows() as u64).sum(),
             rejected: rejects.iter().take(MAX_LISTED_REJECTS).map(Rejected::from).collect(),
             rejected_count: rejects.len() as u64,
+            header_bytes,
         };
         let unreadable = |error| Error::internal(format!("the reply kept with an idempotency key: {error}"));
         let receipt = self.host.storage.log.append(Append {
@@ -166,6 +197,13 @@ impl Ingest {
         self.host.counters.count_events(&stream.name, tally.accepted, tally.rejected_count);
         Ok((tally, receipt.position))
     }
+}
+
+pub(crate) fn check_key(key: &str) -> Result<()> {
+    if key.is_empty() || key.len() > MAX_KEY_BYTES {
+        return Err(Error::invalid(format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes")));
+    }
+    Ok(())
 }
 
 /// One compiled decoder per stream definition.

@@ -87,8 +87,8 @@ impl Jobs {
         Ok(job)
     }
 
-    /// As [`Self::finished`], but a job that failed gives its error.
-    pub(crate) async fn landed(&self, id: &JobId) -> Result<(Job, ReplyPosition)> {
+    /// Waits until queries see what the job landed. A job that failed gives its error.
+    pub async fn landed(&self, id: &JobId) -> Result<(Job, ReplyPosition)> {
         let job = self.finished(id).await.map_err(Error::in_doubt)?;
         if job.state == JobState::Failed {
             return Err(job.error.unwrap_or_else(|| Error::internal(format!("job {id} failed"))));

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use dovetail_formats::HEADER_LINES;
+use dovetail_formats::{HEADER_LINES, NO_HEADER};
 use serde::Deserialize;
 
 use super::http::{Client, Refusal, segment};
@@ -30,6 +30,8 @@ struct Receipt {
     accepted: u64,
     rejected: Vec<Reject>,
     rejected_count: u64,
+    #[serde(default)]
+    header_bytes: usize,
 }
 
 #[derive(Deserialize)]
@@ -76,7 +78,8 @@ struct Sender<'a> {
     on_error: &'static str,
     content_type: &'static str,
     name: &'a str,
-    /// The lines of delimited text up to its header, which every request starts with.
+    /// The lines of delimited text up to its header, which every request starts with. Until the server has found an
+    /// event, all lines so far.
     header: Vec<u8>,
     needs_header: bool,
     /// The lines after the header that earlier requests held.
@@ -90,81 +93,20 @@ impl Sender<'_> {
         let mut splitter = Splitter::new(input.format);
         let pieces = read_in_background(input.events);
         while gather(&pieces, &mut splitter, is_live)? {
-            let part = splitter.take();
-            let events = self.learn_header(&part)?;
-            if !events.is_empty() {
-                self.send(events)?;
-            }
+            self.send(&splitter.take(), false)?;
         }
-        self.send(&splitter.finish())
+        self.send(&splitter.finish(), true)
     }
 
-    /// Moves lines from `part` to the header until it is complete, and returns the rest.
-    ///
-    /// A title may stand above the header, and only the server knows the columns that tell the two apart.
-    /// So the header is the shortest run of lines that it takes, which holds no event.
-    fn learn_header<'p>(&mut self, mut part: &'p [u8]) -> Result<&'p [u8]> {
-        while self.needs_header
-            && let Some(end) = memchr::memchr(b'\n', part)
-        {
-            let line;
-            (line, part) = part.split_at(end + 1);
-            self.header.extend_from_slice(line);
-            if line.strip_prefix(input::BOM).unwrap_or(line).trim_ascii().is_empty() {
-                continue;
+    fn send(&mut self, part: &[u8], is_last: bool) -> Result<()> {
+        let body = [&self.header, part].concat();
+        let receipt = match self.post(&body) {
+            Err(error) if self.needs_header && !is_last && header_may_follow(&body, &error) => {
+                self.header = body;
+                return Ok(());
             }
-            let tried =
-                self.header.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()).count();
-            match self.post(&self.header, "on_error=refuse&wait=durable") {
-                Ok(_) => {
-                    self.needs_header = false;
-                    return self.find_wider_header(line, part);
-                }
-                Err(error)
-                    if tried < HEADER_LINES
-                        && matches!(error.downcast_ref(), Some(Refusal { status: 400, .. })) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(part)
-    }
-
-    /// A line of a title may name a column too, as `Date,2026-03-01` does. The true header is then a wider line
-    /// below it, which the server takes on its own. Returns what is left of `part`.
-    fn find_wider_header<'p>(&mut self, found: &[u8], mut part: &'p [u8]) -> Result<&'p [u8]> {
-        let width = |line: &[u8]| {
-            line.split(|byte| b",;\t".contains(byte)).filter(|field| !field.trim_ascii().is_empty()).count()
+            reply => reply.map_err(|error| self.locate(error))?,
         };
-        let (mut widest, mut end) = (width(found), 0);
-        for line in part.split_inclusive(|&byte| byte == b'\n').take(HEADER_LINES) {
-            end += line.len();
-            if width(line) <= widest || self.probe(line)?.is_none() {
-                continue;
-            }
-            let lines = &part[..end];
-            let Some(receipt) = self.probe(&[&self.header, lines].concat())? else { continue };
-            if receipt.accepted > 0 {
-                (self.accepted, self.lines_sent) = (receipt.accepted, count_lines(lines));
-                return Ok(&part[end..]);
-            }
-            self.header.extend_from_slice(lines);
-            (part, widest, end) = (&part[end..], width(line), 0);
-        }
-        Ok(part)
-    }
-
-    /// Sends lines that may be no more than a header. `None` means that they are not well-formed.
-    fn probe(&self, lines: &[u8]) -> Result<Option<Receipt>> {
-        match self.post(lines, "on_error=refuse") {
-            Err(error) if matches!(error.downcast_ref(), Some(Refusal { status: 400, .. })) => Ok(None),
-            reply => reply.map(Some),
-        }
-    }
-
-    fn send(&mut self, events: &[u8]) -> Result<()> {
-        let parameters = format!("on_error={}", self.on_error);
-        let receipt =
-            self.post(&[&self.header, events].concat(), &parameters).map_err(|error| self.locate(error))?;
         for reject in &receipt.rejected {
             output::note(format_args!(
                 "{}: line {}: {}",
@@ -175,13 +117,21 @@ impl Sender<'_> {
         }
         self.accepted += receipt.accepted;
         self.rejected += receipt.rejected_count;
-        self.lines_sent += count_lines(events);
+        if !self.needs_header {
+            self.lines_sent += count_lines(part);
+        } else if receipt.accepted + receipt.rejected_count == 0 {
+            // What passes for the header so far may be a title that names a column.
+            self.header = body;
+        } else {
+            let (header, events) = body.split_at(receipt.header_bytes.min(body.len()));
+            (self.header, self.lines_sent, self.needs_header) = (header.to_vec(), count_lines(events), false);
+        }
         Ok(())
     }
 
-    fn post(&self, body: &[u8], parameters: &str) -> Result<Receipt> {
+    fn post(&self, body: &[u8]) -> Result<Receipt> {
         self.client.insist(
-            &format!("{}?{parameters}", self.path),
+            &format!("{}?on_error={}", self.path, self.on_error),
             &[("Content-Type", self.content_type)],
             body,
         )
@@ -193,6 +143,13 @@ impl Sender<'_> {
         let reason = message.strip_prefix(&format!("line {line}: ")).unwrap_or(message);
         anyhow!("line {}: {reason}", line + self.lines_sent)
     }
+}
+
+/// A title may stand above the header, and live input may pause between the two.
+fn header_may_follow(sent: &[u8], error: &anyhow::Error) -> bool {
+    let lines = sent.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.message.contains(NO_HEADER))
+        && lines.count() < HEADER_LINES
 }
 
 fn read_in_background(mut events: Box<dyn Read + Send>) -> Receiver<io::Result<Vec<u8>>> {

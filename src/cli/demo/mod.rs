@@ -26,7 +26,10 @@ const HISTORY: TimeDelta = TimeDelta::days(3);
 const TICK: Duration = Duration::from_millis(500);
 
 pub fn run(arguments: &Demo) -> Result<()> {
-    let serve = |data| server::run(data, &arguments.batch_schedule, &arguments.settings, Shop::new());
+    let serve = |data| {
+        let layers = arguments.settings.of_layers(data, &arguments.batch_schedule);
+        server::run(&layers, &arguments.settings, Shop::new())
+    };
     if let Some(data) = &arguments.data {
         return serve(data);
     }

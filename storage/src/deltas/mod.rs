@@ -6,6 +6,7 @@
 mod compaction;
 #[cfg(test)]
 mod conformance;
+#[cfg(feature = "redis")]
 mod redis;
 mod trail;
 
@@ -15,6 +16,7 @@ pub use compaction::{Compaction, INLINE_COMPACTION_BYTES};
 use tokio::sync::watch;
 pub use trail::Trail;
 
+#[cfg(feature = "redis")]
 pub use self::redis::RedisDeltas;
 use crate::snapshot::Snapshot;
 

@@ -80,6 +80,7 @@ impl Trail {
     }
 
     /// The entries added since `earlier`, if it is of the same delta and they were all recorded.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     pub(super) fn entries_since(&self, earlier: &Self) -> Option<&[(usize, Block)]> {
         let entries = self.recording.as_ref().map_or(&[][..], |recording| &recording.entries);
         entries.get(entries.len().checked_sub(self.updates_since(earlier)?)?..)

@@ -6,6 +6,7 @@
 #[cfg(test)]
 pub(crate) mod conformance;
 mod embedded;
+#[cfg(feature = "kafka")]
 mod kafka;
 
 use std::ops::Range;
@@ -17,6 +18,7 @@ pub use dovetail_formats::records::Stretch;
 use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 pub use embedded::EmbeddedLog;
+#[cfg(feature = "kafka")]
 pub use kafka::KafkaLog;
 use serde_json::Value;
 use tokio::sync::watch;

@@ -88,6 +88,12 @@ impl LocalStore {
         Ok(Self(Arc::new(Folder { root, disk, shape, replacing, _lock: lock })))
     }
 
+    /// Whether a store in any process has the folder open.
+    pub fn is_locked(root: &Path) -> bool {
+        let attempt = File::open(root.join("lock")).map(|file| file.try_lock_shared().map(|()| Lock(file)));
+        matches!(attempt, Ok(Err(TryLockError::WouldBlock)))
+    }
+
     pub(crate) fn disk(&self) -> &Arc<dyn Disk> {
         &self.0.disk
     }

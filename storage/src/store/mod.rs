@@ -4,14 +4,19 @@
 //! that made it returns. A write of a small file that fails has changed nothing, unless its error
 //! [is in doubt](dovetail_shared_logic::Error::is_in_doubt). Every backend passes the suite in `conformance.rs`.
 
+#[cfg(feature = "s3")]
 mod bucket;
+#[cfg(feature = "s3")]
 mod cache;
 #[cfg(test)]
 mod conformance;
 pub mod document;
 mod local;
+#[cfg(feature = "s3")]
 mod s3;
+#[cfg(feature = "s3")]
 mod transport;
+#[cfg(feature = "s3")]
 mod versions;
 
 use std::fs::File;
@@ -19,11 +24,15 @@ use std::io::Write;
 
 use dovetail_shared_logic::Result;
 pub use local::LocalStore;
+#[cfg(feature = "s3")]
 pub use s3::S3Store;
 
 /// Tells one content of a small file from any other.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version(String);
+
+/// Whether no manifest names a path any more.
+pub type IsObsolete = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
 pub trait Store: Send + Sync {
     /// Starts a file at a fresh path.
@@ -62,6 +71,12 @@ pub trait Store: Send + Sync {
     fn delete_old_versions(&self, _prefix: &str) -> Result<()> {
         Ok(())
     }
+
+    /// Lets a shared backend tell a file that clean-up has rightly deleted from one that is lost.
+    fn explain_missing(&self, _is_obsolete: IsObsolete) {}
+
+    /// Drops a shared backend's local copies of all other files.
+    fn keep_copies(&self, _wanted: &dyn Fn(&str) -> bool) {}
 
     /// The backend's name, for status reports.
     fn name(&self) -> &'static str;

@@ -26,7 +26,7 @@ use tempfile::NamedTempFile;
 use super::bucket::Bucket;
 use super::cache::FileCache;
 use super::versions::Listing;
-use super::{Store, Upload, Version};
+use super::{IsObsolete, Store, Upload, Version};
 use crate::S3Settings;
 
 /// Larger files travel in parts of this size, a few at a time.
@@ -37,8 +37,6 @@ const MOST_PARTS: u64 = 10_000;
 /// A write in doubt is sent this often, unless this much time has passed.
 const WRITE_ATTEMPTS: usize = 3;
 const WRITE_TIME: Duration = Duration::from_secs(45);
-
-type IsObsolete = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
 #[derive(Clone)]
 pub struct S3Store {
@@ -63,16 +61,6 @@ impl S3Store {
             error.within("check that the bucket of --store exists, and that the AWS_* variables are right")
         })?;
         Ok(store)
-    }
-
-    /// Lets a file that clean-up has rightly deleted be told from one that is lost.
-    pub(crate) fn explain_missing(&self, is_obsolete: impl Fn(&str) -> bool + Send + Sync + 'static) {
-        self.is_obsolete.get_or_init(|| Box::new(is_obsolete));
-    }
-
-    /// Drops the local copies of all other files.
-    pub(crate) fn keep_copies(&self, wanted: impl Fn(&str) -> bool) {
-        self.cache.retain(wanted);
     }
 
     /// `None` if the condition of `mode` does not hold.
@@ -252,6 +240,14 @@ impl Store for S3Store {
         Ok(())
     }
 
+    fn explain_missing(&self, is_obsolete: IsObsolete) {
+        self.is_obsolete.get_or_init(|| is_obsolete);
+    }
+
+    fn keep_copies(&self, wanted: &dyn Fn(&str) -> bool) {
+        self.cache.retain(wanted);
+    }
+
     fn name(&self) -> &'static str {
         "s3"
     }
@@ -347,7 +343,7 @@ mod tests {
     async fn a_cleaned_up_file_is_no_damage_and_any_thread_may_ask() {
         let folder = tempfile::tempdir().unwrap();
         let store = connect(folder.path());
-        store.explain_missing(|path| path == "old");
+        store.explain_missing(Box::new(|path| path == "old"));
         let kinds = ["old", "lost"].map(|path| store.open(path).unwrap_err().kind);
         assert_eq!(kinds, [ErrorKind::Unavailable, ErrorKind::Damaged]);
     }

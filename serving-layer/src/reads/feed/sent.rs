@@ -12,11 +12,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use dovetail_formats::results::Rows;
 use dovetail_shared_logic::{Error, Result};
 use serde_json::value::RawValue;
 
 use crate::host::limits::Limits;
-use crate::reads::results::Rows;
 
 #[derive(Clone)]
 pub(super) struct Sent {

@@ -1,69 +1,13 @@
-//! The JSON reply of a query. It is built in memory, so its size is limited.
+//! Rows as one JSON list, which is built in memory, and so has limits.
 
 use arrow::array::RecordBatch;
 use bytesize::ByteSize;
-use dovetail_shared_logic::{Error, ErrorKind, Result, sql};
-use futures::TryStreamExt;
-use serde::Serialize;
-use serde_json::Value;
-use utoipa::ToSchema;
+use dovetail_shared_logic::{Error, ErrorKind, Result};
 
-use super::cells::{Cells, write_value};
-use crate::host::limits::Limits;
-use crate::host::limits::Share;
-use crate::host::position::ReplyPosition;
-use crate::reads::queries::Outcome;
-
-#[derive(Serialize, ToSchema)]
-struct Column {
-    name: String,
-    r#type: String,
-}
-
-/// The result of a statement.
-#[derive(ToSchema)]
-#[expect(dead_code, reason = "it describes what `document` writes piece by piece")]
-pub(crate) struct Answer {
-    columns: Vec<Column>,
-    rows: Vec<Vec<Value>>,
-    position: ReplyPosition,
-    /// The materialized views that were read.
-    views: Vec<String>,
-}
-
-/// A result this small is never refused: it may report a change that is already made.
-const FREE_BYTES: usize = 64 << 10;
-
-/// `columns`, `rows`, `position` and `views`. `memory` grows with the result.
-pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Share) -> Result<Vec<u8>> {
-    let Outcome { rows: mut batches, position, views } = outcome;
-    let schema = batches.schema();
-    let columns: Vec<_> = schema
-        .fields()
-        .iter()
-        .map(|field| Column { name: field.name().clone(), r#type: sql::column_type(field) })
-        .collect();
-    let mut out = br#"{"columns":"#.to_vec();
-    write_value(&columns, &mut out);
-    out.extend_from_slice(br#","rows":"#);
-    let mut rows = Rows::open(&mut out, limits.result_rows, limits.result_bytes);
-    while let Some(batch) = batches.try_next().await? {
-        rows.write(&batch)?;
-        if rows.out.len() > FREE_BYTES {
-            memory.grow_to(rows.out.len())?;
-        }
-    }
-    rows.close();
-    out.extend_from_slice(br#","position":"#);
-    write_value(&position, &mut out);
-    out.extend_from_slice(br#","views":"#);
-    write_value(&views, &mut out);
-    out.push(b'}');
-    Ok(out)
-}
+use super::cells::Cells;
 
 /// Writes a list of rows, each a list of cells.
-pub(crate) struct Rows<'a> {
+pub struct Rows<'a> {
     out: &'a mut Vec<u8>,
     written: usize,
     most_rows: usize,
@@ -71,12 +15,12 @@ pub(crate) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub(crate) fn open(out: &'a mut Vec<u8>, most_rows: usize, most_bytes: usize) -> Self {
+    pub fn open(out: &'a mut Vec<u8>, most_rows: usize, most_bytes: usize) -> Self {
         out.push(b'[');
         Self { out, written: 0, most_rows, most_bytes }
     }
 
-    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         let mut columns =
             columns.map(|(field, array)| Cells::new(field, array)).collect::<Result<Vec<_>>>()?;
@@ -103,7 +47,12 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    pub(crate) fn close(self) {
+    /// The length of the buffer, with whatever came before the list.
+    pub fn bytes(&self) -> usize {
+        self.out.len()
+    }
+
+    pub fn close(self) {
         self.out.push(b']');
     }
 }

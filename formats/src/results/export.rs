@@ -20,7 +20,7 @@ use super::cells::{Cells, Text, write_value};
 const ROW_GROUP_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ExportFormat {
+pub enum ExportFormat {
     Csv,
     Ndjson,
     Arrow,
@@ -28,9 +28,9 @@ pub(crate) enum ExportFormat {
 }
 
 impl ExportFormat {
-    pub(crate) const ALL: [Self; 4] = [Self::Csv, Self::Ndjson, Self::Arrow, Self::Parquet];
+    pub const ALL: [Self; 4] = [Self::Csv, Self::Ndjson, Self::Arrow, Self::Parquet];
 
-    pub(crate) fn media_type(self) -> &'static str {
+    pub fn media_type(self) -> &'static str {
         match self {
             Self::Csv => "text/csv",
             Self::Ndjson => "application/x-ndjson",
@@ -45,7 +45,7 @@ impl ExportFormat {
     }
 }
 
-pub(crate) struct Export {
+pub struct Export {
     /// The schema as written, with text in place of what the format cannot hold.
     schema: SchemaRef,
     format: ExportFormat,
@@ -60,7 +60,7 @@ enum Writer {
 }
 
 impl Export {
-    pub(crate) fn new(format: ExportFormat, schema: &Schema) -> Result<Self> {
+    pub fn new(format: ExportFormat, schema: &Schema) -> Result<Self> {
         let fields = schema.fields().iter().map(|field| match field.data_type() {
             data_type if format.needs_text(data_type) => Field::new(field.name(), DataType::Utf8, true),
             _ => field.as_ref().clone().with_nullable(true),
@@ -82,7 +82,7 @@ impl Export {
     }
 
     /// Returns the bytes that are ready, which may be none.
-    pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
         let batch = self.conform(batch)?;
         match &mut self.writer {
             Writer::Csv { wrote_header } => csv_lines(&batch, !mem::replace(wrote_header, true)),
@@ -103,7 +103,7 @@ impl Export {
     }
 
     /// Returns the last bytes.
-    pub(crate) fn finish(self) -> Result<Vec<u8>> {
+    pub fn finish(self) -> Result<Vec<u8>> {
         match self.writer {
             Writer::Csv { wrote_header } => csv_lines(&RecordBatch::new_empty(self.schema), !wrote_header),
             Writer::Ndjson => Ok(Vec::new()),

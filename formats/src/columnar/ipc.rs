@@ -9,9 +9,9 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::{Message, root_as_message};
 
-use super::columnar::{ARROW, malformed};
-use super::window::unreadable;
-use super::{MAX_DECODED_BYTES, too_large};
+use super::{ARROW, malformed};
+use crate::window::unreadable;
+use crate::{MAX_DECODED_BYTES, too_large};
 use dovetail_shared_logic::{Error, Result};
 
 const CONTINUATION: [u8; 4] = [0xFF; 4];

@@ -21,14 +21,14 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 });
 
 /// The JSON of one column's cells.
-pub(crate) struct Cells<'a> {
+pub struct Cells<'a> {
     encoder: NullableEncoder<'a>,
     /// Logical nulls, since a dictionary may hold them among its values.
     nulls: Option<NullBuffer>,
 }
 
 impl<'a> Cells<'a> {
-    pub(crate) fn new(field: &'a FieldRef, array: &'a dyn Array) -> Result<Self> {
+    pub fn new(field: &'a FieldRef, array: &'a dyn Array) -> Result<Self> {
         Ok(Self { encoder: make_encoder(field, array, &OPTIONS)?, nulls: array.logical_nulls() })
     }
 
@@ -36,7 +36,7 @@ impl<'a> Cells<'a> {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    pub(crate) fn write(&mut self, row: usize, out: &mut Vec<u8>) {
+    pub fn write(&mut self, row: usize, out: &mut Vec<u8>) {
         if self.is_null(row) {
             out.extend_from_slice(b"null");
         } else {
@@ -45,7 +45,7 @@ impl<'a> Cells<'a> {
     }
 }
 
-pub(super) fn write_value(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
+pub fn write_value(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
     serde_json::to_writer(out, value).expect("text, numbers and lists of them always serialize");
 }
 
@@ -72,7 +72,7 @@ impl EncoderFactory for Exceptions {
 }
 
 /// A decimal or a time as text.
-pub(crate) struct Text<'a> {
+pub struct Text<'a> {
     formatter: ArrayFormatter<'a>,
     /// Whether trailing zeros mean nothing.
     trims: bool,
@@ -80,12 +80,12 @@ pub(crate) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub(crate) fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
+    pub fn new(array: &'a dyn Array) -> Result<Self, ArrowError> {
         let formatter = ArrayFormatter::try_new(array, &const { FormatOptions::new() })?;
         Ok(Self { formatter, trims: is_unconstrained(array.data_type()), scratch: String::new() })
     }
 
-    pub(crate) fn of(&mut self, row: usize) -> &str {
+    pub fn of(&mut self, row: usize) -> &str {
         self.scratch.clear();
         // The formatter describes a value that it cannot show, and a `String` takes any text.
         let _ = write!(self.scratch, "{}", self.formatter.value(row));
