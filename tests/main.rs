@@ -20,6 +20,7 @@ mod guarantee;
 mod harness;
 mod ingest;
 mod kafka;
+mod lanes;
 mod large_state;
 mod library;
 mod limits;

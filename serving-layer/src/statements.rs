@@ -61,11 +61,18 @@ impl Statements {
         let catalog = &snapshot.manifest.catalog;
         let batch = match statement {
             Statement::Query(_) | Statement::Explain { .. } => {
-                let SqlRequest { params, layer, routing, zone, audience, .. } = request;
-                return self
-                    .queries
-                    .query(&snapshot, Request { statement, params, layer, routing, zone, audience })
-                    .await;
+                let SqlRequest { ref sql, ref params, layer, routing, zone, audience, .. } = request;
+                let mut parsed = Some(statement);
+                let query = |snapshot| {
+                    // Parsing again after a wait spares every other query a copy of its statement.
+                    let statement = parsed.take().map_or_else(|| statement::parse(sql), Ok);
+                    async move {
+                        let (statement, params) = (statement?, params.clone());
+                        let request = Request { statement, params, layer, routing, zone, audience };
+                        self.queries.query(&snapshot, request).await
+                    }
+                };
+                return self.host.once_recovered(snapshot, query).await;
             }
             Statement::Define(definition) => {
                 drop(snapshot);

@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Busy,
     /// Storage failed or the server is stopping. Nothing was stored: try again.
     Unavailable,
+    /// A view has yet to catch up after a start. A reader waits for it, so no client gets this kind.
+    Recovering,
     /// Stored data is damaged or of an unknown format: an operator must look.
     Damaged,
     /// A fault in Dovetail.

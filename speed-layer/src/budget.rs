@@ -64,11 +64,8 @@ impl Budget {
         self.recheck.is_some()
     }
 
-    /// Waits until the budget should be checked again, though no event has come.
-    pub async fn retry(&self) {
-        match self.recheck {
-            Some(time) => tokio::time::sleep_until(time).await,
-            None => std::future::pending().await,
-        }
+    /// When the budget should be checked again, though no event has come.
+    pub fn alarm(&self) -> Option<Instant> {
+        self.recheck
     }
 }

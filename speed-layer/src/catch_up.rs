@@ -1,14 +1,17 @@
 //! Moving views from one position to a later one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use dovetail_query::update::{self, Scan};
-use dovetail_shared_logic::Position;
+use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::view::Events;
+use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Trail};
 use dovetail_storage::manifest::Manifest;
-use dovetail_storage::snapshot::{Kept, Snapshot, ViewState};
+use dovetail_storage::snapshot::{Kept, ViewState};
 use itertools::Itertools;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
@@ -24,97 +27,109 @@ pub const INLINE_BYTES: usize = 4 * INLINE_COMPACTION_BYTES;
 /// threads takes longer.
 const SHARED_UPDATE: usize = 1 << 15;
 
+pub type States = BTreeMap<ViewId, ViewState>;
+
 /// What every update works with.
 #[derive(Clone)]
 pub struct Updater {
     pub storage: Storage,
-    /// For all the deltas that it updates together.
-    pub memory: MemoryLimit,
     pub stop: CancellationToken,
+    /// How long a catch-up goes on with a view that is being dropped.
+    pub drop_grace: Duration,
 }
 
-/// The position that a snapshot of `manifest` has when the log ends at `end`. Loads come with the manifest.
-pub fn position_at(manifest: &Manifest, end: &Position) -> Position {
-    end.only(|stream| manifest.catalog.stream(stream).is_some()).latest(&manifest.archived())
-}
-
-/// Brings a served snapshot to the log's `end`.
-pub fn advance(updater: &Updater, snapshot: &mut Arc<Snapshot>, end: &Position) {
-    let to = position_at(&snapshot.manifest, end);
-    if to != snapshot.position {
-        let Snapshot { manifest, position, views } = Arc::make_mut(snapshot);
-        views.values_mut().filter_map(|state| state.kept.as_mut().ok()).for_each(|kept| kept.trail.record());
-        let span = Span { updater, manifest, from: position, to: &to, compact_bytes: INLINE_BYTES };
-        span.add_to(views.values_mut());
-        *position = to;
+impl Updater {
+    /// Fails if the work on `view` that began at `started` must end. A view that is replaced keeps its name, and is
+    /// served until the switch.
+    fn check(&self, view: &View, started: Instant) -> Result<()> {
+        if self.stop.is_cancelled() {
+            return Err(Error::unavailable("the server is stopping"));
+        }
+        let is_dropped = || !self.storage.manifests.latest().catalog.views.contains_key(&view.name);
+        if started.elapsed() > self.drop_grace && is_dropped() {
+            return Err(Error::not_found("it is being dropped"));
+        }
+        Ok(())
     }
 }
 
-/// The events between two positions.
-pub struct Span<'a> {
-    pub updater: &'a Updater,
-    pub manifest: &'a Arc<Manifest>,
-    pub from: &'a Position,
-    pub to: &'a Position,
-    pub compact_bytes: usize,
+/// States that stand at one position, and read their events through one manifest.
+#[derive(Clone)]
+pub struct Cohort {
+    pub manifest: Arc<Manifest>,
+    /// How many switches will have taken place when its states are served.
+    pub generation: u64,
+    pub memory: Arc<MemoryLimit>,
+    pub position: Position,
+    pub views: States,
 }
 
-impl Span<'_> {
-    /// Adds the events to each live view. One that cannot take them fails, so none is ever left short, unless
-    /// the layer is stopping.
-    pub fn add_to<'a>(&self, views: impl Iterator<Item = &'a mut ViewState>) {
-        let Updater { storage, memory, stop } = self.updater;
-        let moved = |(stream, partition, end)| (self.from.offset(stream, partition) < end).then_some(stream);
+impl Cohort {
+    /// Adds the events up to `to` to each live view. One that cannot take them all fails, so none is left short.
+    pub fn advance(&mut self, updater: &Updater, to: &Position, compact_bytes: usize) {
+        let (storage, started) = (&updater.storage, Instant::now());
+        let Self { manifest, memory, position, views, .. } = self;
+        let from = std::mem::replace(position, position.latest(to));
+        let moved = |(stream, partition, end)| (from.offset(stream, partition) < end).then_some(stream);
         let is_affected = |kept: &Kept| {
-            kept.compiled.is_live()
-                && self.to.iter().filter_map(moved).any(|stream| kept.compiled.reads(stream))
+            kept.compiled.is_live() && to.iter().filter_map(moved).any(|stream| kept.compiled.reads(stream))
         };
-        let (mut states, mut others) = (Vec::new(), Vec::new());
-        for state in views {
+        for state in views.values_mut() {
             // The views share one read, which a stream with a gap must not spoil for the others.
             let mut streams = state
                 .kept
                 .iter()
                 .filter(|kept| is_affected(kept))
                 .flat_map(|kept| kept.compiled.inputs.keys());
-            if let Some(gap) = streams.find_map(|&stream| storage.log.check(self.manifest, stream).err()) {
+            if let Some(gap) = streams.find_map(|&stream| storage.log.check(manifest, stream).err()) {
                 state.kept = Err(gap);
             }
-            if state.kept.as_ref().is_ok_and(is_affected) { states.push(state) } else { others.push(state) }
         }
-        let compiled =
-            states.iter().flat_map(|state| &state.kept).map(|kept| kept.compiled.clone()).collect_vec();
-        let affected = states.len();
-        states.append(&mut others);
+        let compiled = affected(views, is_affected).flat_map(|state| &state.kept);
+        let compiled = compiled.map(|kept| kept.compiled.clone()).collect_vec();
 
-        let scan = Scan::new(storage, self.manifest, compiled.iter().map(Arc::as_ref), self.from, self.to);
+        let scan = Scan::new(storage, manifest, compiled.iter().map(Arc::as_ref), &from, to);
         let read = scan.and_then(|scan| {
-            let compact_bytes = if scan.events() > LONG_CATCH_UP { usize::MAX } else { self.compact_bytes };
-            for batch in scan.micro_batches().take_while(|_| !stop.is_cancelled()) {
+            let compact_bytes = if scan.events() > LONG_CATCH_UP { usize::MAX } else { compact_bytes };
+            for batch in scan.micro_batches() {
                 let (events, count) = batch?;
-                let update = |state: &mut &mut ViewState| apply(state, &events, compact_bytes);
-                if count * affected < SHARED_UPDATE {
-                    states[..affected].iter_mut().for_each(update);
-                } else {
-                    states[..affected].par_iter_mut().with_max_len(1).for_each(update);
+                let states = affected(views, is_affected).collect_vec();
+                let update = |state| apply(updater, state, &events, compact_bytes, started);
+                match states.len() {
+                    0 => break,
+                    many @ 2.. if count * many >= SHARED_UPDATE => {
+                        states.into_par_iter().with_max_len(1).for_each(update);
+                    }
+                    _ => states.into_iter().for_each(update),
                 }
-                Trail::limit(states.iter_mut().flat_map(|state| &mut state.kept).map(|kept| &mut kept.trail));
-                memory.enforce(&storage.run_files, &mut states);
+                Trail::limit(trails(views));
+                memory.enforce(&storage.run_files, views);
             }
             Ok(())
         });
         if let Err(error) = read {
             tracing::error!("events could not be read: {error}");
-            states[..affected].iter_mut().for_each(|state| state.kept = Err(error.clone()));
+            affected(views, is_affected).for_each(|state| state.kept = Err(error.clone()));
         }
     }
 }
 
-fn apply(state: &mut ViewState, events: &Events, compact_bytes: usize) {
-    if let Ok(kept) = &mut state.kept
-        && let Err(error) = update::apply(kept, events, compact_bytes)
-    {
-        tracing::warn!("view {} has failed: {error}", kept.compiled.view.name);
+pub fn trails(views: &mut States) -> impl Iterator<Item = &mut Trail> {
+    views.values_mut().flat_map(|state| &mut state.kept).map(|kept| &mut kept.trail)
+}
+
+fn affected(views: &mut States, test: impl Fn(&Kept) -> bool) -> impl Iterator<Item = &mut ViewState> {
+    views.values_mut().filter(move |state| state.kept.as_ref().is_ok_and(&test))
+}
+
+fn apply(updater: &Updater, state: &mut ViewState, events: &Events, compact_bytes: usize, started: Instant) {
+    let Ok(kept) = &mut state.kept else { return };
+    let view = kept.compiled.view.clone();
+    let check = || updater.check(&view, started);
+    if let Err(error) = check().and_then(|()| update::apply(kept, events, compact_bytes)) {
+        if check().is_ok() {
+            tracing::warn!("view {} has failed: {error}", view.name);
+        }
         state.kept = Err(error);
     }
 }

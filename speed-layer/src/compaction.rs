@@ -1,29 +1,40 @@
 //! Merging the large tiers of deltas beside the updates, one at a time.
+//!
+//! A job works on its own copy of a lane's states. So a merge starts, and its result is put in place, only while
+//! no job has taken the view.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dovetail_query::Priority;
 use dovetail_query::update::isolated;
+use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::ViewId;
 use dovetail_shared_logic::state::Run;
-use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::deltas::Compaction;
 use dovetail_storage::snapshot::Snapshot;
-use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::{apart, spill};
+use crate::pools::apart;
+use crate::spill::MemoryLimit;
 
 /// After this long without events, deltas are merged further than updates need, for the sake of queries.
 const QUIET: Duration = Duration::from_millis(50);
 
+#[derive(Default)]
 pub struct Compactions {
-    /// While the deltas hold less than this, merging can give way to updates and queries.
-    urgent_bytes: usize,
-    running: Option<JoinHandle<Merged>>,
-    /// The position of the last snapshot, and when it was reached.
-    reached: Option<(Position, Instant)>,
+    is_running: bool,
+    /// Those whose view is taken.
+    finished: Vec<Merged>,
+    last_events: Option<Instant>,
+    /// Whether the deltas have changed since they last had nothing left to merge.
+    has_changed: bool,
+}
+
+pub struct Merge {
+    compaction: Compaction,
+    priority: Priority,
 }
 
 pub struct Merged {
@@ -32,46 +43,57 @@ pub struct Merged {
 }
 
 impl Compactions {
-    pub fn new(memory_bytes: usize) -> Self {
-        Self { urgent_bytes: memory_bytes / 4, running: None, reached: None }
+    pub fn note_events(&mut self) {
+        self.last_events = Some(Instant::now());
     }
 
-    /// Starts on the tier with the most runs, unless a merge is under way.
-    pub fn start(&mut self, snapshot: &Snapshot, runtime: &Handle) {
-        if self.reached.as_ref().is_none_or(|(position, _)| *position != snapshot.position) {
-            self.reached = Some((snapshot.position.clone(), Instant::now()));
+    /// Starts on the tier with the most runs, unless a merge is under way. Call it after each change.
+    pub fn due(
+        &mut self,
+        served: &Snapshot,
+        taken: &BTreeSet<ViewId>,
+        memory: &MemoryLimit,
+    ) -> Option<Merge> {
+        self.has_changed = true;
+        if self.is_running {
+            return None;
         }
-        if self.running.is_none() {
-            let priority = || Priority::low_unless(spill::held(snapshot.views.values()) >= self.urgent_bytes);
-            self.running = Compaction::due(snapshot).map(|compaction| spawn(compaction, priority(), runtime));
-        }
+        let compaction = Compaction::due(served.views.iter().filter(|(view, _)| !taken.contains(view)))?;
+        self.is_running = true;
+        // While the deltas are small, merging can give way to updates and queries.
+        Some(Merge { compaction, priority: Priority::low_unless(memory.held() >= memory.bytes / 4) })
     }
 
-    /// Waits for the merge under way. If there is none, one may start on `current` once it is quiet.
-    pub async fn next(&mut self, current: Option<&Snapshot>) -> Merged {
-        if let (None, Some((_, since)), Some(current)) = (&self.running, &self.reached, current) {
-            tokio::time::sleep_until(*since + QUIET).await;
-            self.running = Compaction::idle(current)
-                .map(|compaction| spawn(compaction, Priority::Low, &Handle::current()));
+    /// When to call [`Self::idle`].
+    pub fn alarm(&self) -> Option<Instant> {
+        self.last_events.filter(|_| self.has_changed && !self.is_running).map(|time| time + QUIET)
+    }
+
+    /// Starts on a merge that is not due, if it has been quiet.
+    pub fn idle(&mut self, served: &Snapshot, taken: &BTreeSet<ViewId>) -> Option<Merge> {
+        self.alarm().filter(|&time| time <= Instant::now())?;
+        self.has_changed = false;
+        let compaction = Compaction::idle(served.views.iter().filter(|(view, _)| !taken.contains(view)))?;
+        self.is_running = true;
+        Some(Merge { compaction, priority: Priority::Low })
+    }
+
+    pub fn finish(&mut self, merged: Merged) {
+        self.is_running = false;
+        self.finished.push(merged);
+    }
+
+    /// Puts in place what has been merged of the views that are not `taken`.
+    pub fn apply(&mut self, served: &mut Snapshot, taken: &BTreeSet<ViewId>) {
+        for merged in self.finished.extract_if(.., |merged| !taken.contains(&merged.compaction.view)) {
+            merged.compaction.apply(merged.output, served);
         }
-        if let Some(running) = &mut self.running
-            && let Ok(merged) = running.await
-        {
-            self.running = None;
-            return merged;
-        }
-        self.running = None;
-        std::future::pending().await
     }
 }
 
-fn spawn(compaction: Compaction, priority: Priority, runtime: &Handle) -> JoinHandle<Merged> {
-    let merge = move || Merged { output: isolated(|| compaction.merge()), compaction };
-    runtime.spawn_blocking(move || apart("merge", priority, Some(1), merge))
-}
-
-impl Merged {
-    pub fn apply(self, snapshot: &mut Snapshot) {
-        self.compaction.apply(self.output, snapshot);
+impl Merge {
+    pub fn run(self) -> Merged {
+        let output = apart("merge", self.priority, Some(1), || isolated(|| self.compaction.merge()));
+        Merged { compaction: self.compaction, output }
     }
 }

@@ -1,5 +1,6 @@
 //! Reconciliation: after each handoff, what was being served is compared with what the run computed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dovetail_query::Priority;
@@ -13,7 +14,7 @@ use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
 use tokio::sync::mpsc;
 
-use crate::apart;
+use crate::pools::apart;
 
 const RECHECK_PAUSE: Duration = Duration::from_secs(1);
 
@@ -33,7 +34,7 @@ pub async fn reconcile(storage: Storage, mut landings: mpsc::UnboundedReceiver<L
             Ok(None) => return,
             Err(_) => None,
         };
-        served = landing.as_ref().map(|landing| landing.new.manifest.clone()).or(served);
+        served = landing.as_ref().map(|landing| landing.manifest().clone()).or(served);
         let Some(manifest) = served.clone().filter(|_| !storage.deltas.is_standby()) else { continue };
         let storage = storage.clone();
         let recording = tokio::task::spawn_blocking(move || record(&storage, &manifest, landing.as_ref()));
@@ -95,6 +96,10 @@ impl Landing {
             snapshot
         };
         Self { old: old.map(|old| lighten(old, Some(new))), new: lighten(new, old), priority }
+    }
+
+    pub fn manifest(&self) -> &Arc<Manifest> {
+        &self.new.manifest
     }
 
     /// `None` if the two states are not of the same events, or one of them has failed.

@@ -1,36 +1,55 @@
-//! The speed layer without its thread and its timers, so that a simulation decides what happens when.
+//! The speed layer without its threads and its timers, so that a simulation decides what happens when.
 
-use dovetail_shared_logic::{Error, Result};
+use std::cell::RefCell;
+use std::time::Duration;
+
+use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::Options;
+use crate::board::Board;
+use crate::catch_up::Updater;
 use crate::drift::{self, Landing};
-use crate::handoff::Handoff;
-use crate::{Options, SpeedLayer};
+use crate::job::Job;
 
 pub struct SpeedSteps {
-    layer: SpeedLayer,
-    ready: Option<Handoff>,
+    board: RefCell<Board>,
+    updater: Updater,
     landed: mpsc::UnboundedReceiver<Landing>,
 }
 
 impl SpeedSteps {
-    /// Call it within a runtime's context.
     pub fn new(storage: Storage, options: Options) -> Self {
-        let (layer, landed) = SpeedLayer::new(storage, options, CancellationToken::new());
-        Self { layer, ready: None, landed }
+        let (landings, landed) = mpsc::unbounded_channel();
+        let board = RefCell::new(Board::new(storage.clone(), &options, landings));
+        let updater = Updater { storage, stop: CancellationToken::new(), drop_grace: Duration::MAX };
+        Self { board, updater, landed }
     }
 
-    /// Brings the snapshot to the end of the log. New deltas are built in one turn, and served from the next.
+    /// Runs the jobs that are due, which brings the snapshot to the end of the log. Shadows are built last, so the
+    /// jobs that level them stay under way until the next turn.
     pub fn turn(&mut self) -> Result<()> {
-        let layer = &mut self.layer;
-        layer.retry = layer.retry.map(|_| Instant::now());
-        layer.step(self.ready.take());
-        let built = layer.building.take().map(|building| layer.runtime.block_on(building));
-        self.ready = built.transpose().map_err(|panic| Error::internal(panic.to_string()))?;
-        let Some(current) = &layer.current else { return Ok(()) };
-        drift::record(&layer.updater.storage, &current.manifest, self.landed.try_recv().ok().as_ref())
+        let board = self.board.get_mut();
+        board.retry = board.retry.map(|_| Instant::now());
+        board.review();
+        board.look();
+        let mut builds = Vec::new();
+        while let Some(job) = self.board.get_mut().next_job() {
+            if matches!(job, Job::Build(_)) { builds.push(job) } else { self.run(job) }
+        }
+        builds.into_iter().for_each(|job| self.run(job));
+        let storage = &self.updater.storage;
+        while let Ok(landing) = self.landed.try_recv() {
+            drift::record(storage, landing.manifest(), Some(&landing))?;
+        }
+        drift::record(storage, &self.board.get_mut().served.manifest, None)
+    }
+
+    fn run(&self, job: Job) {
+        let commit = |outcome| self.board.borrow_mut().commit(outcome);
+        job.run(&self.updater, &commit).into_iter().for_each(commit);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::state::{Block, Stack, delta_tier};
 use dovetail_shared_logic::view::CompiledView;
-use dovetail_shared_logic::{Error, Position, Result};
+use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 
 use crate::deltas::Trail;
 use crate::log::Log;
@@ -31,16 +31,21 @@ impl Snapshot {
             .try_for_each(|&id| log.check(&self.manifest, id))
     }
 
+    /// How many views have yet to catch up after the start. It never rises.
+    pub fn recovering(&self) -> usize {
+        self.views.values().filter(|state| state.is_recovering()).count()
+    }
+
     /// The state of a materialized view, or the reason why it has none.
     pub fn kept(&self, view: &View) -> Result<&Kept> {
         let state = self
             .views
             .get(&view.id)
             .ok_or_else(|| Error::internal(format!("view {} has no state", view.name)))?;
-        state
-            .kept
-            .as_ref()
-            .map_err(|error| error.clone().within(format_args!("view {} has failed", view.name)))
+        state.kept.as_ref().map_err(|error| match error.kind {
+            ErrorKind::Recovering => error.clone(),
+            _ => error.clone().within(format_args!("view {} has failed", view.name)),
+        })
     }
 }
 
@@ -51,6 +56,16 @@ pub struct ViewState {
 }
 
 impl ViewState {
+    /// What stands for a view from the start until it has caught up.
+    pub fn recovering(view: &View, batch: Arc<BatchView>) -> Self {
+        let message = format!("view {} is still catching up after the server's start", view.name);
+        Self { batch, kept: Err(Error::new(ErrorKind::Recovering, message)) }
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        self.error().is_some_and(|error| error.kind == ErrorKind::Recovering)
+    }
+
     /// The entries of the view's results in its batch view.
     pub fn batch_rows(&self) -> u64 {
         self.kept.as_ref().map_or(0, |kept| result_entries(&kept.compiled, &kept.batch_stacks()))

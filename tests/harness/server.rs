@@ -45,6 +45,8 @@ pub struct Launch {
     subcommand: &'static str,
     flags: BTreeMap<String, String>,
     environment: Vec<(String, String)>,
+    /// Whether a start lasts until `/readyz` says that every view has recovered.
+    awaits_recovery: bool,
 }
 
 impl Launch {
@@ -55,8 +57,14 @@ impl Launch {
 
     pub fn new(subcommand: &'static str) -> Self {
         let folder = tempfile::Builder::new().prefix("dovetail-test-").tempdir().unwrap();
-        Self { folder, subcommand, flags: BTreeMap::new(), environment: Vec::new() }
-            .flag("--listen", "127.0.0.1:0")
+        Self {
+            folder,
+            subcommand,
+            flags: BTreeMap::new(),
+            environment: Vec::new(),
+            awaits_recovery: subcommand == "serve",
+        }
+        .flag("--listen", "127.0.0.1:0")
     }
 
     /// Sets a flag, in place of any earlier value.
@@ -78,7 +86,7 @@ impl Launch {
     #[track_caller]
     pub fn start(self) -> Server {
         let mut process = self.spawn();
-        let client = process.ready();
+        let client = process.ready(self.awaits_recovery);
         Server { process, client, launch: self }
     }
 
@@ -139,7 +147,7 @@ impl Process {
     }
 
     #[track_caller]
-    fn ready(&mut self) -> Client {
+    fn ready(&mut self, awaits_recovery: bool) -> Client {
         let mut url = None;
         eventually("the server listens", || {
             assert_eq!(self.child.0.try_wait().unwrap(), None, "the server exited");
@@ -148,7 +156,11 @@ impl Process {
             url = line.map(|(url, _)| url.trim().to_owned());
             url.is_some()
         });
-        Client::new(url.unwrap())
+        let client = Client::new(url.unwrap());
+        if awaits_recovery {
+            eventually("every view has recovered", || client.get("/readyz").status == 200);
+        }
+        client
     }
 
     #[track_caller]
@@ -244,7 +256,12 @@ impl Server {
     pub fn restart(&mut self) {
         self.kill();
         self.process = self.launch.spawn();
-        self.client = self.process.ready();
+        self.client = self.process.ready(self.launch.awaits_recovery);
+    }
+
+    /// From now on, a restart returns as soon as the server listens, and sends it no request.
+    pub fn skip_readiness(&mut self) {
+        self.launch.awaits_recovery = false;
     }
 
     #[track_caller]

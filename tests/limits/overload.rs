@@ -53,6 +53,7 @@ fn feeds_past_the_limit_are_refused() {
 #[test]
 fn connections_past_the_limit_are_told_so_and_probes_are_answered() {
     let mut server = shop(&[]);
+    server.skip_readiness();
     server.restart_with("--max-connections", "2");
     let held = [sent(&server, ""), sent(&server, ""), connect(&server, &[]), connect(&server, &[])];
     assert_busy(server.sql("SELECT 1"), "--max-connections");

@@ -136,9 +136,10 @@ function showFlow(flow, { streams, views, batch, backends }, runs) {
   const live = views.filter(({ state }) => state === "live").length;
   const running = runs.some(({ state }) => state === "running" || state === "queued");
   const lagNote = lag === 0 ? "No lag" : `${counted(lag, "event")} behind`;
-  const failed = views.filter(({ state }) => state === "failed").length;
-  const backfilling = views.length - live - failed;
-  const notLive = [failed > 0 && `${failed} failed`, backfilling > 0 && `${backfilling} backfilling`];
+  const notLive = ["failed", "recovering", "backfilling"].map((name) => {
+    const count = views.filter(({ state }) => state === name).length;
+    return count > 0 && `${count} ${name}`;
+  });
   const liveNote = notLive.filter(Boolean).join(", ") || "Merged on every query";
   fill(
     flow,

@@ -43,7 +43,7 @@ export type StreamStatus = {
 export type ViewStatus = {
   name: string;
   mode: string;
-  state: "live" | "failed" | "backfilling";
+  state: "live" | "recovering" | "failed" | "backfilling";
   batch_rows: number;
   speed_rows: number;
   drifted_rows: number | null;

@@ -1,6 +1,7 @@
 //! What every concern of the serving layer stands on: storage, the engine, the options and their limits, and the ways
 //! in which a request waits: for a snapshot, for a blocking thread, for the query runtime.
 
+pub(crate) mod backlog;
 pub(crate) mod counters;
 pub(crate) mod limits;
 pub(crate) mod names;
@@ -12,13 +13,14 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use dovetail_query::Engine;
-use dovetail_shared_logic::catalog::Catalog;
-use dovetail_shared_logic::{Environment, Error, Result};
+use dovetail_shared_logic::catalog::{Catalog, View};
+use dovetail_shared_logic::{Environment, Error, ErrorKind, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::snapshot::Snapshot;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinError;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -27,6 +29,8 @@ use self::limits::{Allowances, Limits};
 use self::position::ReplyPosition;
 use self::resources::Resources;
 use crate::access::Tokens;
+
+const RECOVERY_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Options {
@@ -76,9 +80,12 @@ impl Host {
         })
     }
 
-    /// Returns once the speed layer has recovered, and requests can be served.
+    /// Returns once requests can be served. Views that are recovering get a moment more, so that a server with
+    /// little to replay is whole from its first request on.
     pub async fn ready(&self) -> Result<()> {
-        self.snapshot_when(|_| true).await.map(drop)
+        self.snapshot_when(|_| true).await?;
+        let recovered = self.snapshot_when(|snapshot| snapshot.recovering() == 0);
+        tokio::time::timeout(RECOVERY_GRACE, recovered).await.map_or(Ok(()), |found| found.map(drop))
     }
 
     pub(crate) fn environment(&self) -> &Environment {
@@ -113,6 +120,40 @@ impl Host {
         tokio::time::timeout(limit, waiting).await.map_err(|_| {
             Error::unavailable(format!("position {position} was not reached within {limit:?}; try again"))
         })?
+    }
+
+    /// Tries `read` on `snapshot`. While it needs a view that is recovering, it is tried again on a newer snapshot
+    /// each time that one has recovered, within the query timeout.
+    pub(crate) async fn once_recovered<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut snapshot: Arc<Snapshot>,
+        mut read: impl FnMut(Arc<Snapshot>) -> F,
+    ) -> Result<T> {
+        let (limit, started) = (self.options.query_timeout, Instant::now());
+        loop {
+            let recovering = snapshot.recovering();
+            let reason = match read(snapshot).await {
+                Err(error) if error.kind == ErrorKind::Recovering => error,
+                outcome => return outcome,
+            };
+            let newer = self.snapshot_when(|snapshot| snapshot.recovering() < recovering);
+            snapshot = tokio::time::timeout(limit.saturating_sub(started.elapsed()), newer).await.map_err(|_| {
+                Error::unavailable(format!(
+                    "{reason}, and was not done within {limit:?}; try again, raise --query-timeout, or drop the view"
+                ))
+            })??;
+        }
+    }
+
+    /// The newest snapshot, once none of the views that are `needed` is recovering in it.
+    pub(crate) async fn snapshot_with(&self, needed: impl Fn(&View) -> bool) -> Result<Arc<Snapshot>> {
+        let check = |snapshot: Arc<Snapshot>| {
+            let views = snapshot.manifest.catalog.materialized().filter(|view| needed(view));
+            let mut errors = views.filter_map(|view| snapshot.kept(view).err());
+            let recovering = errors.find(|error| error.kind == ErrorKind::Recovering);
+            std::future::ready(recovering.map_or_else(|| Ok(snapshot.clone()), Err))
+        };
+        self.once_recovered(self.snapshot()?, check).await
     }
 
     /// Waits until queries see what manifest `number` committed, and returns where they then stand.

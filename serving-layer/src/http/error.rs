@@ -35,7 +35,7 @@ impl IntoResponse for Failure {
             ErrorKind::Conflict => (StatusCode::CONFLICT, None),
             ErrorKind::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, None),
             ErrorKind::Busy => (StatusCode::TOO_MANY_REQUESTS, later),
-            ErrorKind::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, later),
+            ErrorKind::Unavailable | ErrorKind::Recovering => (StatusCode::SERVICE_UNAVAILABLE, later),
             ErrorKind::Damaged | ErrorKind::Internal => {
                 tracing::error!(error = %self.0, "a request failed");
                 (StatusCode::INTERNAL_SERVER_ERROR, None)

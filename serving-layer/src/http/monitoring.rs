@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
+use dovetail_shared_logic::Error;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -22,15 +23,17 @@ pub(super) async fn health() -> &'static str {
     "ok\n"
 }
 
-/// Whether requests can be served
+/// Whether requests can be served, and every view has recovered
 #[utoipa::path(get, path = "/readyz", tag = "monitoring",
     responses((status = OK, description = "They can", body = String)))]
 pub(super) async fn readiness(State(service): Shared) -> Reply<&'static str> {
     if service.host.stop.is_cancelled() {
         return Err(stopping().into());
     }
-    service.host.snapshot()?;
-    Ok("ready\n")
+    match service.host.snapshot()?.recovering() {
+        0 => Ok("ready\n"),
+        _ => Err(Error::unavailable("some views are still recovering; /v1/status says which").into()),
+    }
 }
 
 /// The state of the streams, the views and the batch layer

@@ -59,7 +59,7 @@ impl Monitor {
     }
 
     fn register_limits(&self, registry: &mut Registry, status: &Status) {
-        let lag = StreamStatus::backlog(&status.streams);
+        let lag = status.streams.iter().map(|stream| stream.backlog).max().unwrap_or(0);
         let backlog =
             ("backlog", lag, self.host.options.limits.backlog, self.host.counters.backlog_refusals.get());
         let shared = self

@@ -63,9 +63,13 @@ impl Monitor {
             let advice = "check that a process has the batch role, or raise --batch-deadline";
             add("run_overdue", format!("the batch run that was due at {due} has not ended; {advice}"));
         }
-        let lag = StreamStatus::backlog(streams);
-        if lag > self.host.options.limits.backlog {
-            add("backlog", format!("the speed layer is {lag} events behind, so writers are refused"));
+        let behind = || streams.iter().filter(|stream| stream.backlog > self.host.options.limits.backlog);
+        if let Some(lag) = behind().map(|stream| stream.backlog).max() {
+            let names = behind().map(|stream| stream.name.as_str()).collect::<Vec<_>>().join(", ");
+            add(
+                "backlog",
+                format!("the speed layer is {lag} events behind, so writers to {names} are refused"),
+            );
         }
         if let Some(Disk { free_bytes, .. }) = Disk::of(&self.host.options.resources.folder).filter(is_low) {
             add("low_disk", format!("the data folder's disk has only {} free", ByteSize::b(free_bytes)));

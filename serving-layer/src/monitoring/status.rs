@@ -13,6 +13,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::host::Host;
+use crate::host::backlog::backlogs;
 use crate::host::position::ReplyPosition;
 use crate::monitoring::problems::Problem;
 use crate::writes::jobs::{JobKind, Record};
@@ -41,19 +42,16 @@ pub(crate) struct StreamStatus {
     topic: Option<String>,
     /// Why it has stopped.
     pub(crate) error: Option<String>,
-}
-
-impl StreamStatus {
-    /// The events of all `streams` that are durable but not yet visible.
-    pub(crate) fn backlog(streams: &[Self]) -> u64 {
-        streams.iter().map(|stream| stream.lag_events).sum()
-    }
+    /// The lag of all the streams of its lane.
+    #[serde(skip)]
+    pub(crate) backlog: u64,
 }
 
 #[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum ViewCondition {
     Live,
+    Recovering,
     Failed,
     Backfilling,
 }
@@ -104,8 +102,13 @@ impl Monitor {
         let log_end = self.host.storage.log.end().borrow().clone();
         let (log, jobs) = (&*self.host.storage.log, self.host.storage.jobs.list());
         let streams = manifest.catalog.streams.values();
-        let streams: Vec<_> =
-            streams.map(|stream| stream_status(log, stream, &manifest, &log_end, &snapshot)).collect();
+        let lag = |id| log.count(&snapshot.position, &log_end.only(|other| other == id));
+        let backlog = backlogs(&snapshot.manifest.catalog, lag);
+        let status = |stream: &Arc<Stream>| StreamStatus {
+            backlog: backlog(stream.id),
+            ..stream_status(log, stream, &manifest, &log_end, &snapshot)
+        };
+        let streams: Vec<_> = streams.map(status).collect();
         let views = view_statuses(log, &snapshot, &jobs);
         let last_run = jobs.iter().rfind(|job| JobKind::Run.holds(job) && job.is_finished());
         Ok(Status {
@@ -152,6 +155,7 @@ fn stream_status(
         lag_events: log.count(&snapshot.position, &end),
         topic: manifest.topic(stream.id).map(|topic| topic.name.clone()),
         error: log.check(manifest, stream.id).err().map(|error| error.message),
+        backlog: 0,
     }
 }
 
@@ -180,7 +184,11 @@ fn view_statuses(log: &dyn Log, snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewSt
             ViewStatus { drifted_rows: drift.get(&view.id).copied(), ..blank(&view.name, view.mode) };
         if let Some(state) = snapshot.views.get(&view.id) {
             (status.batch_rows, status.speed_rows) = (state.batch_rows(), state.speed_rows());
-            if let Some(error) = state.error().cloned().or_else(|| snapshot.check_streams(log, view).err()) {
+            if state.is_recovering() {
+                status.state = ViewCondition::Recovering;
+            } else if let Some(error) =
+                state.error().cloned().or_else(|| snapshot.check_streams(log, view).err())
+            {
                 (status.state, status.error) = (ViewCondition::Failed, Some(error.message));
             }
         }

@@ -41,7 +41,7 @@ impl Cause {
             Self::Dovetail(ErrorKind::Unauthenticated) => "28P01",
             Self::Dovetail(ErrorKind::Forbidden) => "42501",
             Self::Dovetail(ErrorKind::Busy) => "53000",
-            Self::Dovetail(ErrorKind::Unavailable) => "58000",
+            Self::Dovetail(ErrorKind::Unavailable | ErrorKind::Recovering) => "58000",
             Self::Dovetail(ErrorKind::Damaged) => "XX001",
             Self::Dovetail(ErrorKind::Internal) => "XX000",
             Self::Unsupported | Self::ColumnsChanged => "0A000",

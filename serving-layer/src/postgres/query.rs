@@ -96,7 +96,7 @@ impl Query {
         }
         let (query, runner) = (self.clone(), service.clone());
         let inferring = async move {
-            let inferred = query.description(&runner)?.map(|query| query.parameters()).transpose()?;
+            let inferred = query.describe(&runner, |query| query.parameters()).await?;
             let types = declared.into_iter().zip(1..).map(|(declared, number)| {
                 let inferred = inferred.as_ref().and_then(|types| types.get(&number)).map(rows::wire_type);
                 let fallback = if query.arrays.contains(&number) { Type::TEXT_ARRAY } else { Type::TEXT };
@@ -117,8 +117,8 @@ impl Query {
         self.check_setting(settings)?;
         let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
         let describing = async move {
-            match query.description(&runner)? {
-                Some(description) => description.columns(&values, settings.zone()),
+            match query.describe(&runner, |query| query.columns(&values, settings.zone())).await? {
+                Some(columns) => Ok(columns),
                 None => Ok(query.rows(&runner, &settings, values).await?.schema()),
             }
         };
@@ -166,13 +166,18 @@ impl Query {
         }
     }
 
-    fn description(&self, service: &Service) -> Result<Option<Description<'_>>> {
-        match &self.source {
-            Source::Data(_, statement) => {
-                Ok(Description::of(service.host.environment().clone(), service.host.snapshot()?, statement))
-            }
-            _ => Ok(None),
-        }
+    /// Asks about a query on data, once the views that it reads have recovered. `None` for any other statement.
+    async fn describe<T>(
+        &self,
+        service: &Service,
+        ask: impl Fn(Description) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let (Source::Data(_, statement), host) = (&self.source, &service.host) else { return Ok(None) };
+        let describe = |snapshot| {
+            let description = Description::of(host.environment().clone(), snapshot, statement);
+            std::future::ready(description.map(&ask).transpose())
+        };
+        host.once_recovered(host.snapshot()?, describe).await
     }
 
     async fn rows(

@@ -1,6 +1,7 @@
 //! Checks served views against plain SQL over the raw events, all on one snapshot.
 
 use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::View;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -32,9 +33,16 @@ struct VerifiedView {
 }
 
 impl Queries {
-    /// This reads all history, so the query timeout does not apply.
+    /// This reads all history, so the query timeout applies only to the wait for views that are recovering.
     pub(crate) async fn verify(&self, request: VerifyRequest) -> Result<Verified> {
-        let snapshot = self.host.snapshot()?;
+        let known = self.host.catalog()?;
+        let is_named = |view: &View, name: &String| {
+            find_materialized(&known, name).is_ok_and(|named| named.name == view.name)
+        };
+        let is_chosen = |view: &View| {
+            request.views.as_ref().is_none_or(|names| names.iter().any(|name| is_named(view, name)))
+        };
+        let snapshot = self.host.snapshot_with(is_chosen).await?;
         let catalog = &snapshot.manifest.catalog;
         let chosen: Vec<_> = match &request.views {
             Some(names) => {

@@ -33,10 +33,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 pub async fn publish_changelogs(storage: Storage, engine: Arc<Engine>, stop: CancellationToken) {
     let (snapshots, mut tasks) = (storage.deltas.subscribe(), BTreeMap::<ViewId, _>::new());
     while !stop.is_cancelled() {
-        let catalog = snapshots.borrow().as_ref().map(|snapshot| snapshot.manifest.catalog.clone());
-        let catalog = catalog.filter(|_| !storage.deltas.is_standby()).unwrap_or_default();
+        let views = snapshots.borrow().as_deref().filter(|_| !storage.deltas.is_standby()).map(recovered);
         let mut earlier = std::mem::take(&mut tasks);
-        for view in catalog.materialized() {
+        for view in views.iter().flatten() {
             let Some(topic) = view.changelog.clone() else { continue };
             let start = || {
                 let publisher =
@@ -48,6 +47,12 @@ pub async fn publish_changelogs(storage: Storage, engine: Arc<Engine>, stop: Can
         drop(earlier);
         stop.run_until_cancelled(sleep(ROUND)).await;
     }
+}
+
+fn recovered(snapshot: &Snapshot) -> Vec<Arc<View>> {
+    let has_recovered =
+        |view: &&Arc<View>| snapshot.views.get(&view.id).is_some_and(|state| !state.is_recovering());
+    snapshot.manifest.catalog.materialized().filter(has_recovered).cloned().collect()
 }
 
 struct Publisher {

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
+use crate::host::backlog::backlogs;
 use crate::host::limits::Share;
 use crate::host::names::find_stream;
 use crate::host::position::ReplyPosition;
@@ -120,12 +121,12 @@ impl Ingest {
         events: Events,
         wait: Wait,
     ) -> Result<Ingested> {
-        let (manifest, catalog) = {
+        let (manifest, catalog, stream) = {
             let snapshot = self.host.snapshot()?;
-            self.check_backlog(&snapshot)?;
-            (snapshot.manifest.number, snapshot.manifest.catalog.clone())
+            let stream = find_stream(&snapshot.manifest.catalog, stream)?.clone();
+            self.check_backlog(&snapshot, &stream)?;
+            (snapshot.manifest.number, snapshot.manifest.catalog.clone(), stream)
         };
-        let stream = find_stream(&catalog, stream)?.clone();
         let turn = self.decoders.turns.clone().acquire_owned().await.map_err(|_| stopping())?;
         let (tally, position) = blocking(self, move |this| {
             let limits = &this.host.options.limits;
@@ -151,16 +152,22 @@ impl Ingest {
         Ok(Ingested { tally, position, visible })
     }
 
-    fn check_backlog(&self, snapshot: &Snapshot) -> Result<()> {
+    fn check_backlog(&self, snapshot: &Snapshot, stream: &Stream) -> Result<()> {
         let catalog = &snapshot.manifest.catalog;
         let end = self.host.storage.log.end().borrow().only(|stream| catalog.stream(stream).is_some());
-        let backlog = end.since(&snapshot.position);
         let limit = self.host.options.limits.backlog;
+        // Finding the lanes is left to the rare time when one can be too far behind.
+        if end.since(&snapshot.position) <= limit {
+            return Ok(());
+        }
+        let backlog =
+            backlogs(catalog, |id| end.only(|other| other == id).since(&snapshot.position))(stream.id);
         if backlog > limit {
             self.host.counters.count_backlog_refusal();
             let message = format!(
-                "the speed layer is {backlog} events behind, and the limit is {limit} (--max-backlog); \
-                 nothing was stored, try again"
+                "the speed layer is {backlog} events behind on {} and the streams that views tie to it, and the \
+                 limit is {limit} (--max-backlog); nothing was stored, try again",
+                stream.name
             );
             return Err(Error::new(ErrorKind::Busy, message));
         }

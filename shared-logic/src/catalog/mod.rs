@@ -4,12 +4,14 @@
 //! under an id always belongs to one definition.
 
 pub mod change;
+mod lanes;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+pub use lanes::Lane;
 use serde::{Deserialize, Serialize};
 pub use stream::{
     Column, ColumnType, EpochUnit, Stream, StreamOptions, Undeclared, hidden, hidden_field, timestamp_type,

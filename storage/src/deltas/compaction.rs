@@ -7,13 +7,13 @@ use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::ViewId;
 use dovetail_shared_logic::state::{Run, Stack, delta_tier, idle_tier};
 
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, ViewState};
 
 /// Merging a tier of this size adds about a millisecond to a write. Larger ones are merged beside the updates.
 pub const INLINE_COMPACTION_BYTES: usize = 512 << 10;
 
 pub struct Compaction {
-    view: ViewId,
+    pub view: ViewId,
     part: usize,
     stack: Stack,
     tier: Range<usize>,
@@ -21,21 +21,21 @@ pub struct Compaction {
 
 impl Compaction {
     /// The tier with the most runs, if any is due.
-    pub fn due(snapshot: &Snapshot) -> Option<Self> {
-        Self::all(snapshot, delta_tier).max_by_key(|compaction| compaction.tier.len())
+    pub fn due<'a>(views: impl Iterator<Item = (&'a ViewId, &'a ViewState)>) -> Option<Self> {
+        Self::all(views, delta_tier).max_by_key(|compaction| compaction.tier.len())
     }
 
     /// The smallest merge that is worth doing while no events arrive.
-    pub fn idle(snapshot: &Snapshot) -> Option<Self> {
+    pub fn idle<'a>(views: impl Iterator<Item = (&'a ViewId, &'a ViewState)>) -> Option<Self> {
         let entries = |runs: &[Arc<dyn Run>]| runs.iter().map(|run| run.entries()).sum::<u64>();
-        Self::all(snapshot, idle_tier).min_by_key(|merge| entries(&merge.stack.runs[merge.tier.clone()]))
+        Self::all(views, idle_tier).min_by_key(|merge| entries(&merge.stack.runs[merge.tier.clone()]))
     }
 
-    fn all(
-        snapshot: &Snapshot,
+    fn all<'a>(
+        views: impl Iterator<Item = (&'a ViewId, &'a ViewState)>,
         tier: impl Fn(&[Arc<dyn Run>], usize) -> Option<Range<usize>> + Copy,
     ) -> impl Iterator<Item = Self> {
-        let kept = snapshot.views.iter().filter_map(|(&view, state)| Some((view, state.kept.as_ref().ok()?)));
+        let kept = views.filter_map(|(&view, state)| Some((view, state.kept.as_ref().ok()?)));
         kept.flat_map(move |(view, kept)| {
             kept.stacks.iter().enumerate().filter_map(move |(part, stack)| {
                 tier(&stack.runs, kept.in_files(part)).map(|tier| Self {

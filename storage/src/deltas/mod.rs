@@ -24,7 +24,7 @@ pub trait DeltaStore: Send + Sync {
     /// Shows `snapshot` to this process at once, and to others as soon as it can. It never waits.
     fn publish(&self, snapshot: Arc<Snapshot>);
 
-    /// The newest snapshot. There is none until a speed layer has recovered.
+    /// The newest snapshot. There is none until a speed layer has started, or for a replica, has recovered.
     fn subscribe(&self) -> watch::Receiver<Option<Arc<Snapshot>>>;
 
     /// Whether the work that one speed layer does for all is another's. A leader that is cut off goes on doing

@@ -112,7 +112,7 @@ impl Subscription {
 
     /// A new audience at the newest snapshot, and its first event.
     async fn found(self) -> Result<(Audience, FeedEvent)> {
-        let snapshot = self.feeds.host.snapshot()?;
+        let snapshot = self.feeds.host.snapshot_with(|view| view.name == self.view).await?;
         let catalog = &snapshot.manifest.catalog;
         let view = find_materialized(catalog, &self.view)?;
         let first = self.read(&snapshot, ReplyPosition::of(&snapshot)).await?;

@@ -111,7 +111,10 @@ impl RedisDeltas {
 
 impl DeltaStore for RedisDeltas {
     fn publish(&self, snapshot: Arc<Snapshot>) {
-        self.outbox.offer(snapshot.clone());
+        // The writer competes for the lease from the first offer on, so another process leads until then.
+        if snapshot.recovering() == 0 {
+            self.outbox.offer(snapshot.clone());
+        }
         self.snapshots.send_replace(Some(snapshot));
     }
 

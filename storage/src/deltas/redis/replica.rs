@@ -50,7 +50,7 @@ impl<'a> Replica<'a> {
             apply(&message, &mut snapshot)?;
         }
         if self.merging.is_none()
-            && let Some(compaction) = Compaction::due(&snapshot)
+            && let Some(compaction) = Compaction::due(snapshot.views.iter())
         {
             self.merging = Some(spawn("redis-merge", move || {
                 let run = compaction.merge();
