@@ -25,8 +25,11 @@ pub struct Binding<'a> {
     pub position: &'a Position,
     pub stack: &'a dyn Fn(ViewId, usize) -> Result<Stack>,
     /// If set, parts are read at these keys alone.
-    pub keys: Option<Arc<[BinaryArray]>>,
+    pub keys: Option<&'a Touched>,
 }
+
+/// Some keys of a view's results, each with its part.
+pub type Touched = [(usize, BinaryArray)];
 
 pub struct Bound {
     pub plan: LogicalPlan,
@@ -53,7 +56,9 @@ impl Binding<'_> {
                     stack: (self.stack)(view, part)?,
                     form: if matches!(table, Table::Part { .. }) { form } else { Form::States },
                     schema,
-                    keys: self.keys.clone(),
+                    keys: self.keys.map(|keys| {
+                        keys.iter().filter(|(of, _)| *of == part).map(|(_, keys)| keys.clone()).collect()
+                    }),
                     lease: manifest,
                 }),
                 Table::Events(stream) | Table::Current(stream) => {

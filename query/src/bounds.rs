@@ -18,6 +18,10 @@ impl Bounds {
         filters.iter().map(|filter| Self::of_one(column, filter)).fold(Self::default(), Self::and)
     }
 
+    pub fn is_fixed(&self) -> bool {
+        self.low.is_some() && self.low == self.high
+    }
+
     fn of_one(column: &arrow::datatypes::Field, filter: &Expr) -> Self {
         let is_column = |expr: &Expr| expr.try_as_col().is_some_and(|named| named.name() == column.name());
         // Floats are left out: NaN and the two zeros compare one way in filters and another in keys.

@@ -1,7 +1,5 @@
 //! How a view's rows differ between two snapshots.
 
-use std::sync::Arc;
-
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use dovetail_shared_logic::Result;
@@ -38,9 +36,9 @@ pub async fn between(engine: &Engine, old: &Snapshot, new: &Snapshot, name: &str
     if touched.as_ref().is_some_and(Vec::is_empty) {
         return Ok(Step::Unchanged);
     }
-    let keys = touched.filter(|_| is_key_wise(&later.compiled.finish.plan)).map(Arc::from);
+    let keys = touched.filter(|_| is_key_wise(&later.compiled.finish.plan));
     let (before, after) =
-        (engine.served(old, view, keys.clone()).await?, engine.served(new, view, keys.clone()).await?);
+        (engine.served(old, view, keys.as_deref()).await?, engine.served(new, view, keys.as_deref()).await?);
     let (difference, whole) = if keys.is_some() || is_repeatable(&later.compiled) {
         (Difference::exactly(&before, &after)?, None)
     } else if has_same_events(old, new, &later.compiled) {
@@ -55,12 +53,7 @@ pub async fn between(engine: &Engine, old: &Snapshot, new: &Snapshot, name: &str
 /// Whether the same events give the same rows to the last bit, however the state has been merged. If not, the rows
 /// that a [`Change`] removes may not quite be those that an earlier one added.
 pub fn is_repeatable(view: &CompiledView) -> bool {
-    let is_exact = |part: &Part| {
-        part.result.as_ref().is_none_or(|result| {
-            let mut values = result.schema.fields().iter().skip(part.keeper.layout().key_columns);
-            !result.approximate.contains(&true) && !values.any(|field| field.data_type().is_floating())
-        })
-    };
+    let is_exact = |part: &Part| part.result().is_none_or(|result| result.is_repeatable);
     view.is_live() && is_key_wise(&view.finish.plan) && view.parts.iter().all(is_exact)
 }
 
@@ -81,18 +74,13 @@ pub async fn whole(engine: &Engine, snapshot: &Snapshot, view: &View) -> Result<
 }
 
 fn is_key_wise(finish: &LogicalPlan) -> bool {
-    let mut has_subquery = false;
-    let _ = finish.apply_subqueries(|_| {
-        has_subquery = true;
-        Ok(datafusion::common::tree_node::TreeNodeRecursion::Stop)
-    });
     match finish {
-        _ if has_subquery => false,
-        LogicalPlan::TableScan(_) => true,
+        LogicalPlan::TableScan(_) | LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => true,
         LogicalPlan::Sort(sort) => sort.fetch.is_none() && is_key_wise(&sort.input),
-        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Unnest(_) => {
-            finish.inputs().into_iter().all(is_key_wise)
-        }
+        LogicalPlan::Projection(_)
+        | LogicalPlan::Filter(_)
+        | LogicalPlan::Unnest(_)
+        | LogicalPlan::Union(_) => finish.inputs().into_iter().all(is_key_wise),
         _ => false,
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{BinaryArray, RecordBatch, StringArray};
+use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::concat_batches;
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -19,14 +19,16 @@ use dovetail_shared_logic::meaning::{Audience, Output, Parameters, Presenter, Re
 use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::statement::Statement;
+use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Environment, Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::bind::{Binding, Bound};
+use crate::bind::{Binding, Bound, Touched};
 use crate::cuts::batch_position;
+use crate::indexes::narrowness;
 use crate::lookup::look_up;
 use crate::paced;
 use crate::routing::route;
@@ -95,15 +97,18 @@ impl Engine {
             Statement::Explain { analyze, verbose, query } => (query, Some((analyze, verbose))),
             _ => return Err(Error::invalid("only a query can be run here")),
         };
-        let (Resolved { plan, columns, .. }, read) = {
+        // With the index to read, for each view that is not read by its own key.
+        let resolve = |indexes: &BTreeMap<ViewId, usize>| -> Result<_> {
             let read = RefCell::new(BTreeMap::new());
             let served = |view: &View| {
                 read.borrow_mut().insert(view.name.clone(), view.id);
-                Ok(snapshot.kept(view)?.compiled.finish.clone())
+                let compiled = &snapshot.kept(view)?.compiled;
+                Ok(indexes.get(&view.id).map_or(&compiled.finish, |&index| &compiled.indexes[index]).clone())
             };
             let planner = Planner::serving(self.environment(), &snapshot.manifest.catalog, &served);
-            (planner.query(&query, Parameters::Given(&request.params), request.zone)?, read.take())
+            Ok((planner.query(&query, Parameters::Given(&request.params), request.zone)?, read.take()))
         };
+        let (Resolved { plan, columns, .. }, read) = resolve(&BTreeMap::new())?;
         let position = match request.layer {
             Layer::Merged => snapshot.position.clone(),
             Layer::Batch => batch_position(snapshot, &read)?,
@@ -134,7 +139,21 @@ impl Engine {
         let (bound, physical) = match routed {
             Some(routed) => routed,
             None => {
-                let bound = self.bind(snapshot, plan, request.layer, &position, None)?;
+                let bind = |plan| self.bind(snapshot, plan, request.layer, &position, None);
+                let (mut bound, mut chosen) = (bind(plan)?, BTreeMap::new());
+                for view in views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name)) {
+                    for index in 0..view.indexes.len() {
+                        let tried = chosen
+                            .iter()
+                            .map(|(&view, &index)| (view, index))
+                            .chain([(view.id, index)])
+                            .collect();
+                        let other = bind(resolve(&tried)?.0.plan)?;
+                        if narrowness(&other.plan) > narrowness(&bound.plan) {
+                            (bound, chosen) = (other, tried);
+                        }
+                    }
+                }
                 let physical = self.physical(&bound).await?;
                 (bound, physical)
             }
@@ -179,11 +198,22 @@ impl Engine {
         &self,
         snapshot: &Snapshot,
         view: &View,
-        keys: Option<Arc<[BinaryArray]>>,
+        keys: Option<&Touched>,
     ) -> Result<RecordBatch> {
         let Resolved { plan, columns, .. } = snapshot.kept(view)?.compiled.finish.clone();
+        let rows = shown(self.read(snapshot, plan, keys).await?, &columns)?;
+        Ok(concat_batches(&rows.schema(), &rows.try_collect::<Vec<_>>().await?)?)
+    }
+
+    /// Runs a plan over the state of views.
+    pub(crate) async fn read(
+        &self,
+        snapshot: &Snapshot,
+        plan: LogicalPlan,
+        keys: Option<&Touched>,
+    ) -> Result<SendableRecordBatchStream> {
         let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys)?;
-        shown(execute_stream(self.physical(&bound).await?, self.context.clone())?, &columns).await
+        Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
     }
 
     fn bind(
@@ -192,7 +222,7 @@ impl Engine {
         plan: LogicalPlan,
         layer: Layer,
         position: &Position,
-        keys: Option<Arc<[BinaryArray]>>,
+        keys: Option<&Touched>,
     ) -> Result<Bound> {
         let stack = |view, part| stack(snapshot, layer, view, part);
         Binding { storage: &self.storage, manifest: &snapshot.manifest, position, stack: &stack, keys }
@@ -237,11 +267,12 @@ impl Engine {
 fn stack(snapshot: &Snapshot, layer: Layer, view: ViewId, part: usize) -> Result<Stack> {
     let kept = snapshot.views.get(&view).and_then(|state| state.kept.as_ref().ok());
     let kept = kept.ok_or_else(|| Error::internal("a plan reads a view that has no state"))?;
-    let mut stack = kept.stacks[part].clone();
-    if layer == Layer::Batch {
-        stack.runs.truncate(kept.batch_runs[part]);
+    if layer == Layer::Merged {
+        return Ok(kept.stacks[part].clone());
     }
-    Ok(stack)
+    let mut stacks = kept.batch_stacks();
+    CompiledView::check(&stacks[kept.compiled.errors_part()])?;
+    Ok(stacks.swap_remove(part))
 }
 
 fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
@@ -250,14 +281,12 @@ fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
     Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::iter(batches)))
 }
 
-pub(crate) async fn collect(rows: SendableRecordBatchStream) -> Result<RecordBatch> {
-    let schema = rows.schema();
-    Ok(concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?)
-}
-
 /// A view's rows as JSON shows them.
-pub(crate) async fn shown(rows: SendableRecordBatchStream, columns: &[Output]) -> Result<RecordBatch> {
-    collect(presented(rows, Presenter::new(columns, Audience::Text, Zone::UTC)?)).await
+pub(crate) fn shown(
+    rows: SendableRecordBatchStream,
+    columns: &[Output],
+) -> Result<SendableRecordBatchStream> {
+    Ok(presented(rows, Presenter::new(columns, Audience::Text, Zone::UTC)?))
 }
 
 fn presented(rows: SendableRecordBatchStream, presenter: Presenter) -> SendableRecordBatchStream {

@@ -13,6 +13,7 @@ mod describe;
 mod engine;
 mod event_table;
 pub mod events;
+mod indexes;
 mod lookup;
 mod pacing;
 mod part_table;

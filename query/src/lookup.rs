@@ -7,7 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::logical_expr::{FetchType, LogicalPlan};
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::ViewId;
-use dovetail_shared_logic::state::{Block, KeyRange, Stack};
+use dovetail_shared_logic::state::{Block, Change, KeyRange, Stack};
 use itertools::Itertools;
 
 use crate::picked::Picked;
@@ -30,7 +30,7 @@ pub fn look_up(
         return Ok(None);
     };
     let stack = stack(view, part)?.seeded();
-    let layout = stack.keeper.layout();
+    let layout = stack.merger.layout();
     fixed.sort_by_key(|(column, _)| *column);
     if !fixed.iter().map(|(column, _)| *column).eq(0..layout.key_columns) {
         return Ok(None);
@@ -39,7 +39,7 @@ pub fn look_up(
     let key = layout.encode(&key, 1)?.value(0).to_vec();
     let entries = stack.scans(&KeyRange { low: key.clone(), high: key }).into_iter().flatten();
     let entries: Vec<Block> = entries.filter_ok(|block| !block.is_empty()).try_collect()?;
-    let rows = stack.keeper.rows(&entries, &columns)?;
+    let Change { rows, weights: None } = stack.merger.rows(&entries, &columns)? else { return Ok(None) };
     let rows = rows.slice(0, rows.num_rows().min(limit.unwrap_or(usize::MAX)));
     let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
     Ok(Some(RecordBatch::try_new_with_options(

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, RecordBatch};
+use arrow::array::{Array, AsArray, BinaryArray, BooleanArray};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -18,7 +18,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::meaning::cannot_fail;
-use dovetail_shared_logic::state::{Block, KeyRange, Stack, align};
+use dovetail_shared_logic::state::{Block, Change, KeyRange, Stack, align};
 use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
 
@@ -53,19 +53,18 @@ impl std::fmt::Debug for PartTable {
 }
 
 impl PartTable {
-    /// The keys whose leading columns equal constants, and whose next column lies within bounds.
+    /// The bounds on the leading key columns: all but the last are fixed.
+    pub fn key_bounds(&self, filters: &[Expr]) -> Vec<Bounds> {
+        let keys = &self.schema.fields()[..self.stack.merger.layout().key_columns];
+        let bounds =
+            keys.iter().map(|field| Bounds::of(field, filters)).take_while_inclusive(Bounds::is_fixed);
+        bounds.filter(|bounds| bounds.low.is_some() || bounds.high.is_some()).collect()
+    }
+
     fn range(&self, filters: &[Expr]) -> Result<KeyRange> {
-        let layout = self.stack.keeper.layout();
-        let (mut low, mut high) = (Vec::new(), Vec::new());
-        for field in &self.schema.fields()[..layout.key_columns] {
-            let bounds = Bounds::of(field, filters);
-            let is_fixed = bounds.low.is_some() && bounds.low == bounds.high;
-            low.extend(bounds.low);
-            high.extend(bounds.high);
-            if !is_fixed {
-                break;
-            }
-        }
+        let (layout, bounds) = (self.stack.merger.layout(), self.key_bounds(filters));
+        let low = bounds.iter().filter_map(|bounds| bounds.low.clone()).collect();
+        let high = bounds.iter().filter_map(|bounds| bounds.high.clone()).collect();
         let encode = |values: Vec<ScalarValue>| -> Result<Vec<u8>> {
             let columns: Vec<_> = values.iter().map(ScalarValue::to_array).try_collect()?;
             Ok(layout.encode(&columns, 1)?.value(0).to_vec())
@@ -85,9 +84,9 @@ impl TableProvider for PartTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
-        let key_columns = self.stack.keeper.layout().key_columns;
+        let key_columns = self.stack.merger.layout().key_columns;
         let support = |filter: &&Expr| {
-            let is_key = |name| self.schema.index_of(name).is_ok_and(|place| place < key_columns);
+            let is_key = |name| self.schema.index_of(name).is_ok_and(|index| index < key_columns);
             // Entries include groups that are gone, on which a query must not fail.
             let is_safe = cannot_fail(filter);
             if is_safe && filter.column_refs().iter().all(|column| is_key(column.name())) {
@@ -130,7 +129,7 @@ struct Read {
     stack: Stack,
     form: Form,
     range: KeyRange,
-    /// Reads only key columns, which have the same places in an entry as in a finished row.
+    /// Reads only key columns, which have the same indexes in an entry as in a finished row.
     filter: Option<Arc<dyn PhysicalExpr>>,
     keys: Option<Arc<[BinaryArray]>>,
     columns: Vec<usize>,
@@ -139,17 +138,17 @@ struct Read {
 
 impl Read {
     fn rows(self: Arc<Self>) -> dovetail_storage::log::Batches {
-        if let Some(keys) = &self.keys {
+        let changes: Box<dyn Iterator<Item = Result<Change>> + Send> = if let Some(keys) = &self.keys {
             let keys = keys.iter().flatten().flatten().sorted().dedup().collect_vec();
-            return Box::new(std::iter::once(
-                self.stack.gather(&keys).and_then(|blocks| self.finish(blocks)),
-            ));
-        }
-        let slices = align(self.stack.scans(&self.range));
-        Box::new(slices.map(move |slice| self.finish(slice?.into_iter().flatten().collect())))
+            Box::new(std::iter::once(self.stack.gather(&keys).and_then(|blocks| self.finish(blocks))))
+        } else {
+            let slices = align(self.stack.scans(&self.range));
+            Box::new(slices.map(move |slice| self.finish(slice?.into_iter().flatten().collect())))
+        };
+        Box::new(changes.map_ok(Change::repeated).flatten_ok().map(Result::flatten))
     }
 
-    fn finish(&self, mut blocks: Vec<Block>) -> Result<RecordBatch> {
+    fn finish(&self, mut blocks: Vec<Block>) -> Result<Change> {
         if let Some(filter) = &self.filter {
             let mut passed = Vec::new();
             for block in blocks {
@@ -161,11 +160,11 @@ impl Read {
             }
             blocks = passed;
         }
-        let keeper = &self.stack.keeper;
+        let merger = &self.stack.merger;
         match self.form {
-            Form::Finished => keeper.rows(&blocks, &self.columns),
-            Form::Pieces => keeper.pieces(&blocks, &self.columns),
-            Form::States => keeper.states(&blocks, &self.columns),
+            Form::Finished => merger.rows(&blocks, &self.columns),
+            Form::Pieces => merger.pieces(&blocks, &self.columns),
+            Form::States => merger.states(&blocks, &self.columns).map(Change::added),
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn takes_pieces(chain: &LogicalPlan, stack: &dyn Fn(ViewId, usize) -> Result
 
 fn combines(aggregate: &Aggregate, stack: &dyn Fn(ViewId, usize) -> Result<Stack>) -> Option<bool> {
     let (picked, named) = (Picked::of(&aggregate.input)?, aggregate.input.schema());
-    let keeper = stack(picked.view, picked.part).ok()?.keeper;
+    let merger = stack(picked.view, picked.part).ok()?.merger;
     let mut read = picked.tested.clone().unwrap_or_default();
     read.extend(picked.fixed.iter().map(|(column, _)| column));
     for key in &aggregate.group_expr {
@@ -27,10 +27,10 @@ fn combines(aggregate: &Aggregate, stack: &dyn Fn(ViewId, usize) -> Result<Stack
     let is_combiner = |expr: &Expr| {
         let Expr::AggregateFunction(call) = expr else { return false };
         let ([value], None) = (&call.params.args[..], &call.params.filter) else { return false };
-        picked.place(value, named).and_then(|column| keeper.combiner(column)) == Some(call.func.name())
+        picked.place(value, named).and_then(|column| merger.combiner(column)) == Some(call.func.name())
     };
     Some(
-        read.iter().all(|&column| column < keeper.layout().key_columns)
+        read.iter().all(|&column| column < merger.layout().key_columns)
             && aggregate.aggr_expr.iter().all(is_combiner),
     )
 }

@@ -5,7 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use dovetail_shared_logic::catalog::StreamId;
-use dovetail_shared_logic::view::{CompiledView, Events};
+use dovetail_shared_logic::state::used_bytes;
+use dovetail_shared_logic::view::{CompiledView, Events, Room};
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::Manifest;
@@ -14,8 +15,9 @@ use itertools::Itertools;
 
 use crate::events::{EventReader, Piece};
 
-/// The most events that go into one update.
+/// The most events that go into one update, and about the most memory that they take.
 const MICRO_BATCH_EVENTS: usize = 1 << 17;
+const MICRO_BATCH_BYTES: usize = 32 << 20;
 
 /// What some views read between two positions. Each stream is read once for all of them.
 pub struct Scan {
@@ -56,11 +58,12 @@ impl Scan {
             .iter()
             .flat_map(|(stream, reader, piece)| reader.read(piece).map_ok(|rows| (*stream, rows)));
         batches.batching(|batches| {
-            let (mut events, mut size) = (Events::new(), 0);
-            while size < MICRO_BATCH_EVENTS {
+            let (mut events, mut size, mut bytes) = (Events::new(), 0, 0);
+            while size < MICRO_BATCH_EVENTS && bytes < MICRO_BATCH_BYTES {
                 match batches.next() {
                     Some(Ok((stream, rows))) => {
                         size += rows.num_rows();
+                        bytes += used_bytes(rows.columns());
                         events.entry(stream).or_default().push(rows);
                     }
                     Some(Err(error)) => return Some(Err(error)),
@@ -73,14 +76,11 @@ impl Scan {
 }
 
 /// Adds a micro-batch to a view's delta, then compacts the tiers that hold at most `compact_bytes`.
-pub fn apply(kept: &mut Kept, events: &Events, compact_bytes: usize) -> Result<()> {
+pub fn apply(kept: &mut Kept, events: &Events, room: Room, compact_bytes: usize) -> Result<()> {
     if !events.keys().any(|&stream| kept.compiled.reads(stream)) {
         return Ok(());
     }
-    isolated(|| {
-        let entries = kept.compiled.update(&kept.stacks, events)?;
-        entries.into_iter().enumerate().try_for_each(|(part, block)| kept.add(part, block, compact_bytes))
-    })
+    isolated(|| kept.update(events, room, compact_bytes))
 }
 
 /// Runs one view's work, so that a function that panics on its data fails that view and nothing else.

@@ -6,6 +6,7 @@ mod environment;
 mod error;
 pub mod functions;
 pub mod meaning;
+mod operators;
 mod position;
 pub mod sql;
 pub mod state;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use dovetail_query::update::{self, Scan};
 use dovetail_shared_logic::catalog::{View, ViewId};
-use dovetail_shared_logic::view::Events;
+use dovetail_shared_logic::view::{Events, Room};
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::deltas::{INLINE_COMPACTION_BYTES, Trail};
@@ -94,7 +94,9 @@ impl Cohort {
             for batch in scan.micro_batches() {
                 let (events, count) = batch?;
                 let states = affected(views, is_affected).collect_vec();
-                let update = |state| apply(updater, state, &events, compact_bytes, started);
+                let at_once = states.len().min(rayon::current_num_threads()).max(2);
+                let bytes = Bytes { room: memory.bytes / 2 / at_once, compact: compact_bytes };
+                let update = |state| apply(updater, state, &events, bytes, started);
                 match states.len() {
                     0 => break,
                     many @ 2.. if count * many >= SHARED_UPDATE => {
@@ -122,11 +124,19 @@ fn affected(views: &mut States, test: impl Fn(&Kept) -> bool) -> impl Iterator<I
     views.values_mut().filter(move |state| state.kept.as_ref().is_ok_and(&test))
 }
 
-fn apply(updater: &Updater, state: &mut ViewState, events: &Events, compact_bytes: usize, started: Instant) {
+/// What one view's update may collect in memory, and the size of the tiers that it merges itself.
+#[derive(Clone, Copy)]
+struct Bytes {
+    room: usize,
+    compact: usize,
+}
+
+fn apply(updater: &Updater, state: &mut ViewState, events: &Events, bytes: Bytes, started: Instant) {
     let Ok(kept) = &mut state.kept else { return };
     let view = kept.compiled.view.clone();
     let check = || updater.check(&view, started);
-    if let Err(error) = check().and_then(|()| update::apply(kept, events, compact_bytes)) {
+    let room = Room { bytes: bytes.room, files: &*updater.storage.run_files, check: &check };
+    if let Err(error) = check().and_then(|()| update::apply(kept, events, room, bytes.compact)) {
         if check().is_ok() {
             tracing::warn!("view {} has failed: {error}", view.name);
         }

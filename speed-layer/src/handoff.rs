@@ -123,7 +123,7 @@ fn warm(updater: &Updater, shadows: &Cohort, room: &mut usize) {
     let kept = shadows.views.values().flat_map(|state| &state.kept);
     let parts = kept.flat_map(|kept| kept.compiled.parts.iter().zip(kept.batch_stacks()));
     let scans = parts
-        .filter(|(part, _)| part.result.is_some())
+        .filter(|(part, _)| part.is_scanned())
         .flat_map(|(_, stack)| stack.scans(&KeyRange::default()));
     let mut blocks = scans.flatten();
     while *room > 0

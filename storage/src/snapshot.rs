@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dovetail_shared_logic::catalog::{View, ViewId};
-use dovetail_shared_logic::state::{Block, Stack, delta_tier};
-use dovetail_shared_logic::view::CompiledView;
+use dovetail_shared_logic::state::{KeyRange, Run, Stack, delta_tier};
+use dovetail_shared_logic::view::{CompiledView, Events, Room, Spill};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 
 use crate::deltas::Trail;
 use crate::log::Log;
 use crate::manifest::{BatchView, Manifest};
-use crate::runs::RunFiles;
 
 /// The batch views and deltas of all views at one position. It never changes, and holding it keeps its
 /// files from clean-up.
@@ -42,9 +41,10 @@ impl Snapshot {
             .views
             .get(&view.id)
             .ok_or_else(|| Error::internal(format!("view {} has no state", view.name)))?;
-        state.kept.as_ref().map_err(|error| match error.kind {
-            ErrorKind::Recovering => error.clone(),
-            _ => error.clone().within(format_args!("view {} has failed", view.name)),
+        let kept = state.kept.as_ref().map_err(Clone::clone).and_then(|kept| kept.check().map(|()| kept));
+        kept.map_err(|error| match error.kind {
+            ErrorKind::Recovering => error,
+            _ => error.within(format_args!("view {} has failed", view.name)),
         })
     }
 }
@@ -81,6 +81,12 @@ impl ViewState {
         self.kept.as_ref().map_or(0, Kept::memory)
     }
 
+    /// Why it cannot be read: it has no state, or its SQL fails on a row.
+    pub fn failure(&self) -> Option<Error> {
+        self.kept.as_ref().map_err(Clone::clone).and_then(Kept::check).err()
+    }
+
+    /// Why it has no state.
     pub fn error(&self) -> Option<&Error> {
         self.kept.as_ref().err()
     }
@@ -90,7 +96,7 @@ fn result_entries(view: &CompiledView, stacks: &[Stack]) -> u64 {
     view.parts
         .iter()
         .zip(stacks)
-        .filter(|(part, _)| part.result.is_some())
+        .filter(|(part, _)| part.result().is_some())
         .map(|(_, stack)| stack.entries())
         .sum()
 }
@@ -99,7 +105,7 @@ fn result_entries(view: &CompiledView, stacks: &[Stack]) -> u64 {
 #[derive(Clone)]
 pub struct Kept {
     pub compiled: Arc<CompiledView>,
-    /// For each part, the runs of the batch view and then those of the delta. A replica has none for indexes.
+    /// For each part, the runs of the batch view and then those of the delta. A replica has none for the parts that only operators read.
     pub stacks: Vec<Stack>,
     /// For each part, how many runs are the batch view's.
     pub batch_runs: Vec<usize>,
@@ -117,13 +123,40 @@ impl Kept {
         }
     }
 
-    /// Adds entries to the delta of a part, then compacts the tiers that hold at most `compact_bytes`.
-    pub fn add(&mut self, part: usize, entries: Block, compact_bytes: usize) -> Result<()> {
-        if self.compiled.parts[part].result.is_some() && !entries.is_empty() {
-            self.trail.push(part, &entries);
+    /// Fails while the view's SQL does on any row.
+    pub fn check(&self) -> Result<()> {
+        self.stacks.last().map_or(Ok(()), CompiledView::check)
+    }
+
+    /// Adds events to the delta, then compacts the tiers that hold at most `compact_bytes`.
+    pub fn update(&mut self, events: &Events, room: Room, compact_bytes: usize) -> Result<()> {
+        for (part, run) in self.compiled.update(&self.stacks, events, room)?.into_iter().enumerate() {
+            match run {
+                Some(file) if file.memory() == 0 => {
+                    // Files come first in a delta. And the trail cannot tell of this change, so it starts anew.
+                    self.spill(part, room.files)?;
+                    self.stacks[part].runs.push(file);
+                    if self.compiled.parts[part].is_served() {
+                        self.trail = Trail::default();
+                    }
+                }
+                Some(run) => self.add(part, run, compact_bytes)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a run in memory to the delta of a part, and compacts likewise.
+    pub fn add(&mut self, part: usize, run: Arc<dyn Run>, compact_bytes: usize) -> Result<()> {
+        let own = &self.compiled.parts[part];
+        if own.is_served() {
+            for entries in run.clone().scan(&KeyRange::default()) {
+                self.trail.push(part, &entries?, own.result().is_some());
+            }
         }
         let (in_files, stack) = (self.in_files(part), &mut self.stacks[part]);
-        stack.push(entries);
+        stack.runs.push(run);
         while let Some(tier) = delta_tier(&stack.runs, in_files)
             && stack.runs[tier.clone()].iter().map(|run| run.memory()).sum::<usize>() <= compact_bytes
         {
@@ -135,11 +168,12 @@ impl Kept {
 
     /// Moves what a part's delta has in memory to a file, and merges the tiers of its files that are then due.
     /// A failure loses nothing.
-    pub fn spill(&mut self, part: usize, files: &RunFiles) -> Result<()> {
+    pub fn spill(&mut self, part: usize, files: &dyn Spill) -> Result<()> {
         let mut due = Some(self.in_files(part)..self.stacks[part].runs.len());
         let stack = &mut self.stacks[part];
+        due = due.filter(|runs| !runs.is_empty()).or_else(|| delta_tier(&stack.runs, self.batch_runs[part]));
         while let Some(runs) = due {
-            let file = files.spill(&self.compiled.parts[part], stack.merge(runs.clone()))?;
+            let file = files.spill(&self.compiled, &self.compiled.parts[part], stack.merge(runs.clone()))?;
             stack.runs.splice(runs, file);
             due = delta_tier(&stack.runs, self.batch_runs[part]);
         }

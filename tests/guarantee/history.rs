@@ -4,10 +4,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use serde_json::{Value, json};
 
-use super::View;
 use super::dice::Dice;
-use super::reference::Reference;
 use super::streams::Stream;
+use super::{Reference, View};
 use crate::harness::{Launch, NDJSON, Server, difference, ndjson, rows_of};
 
 #[derive(Clone, Copy, Debug)]
@@ -56,13 +55,19 @@ pub struct History<'a> {
     journal: Vec<String>,
     dice: Dice,
     server: Server,
-    reference: Reference,
+    reference: Box<dyn Reference>,
     streams: &'a [Stream],
     slots: Vec<Slot<'a>>,
 }
 
 impl<'a> History<'a> {
-    pub fn new(launch: Launch, seed: u64, streams: &'a [Stream], views: &'a [View]) -> Self {
+    pub fn new(
+        launch: Launch,
+        reference: Box<dyn Reference>,
+        seed: u64,
+        streams: &'a [Stream],
+        views: &'a [View],
+    ) -> Self {
         let mut dice = Dice::new(seed);
         let mut slots: Vec<Slot> = Vec::new();
         for view in views {
@@ -76,7 +81,6 @@ impl<'a> History<'a> {
         for stream in streams {
             server.define(&[&stream.definition()]);
         }
-        let reference = Reference::new(streams);
         Self { seed, step: 0, journal: Vec::new(), dice, server, reference, streams, slots }
     }
 

@@ -84,7 +84,7 @@ pub const ORDERS: Stream = Stream {
     options: "event_time = 'ts', primary_key = 'id', version = 'rev', deleted_when = 'cancelled'",
     rows:
         "SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY id ORDER BY rev DESC, arrival DESC) AS place
-           FROM sent) WHERE place = 1 AND cancelled IS NOT TRUE",
+           FROM sent) ranked WHERE place = 1 AND cancelled IS NOT TRUE",
     event: |dice| {
         json!({
             "id": dice.number(0..24),
@@ -112,7 +112,7 @@ pub const PRODUCTS: Stream = Stream {
     options: "event_time = 'ts', primary_key = 'sku', deleted_when = 'retired'",
     rows:
         "SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY sku ORDER BY ts DESC, arrival DESC) AS place
-           FROM sent) WHERE place = 1 AND retired IS NOT TRUE",
+           FROM sent) ranked WHERE place = 1 AND retired IS NOT TRUE",
     event: |dice| {
         json!({
             "sku": dice.key(),
@@ -131,7 +131,7 @@ pub const MAKERS: Stream = Stream {
     columns: &[("maker", "INT"), ("country", "TEXT")],
     options: "primary_key = 'maker'",
     rows: "SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY maker ORDER BY arrival DESC) AS place
-           FROM sent) WHERE place = 1",
+           FROM sent) ranked WHERE place = 1",
     event: |dice| {
         json!({
             "maker": dice.number(0..3),
@@ -147,7 +147,7 @@ pub const PAYMENTS: Stream = Stream {
     columns: &[("till", "TEXT"), ("serial", "INT"), ("ts", "TIMESTAMP"), ("k", "TEXT"), ("paid", "BIGINT")],
     options: "event_time = 'ts', unique_key = 'till, serial'",
     rows: "SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY till, serial ORDER BY arrival) AS place
-           FROM sent) WHERE place = 1",
+           FROM sent) ranked WHERE place = 1",
     event: |dice| {
         json!({
             "till": *dice.pick(&["north", "south", ""]),

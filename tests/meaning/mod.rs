@@ -4,15 +4,13 @@
 
 mod generated;
 mod grammar;
-mod reference;
 mod scripts;
 mod streams;
 
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use serde_json::{Value, json};
 
-use self::reference::Postgres;
-use crate::harness::{Launch, Server};
+use crate::harness::{Launch, Postgres, Server};
 
 /// Each value as its text. NULL is `None`.
 type Rows = Vec<Vec<Option<String>>>;

@@ -24,7 +24,7 @@ pub struct Definition {
     rows: fn(&[Vec<Event>; 2]) -> Vec<Row>,
 }
 
-pub static DEFINITIONS: [Definition; 4] = [
+pub static DEFINITIONS: [Definition; 9] = [
     Definition {
         mode: "lambda",
         query: "SELECT item, sum(units) AS units FROM sales GROUP BY item",
@@ -51,7 +51,60 @@ pub static DEFINITIONS: [Definition; 4] = [
         query: "SELECT id, item FROM returns",
         rows: |[_, returns]| returns.iter().map(|event| vec![json!(event.id), json!(event.item)]).collect(),
     },
+    Definition {
+        mode: "lambda",
+        query: "SELECT s.id, r.id AS back FROM sales s LEFT JOIN returns r ON r.item = s.item AND r.units <> s.units",
+        rows: |[sales, returns]| {
+            let pairs = |sale: &Event| {
+                let matches =
+                    returns.iter().filter(|back| back.item == sale.item && back.units != sale.units);
+                matches
+                    .map(|back| json!(back.id))
+                    .pad_using(1, |_| Value::Null)
+                    .map(|back| vec![json!(sale.id), back])
+                    .collect_vec()
+            };
+            sales.iter().flat_map(pairs).collect()
+        },
+    },
+    Definition {
+        mode: "kappa",
+        query: "SELECT item, count(DISTINCT units) AS sizes FROM sales GROUP BY item ORDER BY 2 DESC, 1 LIMIT 2",
+        rows: |[sales, _]| {
+            let sizes = sales.iter().map(|sale| (sale.item, sale.units)).unique().counts_by(|(item, _)| item);
+            let best =
+                sizes.into_iter().sorted_by_key(|&(item, sizes)| (std::cmp::Reverse(sizes), item)).take(2);
+            best.map(|(item, sizes)| vec![json!(item), json!(sizes)]).collect()
+        },
+    },
+    Definition {
+        mode: "lambda",
+        query: "SELECT id, lag(id) OVER (PARTITION BY item ORDER BY id) AS before FROM sales",
+        rows: |[sales, _]| {
+            sales.iter().map(|sale| vec![json!(sale.id), json!(last_before(sales, sale))]).collect()
+        },
+    },
+    Definition {
+        mode: "kappa",
+        query: "SELECT r.id, s.id AS sale FROM returns r ASOF LEFT JOIN sales s ON s.item = r.item AND s.id < r.id",
+        rows: |[sales, returns]| {
+            returns.iter().map(|back| vec![json!(back.id), json!(last_before(sales, back))]).collect()
+        },
+    },
+    Definition {
+        mode: "lambda",
+        query: "SELECT id FROM sales WHERE id > (SELECT coalesce(max(id), -1) FROM returns)",
+        rows: |[sales, returns]| {
+            let is_later = |sale: &&Event| returns.iter().all(|back| back.id < sale.id);
+            sales.iter().filter(is_later).map(|sale| vec![json!(sale.id)]).collect()
+        },
+    },
 ];
+
+/// The highest id below that of `event`, among the sales of its item.
+fn last_before(sales: &[Event], event: &Event) -> Option<i64> {
+    sales.iter().filter(|sale| sale.item == event.item && sale.id < event.id).map(|sale| sale.id).max()
+}
 
 /// Streams, views and definitions are named by their places in the lists above.
 #[derive(Clone, Debug)]

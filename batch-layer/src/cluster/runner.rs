@@ -11,7 +11,7 @@ use std::{fmt, fs};
 use dovetail_query::update::isolated;
 use dovetail_query::{Engine, Priority};
 use dovetail_shared_logic::catalog::{Catalog, View};
-use dovetail_shared_logic::state::{MemoryRun, Run, Stack};
+use dovetail_shared_logic::state::{Run, Stack};
 use dovetail_shared_logic::view::{CompiledView, Part};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 use dovetail_storage::manifest::{BatchView, Delegate};
@@ -162,11 +162,9 @@ fn scan_share(context: &Context, catalog: &Catalog, views: &[Arc<View>], from: &
 /// Merges each part's runs into one file.
 fn write_share(context: &Context, view: &CompiledView, parts: Vec<Vec<Arc<dyn Run>>>) -> Result<PartFiles> {
     let write = |(part, runs): (&Part, Vec<Arc<dyn Run>>)| {
-        // The empty run stands for the other shares. A merge down to the bottom would drop the deletions that
-        // apply to them.
-        let mut stack = Stack { keeper: part.keeper.clone(), runs: vec![MemoryRun::new(Vec::new())] };
-        stack.runs.extend(runs);
-        let merged = stack.merge(1..stack.runs.len()).map(|block| context.pace.advance(0).and(block));
+        let merged = Stack { merger: part.merger.clone(), runs }
+            .merge_change()
+            .map(|block| context.pace.advance(0).and(block));
         Ok(Vec::from_iter(context.storage.run_files.write(context.writer, view, part, merged)?))
     };
     view.parts.iter().zip(parts).map(write).collect()

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::Cluster;
 use super::dispatch::{self, Task};
 use super::task::{Order, PartFiles, Reply, Step};
-use crate::compute::{Computed, Target, scan};
+use crate::compute::{Computed, Finished, Target, scan};
 use crate::tracker::Tracker;
 
 type Files = Vec<(StreamId, MasterFile)>;
@@ -50,7 +50,7 @@ pub(crate) fn compute(
 
 enum Course {
     Pending(Pending),
-    Ended { finished: Result<(BatchView, u64)>, extended: bool },
+    Ended { finished: Result<Finished>, extended: bool },
 }
 
 struct Pending {

@@ -8,6 +8,8 @@ use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::manifest::{BatchView, Manifest, RunFile};
 use serde::{Deserialize, Serialize};
 
+use crate::compute::Finished;
+
 /// The files of each part of a view.
 pub type PartFiles = Vec<Vec<RunFile>>;
 
@@ -69,10 +71,9 @@ pub enum Step {
 
 /// An inner error is one view's own.
 #[derive(Serialize, Deserialize)]
-pub enum Reply {
+pub(crate) enum Reply {
     Scanned(Vec<Result<PartFiles>>),
-    /// The batch view, and the entries of its results.
-    Finished(Result<(BatchView, u64)>),
+    Finished(Result<Finished>),
     /// The view must be computed in full.
     BaseUnreadable,
 }

@@ -21,7 +21,7 @@ use dovetail_storage::manifest::{BatchView, FreshPaths, Manifest};
 use itertools::Itertools;
 pub(crate) use pace::{Pace, Throttle};
 use rayon::prelude::*;
-pub(crate) use state::State;
+pub(crate) use state::{Finished, State};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -53,17 +53,21 @@ pub(crate) struct Computed {
     pub rows: u64,
     /// Whether it was computed from all events, with no earlier batch view.
     pub recomputed: bool,
+    /// Why there is no batch view, or the error of a row in it.
+    pub error: Option<Error>,
 }
 
 impl Computed {
-    pub fn new(view: Arc<View>, finished: Result<(BatchView, u64)>, extended: bool) -> Self {
-        let rows = finished.as_ref().map_or(0, |(_, rows)| *rows);
+    pub fn new(view: Arc<View>, finished: Result<Finished>, extended: bool) -> Self {
+        let rows = finished.as_ref().map_or(0, |finished| finished.rows);
         let recomputed = finished.is_ok() && !extended;
-        Self { view, batch: finished.map(|(batch, _)| Arc::new(batch)), rows, recomputed }
+        let error =
+            finished.as_ref().map_or_else(|error| Some(error.clone()), |finished| finished.failure.clone());
+        Self { view, batch: finished.map(|finished| Arc::new(finished.batch)), rows, recomputed, error }
     }
 
     pub fn named_error(&self) -> Option<Error> {
-        Some(self.batch.clone().err()?.within(format_args!("view {}", self.view.name)))
+        Some(self.error.clone()?.within(format_args!("view {}", self.view.name)))
     }
 }
 

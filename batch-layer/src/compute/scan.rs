@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow::array::RecordBatch;
 use dovetail_query::update::{Scan, isolated};
 use dovetail_shared_logic::catalog::StreamId;
-use dovetail_shared_logic::state::{Collector, MemoryRun, Run};
-use dovetail_shared_logic::view::CompiledView;
+use dovetail_shared_logic::state::Run;
+use dovetail_shared_logic::view::{Collectors, CompiledView, Room};
 use dovetail_shared_logic::{Position, Result};
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -44,84 +45,68 @@ pub(crate) fn collect(
         views.iter().map(|view| Mutex::new(Ok(vec![Vec::new(); view.parts.len()]))).collect();
     let next = AtomicUsize::new(0);
     let read = |_: rayon::BroadcastContext| -> Result<()> {
-        let mut thread = Thread { context, views, gained: &gained, open: Vec::new() };
+        let check = || context.pace.advance(0);
+        let room = context.room(&check);
+        let collectors = views.iter().map(|view| Some(Collectors::new(view, room))).collect();
+        let mut thread = Thread { room, gained: &gained, collectors };
         while let Some((stream, reader, piece)) = scan.pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
             if gained.iter().all(|gained| gained.lock().is_err()) {
                 break;
             }
             for events in reader.read(piece) {
                 let events = events?;
-                thread.feed(*stream, &events);
-                thread.spill();
+                thread.add(*stream, &events);
                 context.pace.advance(events.num_rows() as u64)?;
             }
         }
-        while let Some(open) = thread.open.pop() {
-            thread.close(open, false);
-        }
+        thread.close(views);
         Ok(())
     };
     rayon::broadcast(read).into_iter().collect::<Result<()>>()?;
     Ok(gained.into_iter().map(Mutex::into_inner).collect())
 }
 
-/// What one thread has collected and not yet turned into runs.
+/// What one thread has collected for each view that has not failed.
 struct Thread<'a> {
-    context: &'a Context<'a>,
-    views: &'a [Arc<CompiledView>],
+    room: Room<'a>,
     gained: &'a [Gained],
-    open: Vec<Open<'a>>,
+    collectors: Vec<Option<Collectors<'a>>>,
 }
 
-struct Open<'a> {
-    view: usize,
-    part: usize,
-    collector: Box<dyn Collector + 'a>,
-}
+impl Thread<'_> {
+    /// Runs `work` for one view. If it fails there or in another thread, the view's collectors go.
+    fn attempt(&mut self, view: usize, work: impl FnOnce(&mut Collectors) -> Result<()>) {
+        let Some(collectors) = &mut self.collectors[view] else { return };
+        let outcome = isolated(|| work(collectors));
+        let mut gained = self.gained[view].lock();
+        if let (Ok(_), Err(error)) = (&*gained, outcome) {
+            *gained = Err(error);
+        }
+        self.collectors[view].take_if(|_| gained.is_err());
+    }
 
-impl<'a> Thread<'a> {
-    fn feed(&mut self, stream: StreamId, events: &arrow::array::RecordBatch) {
-        for (view, compiled) in self.views.iter().enumerate() {
-            if self.gained[view].lock().is_err() {
-                self.open.retain(|open| open.view != view);
-                continue;
-            }
-            let fed = isolated(|| {
-                for (part, fed) in compiled.parts.iter().enumerate().filter(|(_, part)| part.reads(stream)) {
-                    let known = self.open.iter().position(|open| (open.view, open.part) == (view, part));
-                    if known.is_none() {
-                        self.open.push(Open { view, part, collector: fed.keeper.collector()? });
+    fn add(&mut self, stream: StreamId, events: &RecordBatch) {
+        (0..self.collectors.len())
+            .for_each(|view| self.attempt(view, |view| view.add_events(stream, events)));
+        let memory = |collectors: &Option<Collectors>| collectors.as_ref().map_or(0, Collectors::memory);
+        while self.collectors.iter().map(memory).sum::<usize>() > self.room.bytes
+            && let Some(largest) = self.collectors.iter().map(memory).position_max()
+        {
+            self.attempt(largest, |view| view.relieve());
+        }
+    }
+
+    fn close(mut self, views: &[Arc<CompiledView>]) {
+        for (view, gained) in self.gained.iter().enumerate() {
+            self.attempt(view, |collectors| {
+                for part in 0..views[view].parts.len() {
+                    let runs = collectors.close(part)?.runs;
+                    if let Ok(parts) = &mut *gained.lock() {
+                        parts[part].extend(runs);
                     }
-                    let place = known.unwrap_or(self.open.len() - 1);
-                    fed.feed_events(stream, events, &mut |rows| self.open[place].collector.push(rows))?;
                 }
                 Ok(())
             });
-            if let Err(error) = fed {
-                *self.gained[view].lock() = Err(error);
-            }
-        }
-    }
-
-    /// Writes out the largest collectors until the rest fit in the thread's memory.
-    fn spill(&mut self) {
-        while self.open.iter().map(|open| open.collector.memory()).sum::<usize>() > self.context.thread_bytes
-            && let Some(largest) = self.open.iter().position_max_by_key(|open| open.collector.memory())
-        {
-            let open = self.open.swap_remove(largest);
-            self.close(open, true);
-        }
-    }
-
-    fn close(&self, Open { view, part, collector }: Open, to_file: bool) {
-        let run = isolated(|| {
-            let run: Arc<dyn Run> = MemoryRun::new(vec![collector.finish()?]);
-            if to_file { self.context.spill(&self.views[view], part, run) } else { Ok(run) }
-        });
-        match (&mut *self.gained[view].lock(), run) {
-            (Ok(parts), Ok(run)) => parts[part].push(run),
-            (gained @ Ok(_), Err(error)) => *gained = Err(error),
-            (Err(_), _) => {}
         }
     }
 }

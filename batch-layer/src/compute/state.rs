@@ -3,29 +3,45 @@
 use std::sync::Arc;
 
 use dovetail_query::update::{self, Scan};
-use dovetail_shared_logic::state::{KeyRange, LAYOUT_VERSION, MemoryRun, Run, batch_tier, in_blocks};
-use dovetail_shared_logic::view::CompiledView;
-use dovetail_shared_logic::{Position, Result};
+use dovetail_shared_logic::state::{Blocks, LAYOUT_VERSION, Run, batch_tier};
+use dovetail_shared_logic::view::{Collectors, CompiledView, Part, Room, Spill};
+use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 use dovetail_storage::manifest::{BatchView, RunFile};
 use dovetail_storage::snapshot::Kept;
 use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
 
 use super::{Context, scan};
 
 pub(crate) struct State {
-    /// The batch view that is being extended. Its runs are the first of each stack.
+    /// The batch view that is being extended.
     pub base: Arc<BatchView>,
+    /// Its files, whose runs are the first of each stack.
+    listed: Vec<Vec<RunFile>>,
     pub kept: Kept,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Finished {
+    pub batch: BatchView,
+    /// The entries of its results.
+    pub rows: u64,
+    /// The error of a row on which the view's SQL fails. The batch view holds it too.
+    pub failure: Option<Error>,
+}
+
+impl Spill for Context<'_> {
+    /// No manifest will name the file, so clean-up removes it.
+    fn spill(&self, view: &CompiledView, part: &Part, blocks: Blocks) -> Result<Option<Arc<dyn Run>>> {
+        let files = &self.storage.run_files;
+        files.write(self.writer, view, part, blocks)?.map(|file| files.open(&file, part)).transpose()
+    }
+}
+
 impl Context<'_> {
-    /// Moves a run out of memory. No manifest will name its file, so clean-up removes it.
-    pub fn spill(&self, view: &CompiledView, part: usize, run: Arc<dyn Run>) -> Result<Arc<dyn Run>> {
-        let (files, part) = (&self.storage.run_files, &view.parts[part]);
-        match files.write(self.writer, view, part, in_blocks(run.clone().scan(&KeyRange::default())))? {
-            Some(file) => files.open(&file, part),
-            None => Ok(run),
-        }
+    /// What one thread's collectors may use.
+    pub fn room<'a>(&'a self, check: &'a (dyn Fn() -> Result<()> + Sync)) -> Room<'a> {
+        Room { bytes: self.thread_bytes, files: self, check }
     }
 }
 
@@ -33,13 +49,13 @@ impl State {
     pub fn new(context: &Context, view: CompiledView, base: Option<Arc<BatchView>>) -> Self {
         let files = &context.storage.run_files;
         let opened = base.and_then(|base| Some((files.stacks(&view, &base).ok()?, base)));
-        let (stacks, base) = opened.unwrap_or_else(|| {
-            (
-                view.empty(),
-                Arc::new(BatchView { parts: vec![Vec::new(); view.parts.len()], ..BatchView::default() }),
-            )
-        });
-        Self { base, kept: Kept::new(Arc::new(view), stacks) }
+        let (mut stacks, base) = opened.unwrap_or_default();
+        let mut listed = base.parts.clone();
+        // With no events behind it, a base may still hold constants and totals, which would be computed again.
+        if base.cut == Position::default() {
+            (stacks, listed) = (view.empty(), vec![Vec::new(); view.parts.len()]);
+        }
+        Self { base, listed, kept: Kept::new(Arc::new(view), stacks) }
     }
 
     /// False if `base` could not be read, so that the view starts from nothing.
@@ -52,27 +68,37 @@ impl State {
         scan::suffices(&self.kept.compiled, &self.base.cut)
     }
 
-    /// Returns the batch view, and the number of entries in its results.
-    pub fn finish(mut self, context: &Context) -> Result<(BatchView, u64)> {
-        let view = self.kept.compiled.clone();
+    pub fn finish(mut self, context: &Context) -> Result<Finished> {
+        let (view, check) = (self.kept.compiled.clone(), || context.pace.advance(0));
         let cut = context.manifest.archived().only(|stream| view.reads(stream));
         if !view.is_live() {
             self.run_query(context, &cut)?;
         } else if !self.is_scanned() {
             self.update(context, &cut)?;
         }
-        let (mut parts, mut rows) = (Vec::new(), 0);
+        // What the scan has left in memory is written part by part, so the collectors get half.
+        let room = Room { bytes: context.thread_bytes / 2, ..context.room(&check) };
+        let (mut collectors, mut rows) = (Collectors::new(&view, room), 0);
         for (number, part) in view.parts.iter().enumerate() {
             if self.is_scanned() {
-                self.derive(context, number)?;
+                collectors.recompute(number, &self.kept.stacks)?;
+                self.kept.stacks[number].runs.extend(collectors.close(number)?.runs);
             }
-            parts.push(self.write(context, number)?);
-            rows += part.result.as_ref().map_or(0, |_| self.kept.stacks[number].entries());
+            self.write(context, number)?;
+            rows += part.result().map_or(0, |_| self.kept.stacks[number].entries());
         }
-        Ok((
-            BatchView { layout: LAYOUT_VERSION, fingerprint: view.fingerprint, cut, parts, error: None },
-            rows,
-        ))
+        let failure = match self.kept.check() {
+            Err(error) if error.kind != ErrorKind::Invalid => return Err(error),
+            checked => checked.err(),
+        };
+        let batch = BatchView {
+            layout: LAYOUT_VERSION,
+            fingerprint: view.fingerprint,
+            cut,
+            parts: self.listed,
+            error: None,
+        };
+        Ok(Finished { batch, rows, failure })
     }
 
     /// Keeps the rows of a batch-mode view's query.
@@ -100,7 +126,9 @@ impl State {
         pace.expect(scan.events());
         for batch in scan.micro_batches() {
             let (events, count) = batch?;
-            update::apply(&mut self.kept, &events, usize::MAX)?;
+            let check = || pace.advance(0);
+            let room = Room { bytes: context.thread_bytes / 4, ..context.room(&check) };
+            update::apply(&mut self.kept, &events, room, usize::MAX)?;
             self.limit_memory(context)?;
             pace.advance(count as u64)?;
         }
@@ -109,44 +137,17 @@ impl State {
 
     /// If the runs in memory are too large, merges those of each part into a file.
     fn limit_memory(&mut self, context: &Context) -> Result<()> {
-        if self.kept.memory() <= context.thread_bytes {
-            return Ok(());
-        }
-        let (files, view) = (&context.storage.run_files, &self.kept.compiled);
-        for (part, stack, in_files) in
-            itertools::izip!(&view.parts, &mut self.kept.stacks, &mut self.kept.batch_runs)
-        {
-            let file = files.write(context.writer, view, part, stack.merge(*in_files..stack.runs.len()))?;
-            stack.runs.truncate(*in_files);
-            stack.runs.extend(file.map(|file| files.open(&file, part)).transpose()?);
-            *in_files = stack.runs.len();
+        if self.kept.memory() > context.thread_bytes / 2 {
+            (0..self.kept.stacks.len()).try_for_each(|part| self.kept.spill(part, context))?;
         }
         Ok(())
     }
 
-    /// Adds to a part what it draws from the earlier parts, which are complete.
-    fn derive(&mut self, context: &Context, part: usize) -> Result<()> {
-        let view = &self.kept.compiled;
-        let keeper = &view.parts[part].keeper;
-        let (mut collector, mut runs) = (keeper.collector()?, Vec::new());
-        view.feed_derived(part, &self.kept.stacks, &mut |rows| {
-            collector.push(rows)?;
-            if collector.memory() > context.thread_bytes {
-                let full = std::mem::replace(&mut collector, keeper.collector()?);
-                runs.push(context.spill(view, part, MemoryRun::new(vec![full.finish()?]))?);
-            }
-            context.pace.advance(0)
-        })?;
-        self.kept.stacks[part].runs.extend(runs);
-        self.kept.stacks[part].push(collector.finish()?);
-        Ok(())
-    }
-
-    /// Writes a part's new runs as one file, with any older ones of their tier, and returns all its files.
-    fn write(&mut self, context: &Context, number: usize) -> Result<Vec<RunFile>> {
+    /// Writes a part's new runs as one file, with any older ones of their tier.
+    fn write(&mut self, context: &Context, number: usize) -> Result<()> {
         let (files, view) = (&context.storage.run_files, &self.kept.compiled);
-        let (part, stack) = (&view.parts[number], &mut self.kept.stacks[number]);
-        let mut listed = self.base.parts[number].clone();
+        let (part, stack, listed) =
+            (&view.parts[number], &mut self.kept.stacks[number], &mut self.listed[number]);
         if stack.runs.len() > listed.len() {
             let tier = batch_tier(&stack.runs, listed.len());
             let merged = stack.merge(tier.clone()).map(|block| context.pace.advance(0).and(block));
@@ -156,6 +157,6 @@ impl State {
             stack.runs.extend(file.as_ref().map(|file| files.open(file, part)).transpose()?);
             listed.extend(file);
         }
-        Ok(listed)
+        Ok(())
     }
 }

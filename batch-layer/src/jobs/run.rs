@@ -11,7 +11,8 @@ use super::work::{check_no_landing, until_current};
 use super::{Landing, Work};
 use crate::compute::Target;
 
-/// A view that fails keeps its earlier batch view, and the others land.
+/// A view that cannot be computed keeps its earlier batch view, and the others land. One whose SQL fails on a row lands
+/// with that error in it.
 pub(super) fn run(work: &Work, run: &Run) -> Result<Landing> {
     until_current(|| attempt(work, run))
 }
@@ -42,7 +43,7 @@ fn attempt(work: &Work, run: &Run) -> Result<Landing> {
         recomputed: Some(computed.recomputed),
         drifted_rows: None,
         drift_samples: Vec::new(),
-        error: computed.batch.as_ref().err().map(ToString::to_string),
+        error: computed.error.as_ref().map(ToString::to_string),
     });
     let record = |task: &mut Task| {
         if let Task::Run(run) = task {

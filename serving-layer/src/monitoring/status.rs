@@ -187,7 +187,7 @@ fn view_statuses(log: &dyn Log, snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewSt
             if state.is_recovering() {
                 status.state = ViewCondition::Recovering;
             } else if let Some(error) =
-                state.error().cloned().or_else(|| snapshot.check_streams(log, view).err())
+                state.failure().or_else(|| snapshot.check_streams(log, view).err())
             {
                 (status.state, status.error) = (ViewCondition::Failed, Some(error.message));
             }

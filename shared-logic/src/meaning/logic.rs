@@ -114,6 +114,11 @@ pub(super) fn comparable(value: Typed) -> Typed {
     }
 }
 
+/// A float that sorts as it does in Postgres.
+pub(crate) fn canonical_float(value: Expr, kind: &DataType) -> Expr {
+    comparable(Typed::new(value, Type::plain(kind.clone()))).expr
+}
+
 /// The values as bytes that are never NULL, and equal where no value is distinct from its counterpart.
 pub(super) fn row_key(values: Vec<Typed>) -> Typed {
     columnar("row_key", values, Type::plain(DataType::Binary), |columns| {

@@ -41,7 +41,7 @@ pub(crate) use casts::cast;
 pub use guards::cannot_fail;
 pub(crate) use guards::guard;
 pub(crate) use kernel::{compile, fold};
-pub(crate) use logic::tidy;
+pub(crate) use logic::{canonical_float, tidy};
 pub(crate) use numbers::Decimal;
 pub use numbers::{float_text, number_value};
 pub use output::{Audience, Output, Presenter, equals, is_json};

@@ -3,6 +3,7 @@
 //! Plans made here are not bound to data: their leaves are [`Source`]s, which name what to read. The view
 //! compiler turns them into state, and a query binds them to a snapshot.
 
+mod as_of;
 mod chain;
 mod expression;
 mod packed;
@@ -11,11 +12,12 @@ mod planner;
 mod source;
 
 use arrow::datatypes::{DataType, Field};
+pub(crate) use as_of::AsOfJoin;
 pub(crate) use chain::chain_session;
 pub use chain::is_chain;
 pub(crate) use expression::require_stable;
 pub use expression::{Condition, row_expression};
-pub(crate) use plain::SessionWindow;
+pub(crate) use plain::{SessionWindow, fixed_length};
 pub use plain::{expand, scan};
 pub(crate) use planner::Definition;
 pub use planner::Planner;

@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
     lit, when,
 };
 
-use super::{Source, Table};
+use super::{AsOfJoin, Source, Table};
 use crate::catalog::{Stream, hidden, timestamp_type};
 use crate::functions::fence;
 use crate::{Error, Result};
@@ -27,7 +27,7 @@ pub fn scan(name: impl Into<TableReference>, source: Source) -> DfResult<Logical
     LogicalPlanBuilder::scan(name, Arc::new(source), None)
 }
 
-/// Leaves a plan with no `session()` and no [`Table::Current`].
+/// Leaves a plan with no `session()`, no as-of join and no [`Table::Current`].
 pub fn expand(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = plan.transform_up(|plan| match &plan {
         LogicalPlan::TableScan(table) => match Source::of(table).map(|source| &source.table) {
@@ -38,6 +38,7 @@ pub fn expand(plan: LogicalPlan) -> Result<LogicalPlan> {
             Some(window) => sessions(aggregate, &window).map(Transformed::yes),
             None => Ok(Transformed::no(plan)),
         },
+        _ if let Some(join) = AsOfJoin::of(&plan) => join.expand().map(Transformed::yes),
         _ => Ok(Transformed::no(plan)),
     })?;
     Ok(plan.data)
@@ -79,8 +80,8 @@ fn current_rows(table: &TableScan, stream: &Arc<Stream>) -> DfResult<LogicalPlan
 
 /// The `session(time, gap)` of a `GROUP BY`. Its value is the time of the session's first event.
 pub(crate) struct SessionWindow {
-    /// Its place among the group expressions.
-    pub place: usize,
+    /// Its index among the group expressions.
+    pub index: usize,
     pub time: Expr,
     /// In microseconds.
     pub gap: i64,
@@ -94,7 +95,7 @@ impl SessionWindow {
     pub fn of(aggregate: &Aggregate) -> Result<Option<Self>> {
         let keys = aggregate.group_expr.iter().map(|key| key.clone().unalias_nested().data);
         let mut windows = keys.enumerate().filter(|(_, key)| is_session(key));
-        let Some((place, Expr::ScalarFunction(call))) = windows.next() else { return Ok(None) };
+        let Some((index, Expr::ScalarFunction(call))) = windows.next() else { return Ok(None) };
         let has_sets = aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)));
         if windows.next().is_some() || has_sets {
             return Err(Error::invalid("a GROUP BY may have one session(), and no ROLLUP or CUBE beside it"));
@@ -102,17 +103,18 @@ impl SessionWindow {
         let [time, gap] = &call.args[..] else {
             return Err(Error::invalid("write session(ts, INTERVAL '30 minutes')"));
         };
-        let gap = fixed_length(gap).filter(|&gap| gap >= 0).ok_or_else(|| {
+        let gap = gap.as_literal().and_then(fixed_length).filter(|&gap| gap >= 0).ok_or_else(|| {
             Error::invalid(
                 "the gap of session() must be a constant interval, not negative and without months",
             )
         })?;
-        Ok(Some(Self { place, time: cast(time.clone(), timestamp_type()), gap }))
+        Ok(Some(Self { index, time: cast(time.clone(), timestamp_type()), gap }))
     }
 }
 
-fn fixed_length(interval: &Expr) -> Option<i64> {
-    let &ScalarValue::IntervalMonthDayNano(Some(length)) = interval.as_literal()? else { return None };
+/// The microseconds of an interval that has no months.
+pub(crate) fn fixed_length(interval: &ScalarValue) -> Option<i64> {
+    let &ScalarValue::IntervalMonthDayNano(Some(length)) = interval else { return None };
     let IntervalMonthDayNano { months: 0, days, nanoseconds } = length else { return None };
     i64::from(days).checked_mul(MICROSECONDS_IN_DAY)?.checked_add(nanoseconds / 1000)
 }
@@ -123,7 +125,7 @@ fn sessions(aggregate: &Aggregate, window: &SessionWindow) -> DfResult<LogicalPl
     const PREVIOUS: &str = "_previous";
     const START: &str = "_start";
     let mut keys = aggregate.group_expr.clone();
-    let (relation, name) = keys.remove(window.place).qualified_name();
+    let (relation, name) = keys.remove(window.index).qualified_name();
     let partition: Vec<Expr> = keys.iter().map(|key| key.clone().unalias()).collect();
     let by_time = |function: Expr| {
         function
@@ -139,6 +141,6 @@ fn sessions(aggregate: &Aggregate, window: &SessionWindow) -> DfResult<LogicalPl
         .window([by_time(lag(window.time.clone(), Some(1), None))?.alias(PREVIOUS)])?
         .window([by_time(WindowFunction::new(max_udaf(), vec![opening]).into())?.alias(START)])?
         .build()?;
-    keys.insert(window.place, ident(START).alias_qualified(relation, name));
+    keys.insert(window.index, ident(START).alias_qualified(relation, name));
     Ok(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), keys, aggregate.aggr_expr.clone())?))
 }

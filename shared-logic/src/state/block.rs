@@ -7,14 +7,16 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array,
 };
 use arrow::buffer::{Buffer, OffsetBuffer};
-use arrow::compute::{cast, concat, concat_batches, filter, filter_record_batch, take, take_arrays};
+use arrow::compute::{
+    SortOptions, cast, concat, concat_batches, filter, filter_record_batch, take, take_arrays,
+};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::normalize_float_zero;
 
 use crate::Result;
 
-/// A schema of nullable columns named by their place.
+/// A schema of nullable columns named by their index.
 pub(crate) fn nullable_schema(types: impl IntoIterator<Item = DataType>) -> SchemaRef {
     let fields =
         types.into_iter().enumerate().map(|(place, kind)| Field::new(format!("c{place}"), kind, true));
@@ -31,7 +33,7 @@ pub(crate) fn assemble(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) 
 }
 
 /// The bytes that the columns' own rows take, leaving out the rest of any buffer that they share.
-pub(super) fn used_bytes(columns: &[ArrayRef]) -> usize {
+pub fn used_bytes(columns: &[ArrayRef]) -> usize {
     let used = |column: &ArrayRef| column.to_data().get_slice_memory_size();
     columns.iter().map(|column| used(column).unwrap_or_else(|_| column.get_buffer_memory_size())).sum()
 }
@@ -41,16 +43,39 @@ pub(super) fn used_bytes(columns: &[ArrayRef]) -> usize {
 pub struct Layout {
     pub schema: SchemaRef,
     pub key_columns: usize,
+    pub key_schema: SchemaRef,
     /// Encodes the first `n + 1` key columns.
     prefixes: Vec<RowConverter>,
 }
 
 impl Layout {
     pub(crate) fn new(types: Vec<DataType>, key_columns: usize) -> Result<Self> {
-        let converter =
-            |n: usize| RowConverter::new(types[..=n].iter().cloned().map(SortField::new).collect());
+        Self::ordered(types, key_columns, &[])
+    }
+
+    /// The leading columns sort as `order` says, and the others upwards with NULL first.
+    pub(crate) fn ordered(types: Vec<DataType>, key_columns: usize, order: &[SortOptions]) -> Result<Self> {
+        let field = |index: usize| {
+            SortField::new_with_options(types[index].clone(), order.get(index).copied().unwrap_or_default())
+        };
+        let converter = |last: usize| RowConverter::new((0..=last).map(field).collect());
         let prefixes = (0..key_columns).map(converter).collect::<Result<_, _>>()?;
-        Ok(Self { schema: nullable_schema(types), key_columns, prefixes })
+        let key_schema = nullable_schema(types[..key_columns].to_vec());
+        Ok(Self { schema: nullable_schema(types), key_columns, key_schema, prefixes })
+    }
+
+    /// The bytes of each entry's first key columns.
+    pub(crate) fn prefixes(&self, block: &Block, columns: usize) -> Result<BinaryArray> {
+        if columns == self.key_columns {
+            return Ok(block.keys.clone());
+        }
+        self.encode(&block.entries.columns()[..columns], block.len())
+    }
+
+    /// The bytes of one key's first columns.
+    pub(crate) fn prefix(&self, key: &[u8], columns: usize) -> Result<Vec<u8>> {
+        let row = assemble(&self.key_schema, self.decode(&BinaryArray::from_iter_values([key]))?, 1)?;
+        Ok(self.encode(&row.columns()[..columns], 1)?.value(0).to_vec())
     }
 
     /// Encodes the leading key columns as bytes that sort as they do. The bytes of some leading columns are
@@ -196,6 +221,11 @@ pub struct KeyRange {
 impl KeyRange {
     /// Whether `key` is not past the end.
     pub fn reaches(&self, key: &[u8]) -> bool {
-        key[..key.len().min(self.high.len())] <= self.high[..]
+        reaches(&self.high, key)
     }
+}
+
+/// Whether `key` begins with `high`, or sorts before it.
+pub(crate) fn reaches(high: &[u8], key: &[u8]) -> bool {
+    key[..key.len().min(high.len())] <= *high
 }

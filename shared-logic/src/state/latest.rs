@@ -18,8 +18,8 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::{Block, Blocks, Buffered, Collector, Keeper, Layout, Sorted, Stack};
-use crate::{Error, Partition, Result};
+use super::{Block, Blocks, Buffered, Change, Collector, Layout, Merger, Sorted, Stack};
+use crate::{Partition, Result};
 
 /// The bytes of `_partition` at the end of an encoded key, and those of the time at the start of `_order`.
 const PARTITION_BYTES: usize = 1 + size_of::<i32>();
@@ -115,21 +115,24 @@ impl Latest {
         Ok((all.take(&winners.into())?.entries, all.take(&losers.into())?.entries))
     }
 
-    /// Gives the entries that count among those of one merged run.
-    pub fn current(&self, run: Blocks, sink: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    /// Gives the entries of one merged run in blocks that each hold all of their stream's keys.
+    pub fn by_whole_keys(&self, run: Blocks, sink: &mut dyn FnMut(&Block) -> Result<()>) -> Result<()> {
         // The entries of a block's last key may go on in the next.
-        let mut open = self.layout.empty();
-        for block in run {
-            let block = self.layout.concat(&[open, block?])?;
-            let last = block.len().checked_sub(1).map_or(&[][..], |row| stream_key(&block, row));
-            let closed = block.seek(0, |key| key < last);
-            sink(self.winners(&block.slice(0..closed))?)?;
-            open = block.slice(closed..block.len());
+        let (mut run, mut open) = (run.peekable(), None);
+        while let Some(block) = run.next() {
+            let block = self.layout.concat(&open.take().into_iter().chain([block?]).collect_vec())?;
+            let mut closed = block.len();
+            if run.peek().is_some() && !block.is_empty() {
+                closed = block.seek(0, |key| key < stream_key(&block, block.len() - 1));
+                open = Some(block.slice(closed..block.len()));
+            }
+            sink(&block.slice(0..closed))?;
         }
-        sink(self.winners(&open)?)
+        Ok(())
     }
 
-    fn winners(&self, merged: &Block) -> Result<RecordBatch> {
+    /// The entries that count among merged ones.
+    pub fn winners(&self, merged: &Block) -> Result<RecordBatch> {
         let ranking = self.ranking(merged)?;
         let keys = (0..merged.len()).chunk_by(|&row| stream_key(merged, row));
         let winners = keys.into_iter().filter_map(|(_, rows)| ranking.best(rows)).collect_vec();
@@ -140,15 +143,16 @@ impl Latest {
     }
 }
 
-impl Keeper for Latest {
+impl Merger for Latest {
     fn layout(&self) -> &Layout {
         &self.layout
     }
 
     fn collector(&self) -> Result<Box<dyn Collector + '_>> {
-        Buffered::boxed(|batches| {
-            let blocks =
-                batches.iter().map(|rows| self.layout.block(rows.columns().to_vec(), rows.num_rows()));
+        Buffered::boxed(|changes| {
+            let blocks = changes
+                .iter()
+                .map(|Change { rows, .. }| self.layout.block(rows.columns().to_vec(), rows.num_rows()));
             self.merge(&blocks.collect::<Result<Vec<_>>>()?, false)
         })
     }
@@ -160,11 +164,7 @@ impl Keeper for Latest {
         all.take(&Sorted::new(&all.keys).groups().filter_map(best).collect::<Vec<_>>().into())
     }
 
-    fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
-        Ok(self.winners(&self.merge(blocks, true)?)?.project(columns)?)
-    }
-
-    fn retract(&self, _: Block, _: Block, _: &Stack, _: &[Stack]) -> Result<Block> {
-        Err(Error::internal("an event was taken back from a stream, which only grows"))
+    fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {
+        Ok(Change::added(self.winners(&self.merge(blocks, true)?)?.project(columns)?))
     }
 }

@@ -1,51 +1,67 @@
 //! The form of all view state, and how it merges.
 //!
-//! A view's state has one or more *parts*. A part is a [`Stack`] of *runs*, oldest first: files of the batch
-//! view, then the delta's runs in memory. A run is a sequence of [`Block`]s of entries sorted by key. An entry
-//! merges with the older entries of its key, replaces them or deletes them, and only the part's [`Keeper`]
-//! knows how. So the layers store, stack and compact runs without knowing what kind of view they serve.
+//! A view's state has one or more *parts*. A part is a [`Stack`] of *sorted runs*, oldest first: the files of the batch
+//! view, then the delta's. A run is a sequence of [`Block`]s of entries, sorted by key. The entries of one key merge,
+//! and only the part's [`Merger`] knows how. For `count(*)` by country:
+//!
+//! ```text
+//! batch view   de 40   fr 7
+//! delta        de +2          it +1
+//! delta                fr -7
+//! read as      de 42          it 1
+//! ```
+//!
+//! So the layers store, stack and compact runs without knowing what kind of view they serve.
 
-mod bag;
 mod block;
+mod change;
+mod cursor;
 mod groups;
 mod latest;
+mod multiset;
 mod run;
 mod sorted;
 mod stack;
 mod tiers;
 
 use arrow::array::RecordBatch;
-pub(crate) use bag::Bag;
-pub use block::{Block, KeyRange, Layout, seek};
-pub(crate) use block::{assemble, nullable_schema};
-pub(crate) use groups::{Fold, Groups, Retraction, packed};
+pub use block::{Block, KeyRange, Layout, seek, used_bytes};
+pub(crate) use block::{assemble, nullable_schema, reaches};
+pub use change::Change;
+pub(crate) use cursor::{Cursor, Encoded};
+pub(crate) use groups::{Groups, Partial, packed};
 pub(crate) use latest::Latest;
-pub use run::{BlockList, Blocks, Fence, MemoryRun, Run};
+pub use multiset::Multiset;
+pub use run::{BlockList, Blocks, Fence, Leaf, MemoryRun, Run};
 pub(crate) use sorted::Sorted;
 pub use stack::{Stack, align, in_blocks};
 pub use tiers::{batch_tier, delta_tier, idle_tier};
 
 use crate::{Error, Result};
 
-/// Changes whenever stored state would be read differently: its columns, the compiler's choice of parts, what its
+/// Changes whenever stored state would be read differently in a way that no fingerprint shows: how entries merge, what
 /// SQL means, or Arrow's row format, which orders keys. Batch views of another layout are rebuilt.
-pub const LAYOUT_VERSION: u32 = 2;
+pub const LAYOUT_VERSION: u32 = 3;
 
-/// The rules of one part. Wherever it is given several blocks, they are oldest first.
-pub trait Keeper: Send + Sync {
+/// About how many rows are worked on at a time.
+pub(crate) const BATCH_ROWS: usize = 8192;
+
+/// The rules of one part. Entries merge to the same result in any order.
+pub trait Merger: Send + Sync {
     fn layout(&self) -> &Layout;
 
     /// Starts turning input rows into entries.
     fn collector(&self) -> Result<Box<dyn Collector + '_>>;
 
-    /// Merges the entries of each key. With `oldest`, nothing precedes `blocks`, so tombstones go.
+    /// Merges the entries of each key. With `oldest`, they are all that their keys had at some position, so the keys
+    /// that are left with no rows go.
     fn merge(&self, blocks: &[Block], oldest: bool) -> Result<Block>;
 
     /// The chosen columns of the rows that `blocks` stand for. The key columns come first in a row.
-    fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch>;
+    fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<Change>;
 
     /// Like [`Self::rows`], but a group may come in several pieces, which spares merging it.
-    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
+    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {
         self.rows(blocks, columns)
     }
 
@@ -54,15 +70,11 @@ pub trait Keeper: Send + Sync {
         None
     }
 
-    /// Like [`Self::rows`], with each aggregate's state in place of its value. A key may have several rows,
-    /// which merge in any order.
+    /// What a roll-up reads: groups with each aggregate's state in place of its value, or each row of a multiset once.
+    /// A group may have several rows, which merge in any order.
     fn states(&self, _blocks: &[Block], _columns: &[usize]) -> Result<RecordBatch> {
-        Err(Error::internal("only a part of groups has state to roll up"))
+        Err(Error::internal("this part has no state to roll up"))
     }
-
-    /// The entries that take the part from `earlier` to its state with the rows behind `added` and without
-    /// those behind `removed`. The parts in `support` already hold both changes.
-    fn retract(&self, added: Block, removed: Block, earlier: &Stack, support: &[Stack]) -> Result<Block>;
 
     /// Entries for the rows that exist with no input, such as a grand total.
     fn seed(&self) -> Option<&Block> {
@@ -71,7 +83,7 @@ pub trait Keeper: Send + Sync {
 }
 
 pub trait Collector: Send {
-    fn push(&mut self, rows: RecordBatch) -> Result<()>;
+    fn push(&mut self, change: Change) -> Result<()>;
 
     fn memory(&self) -> usize;
 
@@ -80,25 +92,30 @@ pub trait Collector: Send {
 
 /// A collector that holds its rows, and makes entries of them all at once.
 struct Buffered<F> {
-    rows: Vec<RecordBatch>,
+    changes: Vec<Change>,
     memory: usize,
     entries: F,
 }
 
-impl<F: FnOnce(&[RecordBatch]) -> Result<Block> + Send> Buffered<F> {
+impl<F: FnOnce(Vec<Change>) -> Result<Block> + Send> Buffered<F> {
     fn boxed<'a>(entries: F) -> Result<Box<dyn Collector + 'a>>
     where
         F: 'a,
     {
-        Ok(Box::new(Self { rows: Vec::new(), memory: 0, entries }))
+        Ok(Box::new(Self { changes: Vec::new(), memory: 0, entries }))
     }
 }
 
-impl<F: FnOnce(&[RecordBatch]) -> Result<Block> + Send> Collector for Buffered<F> {
-    fn push(&mut self, rows: RecordBatch) -> Result<()> {
-        // Sorting needs room for the encoded keys and for a second copy.
-        self.memory += 3 * block::used_bytes(rows.columns());
-        self.rows.push(rows);
+impl<F: FnOnce(Vec<Change>) -> Result<Block> + Send> Collector for Buffered<F> {
+    fn push(&mut self, change: Change) -> Result<()> {
+        /// The key's offset, the weight and the sort's own entry, and what a batch holds beside its values.
+        const ROW_BYTES: usize = 64;
+        const COLUMN_BYTES: usize = 256;
+        // Sorting needs room for the encoded keys, and for a second copy of both.
+        self.memory += 4 * used_bytes(change.rows.columns())
+            + ROW_BYTES * change.len()
+            + COLUMN_BYTES * change.rows.num_columns();
+        self.changes.push(change);
         Ok(())
     }
 
@@ -107,6 +124,6 @@ impl<F: FnOnce(&[RecordBatch]) -> Result<Block> + Send> Collector for Buffered<F
     }
 
     fn finish(self: Box<Self>) -> Result<Block> {
-        (self.entries)(&self.rows)
+        (self.entries)(self.changes)
     }
 }

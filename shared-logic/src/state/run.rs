@@ -1,8 +1,11 @@
-//! Runs: entries sorted by key, wherever they are held.
+//! Sorted runs: entries sorted by key, wherever they are held.
 
 use std::sync::Arc;
 
-use super::{Block, KeyRange};
+use arrow::array::BinaryArray;
+use arrow::buffer::ScalarBuffer;
+
+use super::{Block, KeyRange, Multiset};
 use crate::Result;
 
 pub type Blocks = Box<dyn Iterator<Item = Result<Block>> + Send>;
@@ -18,6 +21,21 @@ pub trait Run: Send + Sync {
 
     /// The entries under the sorted, distinct `prefixes`, in order.
     fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>>;
+
+    /// The number of its leaves, which are the least that it can read at a time. None is empty.
+    fn leaves(&self) -> usize;
+
+    /// How many leaves begin with a key that is `behind`.
+    fn leaves_behind(&self, behind: &dyn Fn(&[u8]) -> bool) -> usize;
+
+    /// One leaf of a run of a [`Multiset`].
+    fn leaf(&self, number: usize) -> Result<Leaf>;
+}
+
+/// Consecutive rows of a multiset, not decoded.
+pub struct Leaf {
+    pub keys: BinaryArray,
+    pub weights: ScalarBuffer<i64>,
 }
 
 /// The first and last key of a block.
@@ -72,6 +90,19 @@ impl<T: BlockList> Run for T {
             }
         }
         Ok(found)
+    }
+
+    fn leaves(&self) -> usize {
+        self.fences().len()
+    }
+
+    fn leaves_behind(&self, behind: &dyn Fn(&[u8]) -> bool) -> usize {
+        self.fences().partition_point(|fence| behind(&fence.first))
+    }
+
+    fn leaf(&self, number: usize) -> Result<Leaf> {
+        let block = self.block(number)?;
+        Ok(Leaf { weights: Multiset::weights(&block).values().clone(), keys: block.keys })
     }
 }
 

@@ -1,9 +1,9 @@
-//! The runs of one part, read as one.
+//! The sorted runs of one part, read as one.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Block, Blocks, Keeper, KeyRange, MemoryRun, Run};
+use super::{Block, Blocks, KeyRange, MemoryRun, Merger, Run};
 use crate::Result;
 
 /// About how many entries are merged at a time, and how many a merged block holds.
@@ -11,14 +11,14 @@ const BLOCK_ENTRIES: usize = 8192;
 
 #[derive(Clone)]
 pub struct Stack {
-    pub keeper: Arc<dyn Keeper>,
+    pub merger: Arc<dyn Merger>,
     /// Oldest first.
     pub runs: Vec<Arc<dyn Run>>,
 }
 
 impl Stack {
-    pub fn new(keeper: Arc<dyn Keeper>) -> Self {
-        Self { keeper, runs: Vec::new() }
+    pub fn new(merger: Arc<dyn Merger>) -> Self {
+        Self { merger, runs: Vec::new() }
     }
 
     pub fn push(&mut self, entries: Block) {
@@ -35,9 +35,9 @@ impl Stack {
         self.runs.iter().map(|run| run.memory()).sum()
     }
 
-    /// The stack as a reader sees it. The seed goes on top, where no tombstone can remove it.
+    /// The stack as a reader sees it. The seed goes on top, after every merge that could drop it.
     pub fn seeded(mut self) -> Self {
-        if let Some(seed) = self.keeper.seed().cloned() {
+        if let Some(seed) = self.merger.seed().cloned() {
             self.push(seed);
         }
         self
@@ -59,12 +59,21 @@ impl Stack {
 
     /// The merged entries under the sorted, distinct `prefixes`.
     pub fn fetch(&self, prefixes: &[&[u8]]) -> Result<Block> {
-        self.keeper.merge(&self.gather(prefixes)?, true)
+        self.merger.merge(&self.gather(prefixes)?, true)
     }
 
     /// The blocks of the one run that can stand for the chosen ones.
     pub fn merge(&self, runs: Range<usize>) -> Blocks {
-        let (keeper, oldest) = (self.keeper.clone(), runs.start == 0);
+        self.merged(runs.clone(), runs.start == 0)
+    }
+
+    /// The same for all its runs, when they are a change of some other state.
+    pub fn merge_change(&self) -> Blocks {
+        self.merged(0..self.runs.len(), false)
+    }
+
+    fn merged(&self, runs: Range<usize>, oldest: bool) -> Blocks {
+        let merger = self.merger.clone();
         let scans = self.runs[runs].iter().map(|run| run.clone().scan(&KeyRange::default())).collect();
         let mut slices = align(scans);
         let mut next = move || {
@@ -73,11 +82,11 @@ impl Stack {
                 && let Some(slice) = slices.next()
             {
                 let blocks: Vec<Block> = slice?.into_iter().flatten().collect();
-                let block = keeper.merge(&blocks, oldest)?;
+                let block = merger.merge(&blocks, oldest)?;
                 entries += block.len();
                 merged.push(block);
             }
-            (entries > 0).then(|| keeper.layout().concat(&merged)).transpose()
+            (entries > 0).then(|| merger.layout().concat(&merged)).transpose()
         };
         Box::new(std::iter::from_fn(move || next().transpose()))
     }

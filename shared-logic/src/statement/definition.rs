@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::options;
 use super::reader::Reader;
-use crate::catalog::{Column, ColumnType, Mode, StreamOptions};
+use crate::catalog::{Column, ColumnType, Index, Mode, StreamOptions};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,15 @@ pub enum Definition {
         or_replace: bool,
         if_not_exists: bool,
     },
+    CreateIndex {
+        view: String,
+        index: Index,
+        if_not_exists: bool,
+    },
+    DropIndex {
+        name: String,
+        if_exists: bool,
+    },
     DropStream {
         name: String,
         if_exists: bool,
@@ -64,6 +73,18 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
             "a stream cannot be replaced, since that would discard its events: use ALTER STREAM … ADD \
              COLUMN, or DROP STREAM first",
         ));
+    } else if reader.take(&["CREATE", "INDEX"]) {
+        let (if_not_exists, name) = (reader.take(&["IF", "NOT", "EXISTS"]), reader.object_name()?);
+        reader.expect("ON")?;
+        let view = reader.object_name()?;
+        Definition::CreateIndex {
+            view,
+            index: Index { name, columns: reader.list(Reader::name)? },
+            if_not_exists,
+        }
+    } else if reader.take(&["DROP", "INDEX"]) {
+        let (name, if_exists) = dropped(reader)?;
+        Definition::DropIndex { name, if_exists }
     } else if reader.take(&["ALTER", "STREAM"]) {
         alter_stream(reader)?
     } else if reader.take(&["DROP", "STREAM"]) {

@@ -7,7 +7,9 @@ use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT, NoKeyword, TOP, VALUE};
+use datafusion::sql::sqlparser::keywords::Keyword::{
+    self, ASOF, DISTINCT, FROM, GLOBAL, IS, MATCH_CONDITION, NOT, NoKeyword, ON, TOP, VALUE,
+};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
@@ -39,7 +41,7 @@ impl Grammar {
     }
 }
 
-/// Mends two things that the tokenizer reads as other databases do.
+/// Mends some things that the tokenizer reads as other databases do.
 ///
 /// `value` and `top` become ordinary names: as keywords they break `sum(CASE value WHEN …)` and `SELECT top FROM …`.
 /// And `?` is an operator of JSON, with `?|` and `?&`.
@@ -53,6 +55,50 @@ pub(super) fn retokenize(tokens: &mut [TokenWithSpan]) {
                 *next = Token::Whitespace(Whitespace::Space);
             }
             (Token::Placeholder(text), _) if text == "?" => token.token = Token::Question,
+            _ => {}
+        }
+    }
+    respell_as_of(tokens);
+}
+
+/// The parser knows one form of `ASOF JOIN`, and no outer one. But it lets `GLOBAL` mark any join, so `ASOF` becomes that,
+/// and a real `global` an ordinary name. `MATCH_CONDITION (a) ON b` becomes `ON (a) AND b`.
+fn respell_as_of(tokens: &mut [TokenWithSpan]) {
+    let keyword = |token: &Token| if let Token::Word(word) = token { word.keyword } else { NoKeyword };
+    let significant = tokens
+        .iter_mut()
+        .map(|token| &mut token.token)
+        .filter(|token| !matches!(token, Token::Whitespace(_)));
+    // The depth of parentheses, and that at which a `MATCH_CONDITION` is open.
+    let (mut tokens, mut depth, mut matching) = (significant.peekable(), 0_isize, None);
+    while let Some(token) = tokens.next() {
+        let next = tokens.peek_mut();
+        let opens_join = next.as_ref().is_some_and(|next| {
+            matches!(
+                keyword(next),
+                Keyword::JOIN | Keyword::LEFT | Keyword::INNER | Keyword::RIGHT | Keyword::FULL
+            )
+        });
+        match token {
+            Token::Word(word) if word.keyword == ASOF => {
+                word.keyword = if opens_join { GLOBAL } else { NoKeyword }
+            }
+            Token::Word(word) if word.keyword == GLOBAL => word.keyword = NoKeyword,
+            Token::Word(word)
+                if word.keyword == MATCH_CONDITION && next.is_some_and(|next| **next == Token::LParen) =>
+            {
+                (word.keyword, matching) = (ON, Some(depth));
+            }
+            Token::LParen => depth += 1,
+            Token::RParen => {
+                depth -= 1;
+                if matching.take_if(|open| *open == depth).is_some()
+                    && let Some(Token::Word(word)) = tokens.peek_mut().map(|next| &mut **next)
+                    && word.keyword == ON
+                {
+                    word.keyword = Keyword::AND;
+                }
+            }
             _ => {}
         }
     }

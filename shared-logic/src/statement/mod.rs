@@ -125,8 +125,10 @@ fn refusal(reader: &Reader) -> Error {
         ("SET" | "RESET", _) => "there are no session settings; see the flags of `dovetail serve`",
         ("BEGIN" | "START" | "COMMIT" | "ROLLBACK", _) => "each statement is atomic by itself",
         ("REFRESH", _) => "views keep themselves current, and `dovetail batch` recomputes them",
-        ("CREATE", _) => "use CREATE STREAM for events, or CREATE [MATERIALIZED] VIEW for a query's result",
-        ("DROP", _) => "use DROP STREAM or DROP [MATERIALIZED] VIEW",
+        ("CREATE", _) => {
+            "use CREATE STREAM for events, CREATE [MATERIALIZED] VIEW for a query's result, or CREATE INDEX"
+        }
+        ("DROP", _) => "use DROP STREAM, DROP [MATERIALIZED] VIEW or DROP INDEX",
         ("ALTER", _) => "use ALTER STREAM … ADD COLUMN, or CREATE OR REPLACE for a view",
         ("SHOW", _) => "use SHOW STREAMS, SHOW VIEWS or DESCRIBE",
         _ => return reader.unexpected("SELECT, CREATE, ALTER, DROP, DELETE, SHOW, DESCRIBE or EXPLAIN"),

@@ -23,7 +23,7 @@ impl CompiledView {
             Mode::Batch => "batch: recomputed by each full run, and not kept current in between",
         };
         let mut lines = vec![format!("{} is in mode {mode}", self.view.name)];
-        for (number, part) in self.parts.iter().enumerate() {
+        for (number, part) in self.parts[..self.errors_part()].iter().enumerate() {
             lines.push(format!("part {number} holds {}", part.explanation.holds));
             lines.push(format!("  update cost: {}", part.explanation.cost));
         }

@@ -6,7 +6,7 @@ use crate::catalog::{Catalog, View};
 use crate::sql::{Planner, Source, Table};
 use crate::{Environment, Error, Result};
 
-/// The places of the columns that no two rows have alike. There are none if the view has one row.
+/// The indexes of the columns that no two rows have alike. There are none if the view has one row.
 pub fn key_columns(environment: &Environment, catalog: &Catalog, view: &View) -> Result<Vec<usize>> {
     key(&Planner::inlining(environment, catalog).view(view)?.plan).ok_or_else(|| {
         Error::invalid(format!(
@@ -22,8 +22,8 @@ fn key(plan: &LogicalPlan) -> Option<Vec<usize>> {
         LogicalPlan::Aggregate(aggregate) => Some((0..aggregate.group_expr_len().ok()?).collect()),
         LogicalPlan::TableScan(scan) => match &Source::of(scan)?.table {
             Table::Current(stream) => {
-                let place = |name: &String| scan.projected_schema.index_of_column_by_name(None, name);
-                stream.key().iter().map(place).collect()
+                let index = |name: &String| scan.projected_schema.index_of_column_by_name(None, name);
+                stream.key().iter().map(index).collect()
             }
             _ => None,
         },
@@ -32,8 +32,8 @@ fn key(plan: &LogicalPlan) -> Option<Vec<usize>> {
                 Expr::Column(column) => projection.input.schema().maybe_index_of_column(&column),
                 _ => None,
             };
-            let place = |column| projection.expr.iter().position(|expr| source(expr) == Some(column));
-            key(&projection.input)?.into_iter().map(place).collect()
+            let index = |column| projection.expr.iter().position(|expr| source(expr) == Some(column));
+            key(&projection.input)?.into_iter().map(index).collect()
         }
         // A subquery's one row, beside each row of the left side.
         LogicalPlan::Join(join) if join.join_type == JoinType::Left && join.right.max_rows() == Some(1) => {
@@ -42,6 +42,7 @@ fn key(plan: &LogicalPlan) -> Option<Vec<usize>> {
         LogicalPlan::Join(join) if matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti) => {
             key(&join.left)
         }
+        LogicalPlan::Extension(_) => key(&crate::sql::AsOfJoin::of(plan)?.left),
         // These keep the columns of their input in their places, and repeat no row.
         LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::Window(_) => {
             key(plan.inputs().first()?)

@@ -1,37 +1,45 @@
 //! The view compiler, and the one way in which any layer turns events into state.
 //!
-//! A view's SQL becomes three stages. *Input* is row-wise: feeds that filter, project and unnest rows on their
-//! way into a part. *State* is the parts, each with its [`Keeper`]. *Finish* is a logical plan over the parts
-//! that hold results, which runs at query time. Other parts are indexes, which later feeds draw on: the
-//! current rows of a keyed stream, the sides of a join, the input of an aggregate that cannot subtract.
+//! A view's SQL becomes *parts* of state, with pipelines and [operators](crate::operators) between them, and a *finish*:
+//! a plan over the parts that hold results, which runs at query time.
+//!
+//! ```text
+//! SELECT kind, sum(v) / 2 FROM facts JOIN kinds USING (k) GROUP BY kind
+//!
+//! facts ─► part 0, by k ─┐
+//!                        ├─ Join ─► part 2, sum(v) by kind ─► finish: sum / 2
+//! kinds ─► part 1, by k ─┘
+//! ```
+//!
+//! The last part holds the errors of rows on which the SQL fails. The view fails for as long as it holds any.
 
+mod collectors;
 mod compile;
 mod difference;
 mod explain;
-mod feed;
-mod join;
 mod key;
 pub mod route;
-mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
+pub use collectors::{Collectors, Events, Room, Spill};
 use datafusion::logical_expr::LogicalPlan;
 pub use difference::{Difference, approximate_columns};
-use feed::{Feed, Origin};
 use itertools::Itertools;
 pub use key::key_columns;
-pub use update::Events;
 
 use crate::catalog::{Catalog, Mode, StreamId, View, ViewId};
 use crate::meaning::{Audience, Output, Presenter, Resolved, Zone};
+use crate::operators::Operator;
+use crate::operators::pipeline::Pipeline;
 use crate::sql::{Definition, Planner};
-use crate::state::{Keeper, Stack};
+use crate::state::{Cursor, Encoded, Merger, Stack};
 use crate::{Environment, Error, Result};
 
-/// Checks a definition, and records what it depends on. Materialized SQL that cannot be kept exact is refused.
+/// Checks a definition, and records what it depends on.
 pub fn define(
     environment: &Environment,
     catalog: &Catalog,
@@ -40,8 +48,8 @@ pub fn define(
     query: &str,
     mode: Option<Mode>,
 ) -> Result<View> {
-    let Definition { resolved, mentions, .. } =
-        Planner::inlining(environment, catalog).definition(query, &BTreeMap::new())?;
+    let mut definition = Planner::inlining(environment, catalog).definition(query, &BTreeMap::new())?;
+    let Definition { resolved, mentions, .. } = &mut definition;
     if let Some(twice) = resolved.columns.iter().map(|column| &column.label).duplicates().next() {
         return Err(Error::invalid(format!("the view has two columns named {twice:?}; rename one with AS")));
     }
@@ -50,13 +58,16 @@ pub fn define(
         name: name.into(),
         query: query.into(),
         mode,
-        streams: mentions.streams,
-        views: mentions.views,
+        streams: std::mem::take(&mut mentions.streams),
+        views: std::mem::take(&mut mentions.views),
         changelog: None,
+        indexes: Vec::new(),
     };
-    environment.check_runnable(resolved.plan)?;
+    environment.check_runnable(resolved.plan.clone())?;
     if mode.is_some() {
-        CompiledView::new(environment, catalog, &Arc::new(view.clone()))?;
+        environment.check_runnable(
+            compile::compile(environment, definition, &Arc::new(view.clone()))?.finish.plan,
+        )?;
     }
     Ok(view)
 }
@@ -79,47 +90,88 @@ pub struct CompiledView {
     pub parts: Vec<Part>,
     /// The view's rows, from the parts that hold results.
     pub finish: Resolved,
-    /// For a view in batch mode, the query over raw events whose rows are its only part.
+    /// The same rows from each of its indexes.
+    pub indexes: Vec<Resolved>,
+    /// For a view in batch mode, the query over raw events whose rows are its first part.
     pub plain: Option<LogicalPlan>,
     /// The columns that the view reads of each stream.
     pub inputs: BTreeMap<StreamId, BTreeSet<String>>,
     /// Stands for all that decides what its state means. State with another fingerprint is rebuilt.
     pub fingerprint: u64,
-    derived: Vec<update::Derived>,
+    events: BTreeMap<StreamId, Pipeline>,
+    nodes: Vec<Node>,
+}
+
+/// An operator, and where its rows go.
+struct Node {
+    operator: Box<dyn Operator>,
+    /// The parts that it reads.
+    inputs: Vec<usize>,
+    pipeline: Pipeline,
+    /// The first part that its rows reach. It runs just before that is closed.
+    first_reached: Option<usize>,
 }
 
 pub struct Part {
-    pub keeper: Arc<dyn Keeper>,
-    /// Set if the finish stage reads this part. Otherwise it is an index, which only updates read.
-    pub result: Option<ResultColumns>,
-    feeds: Vec<Feed>,
-    /// The parts that its keeper needs in order to take rows back.
-    support: Vec<usize>,
+    pub merger: Arc<dyn Merger>,
+    pub role: Role,
     explanation: explain::Explanation,
     /// Set if queries on a stream may be routed to this part.
     summary: Option<route::Summary>,
 }
 
+/// Who reads a part.
+pub enum Role {
+    /// Only operators.
+    Internal,
+    /// The finish.
+    Result(ResultColumns),
+    /// The finish of one of the view's indexes.
+    Index,
+    /// Operators, and routed queries that roll up distinct values.
+    Values,
+    Errors,
+}
+
 pub struct ResultColumns {
-    pub schema: SchemaRef,
     /// What the view's SQL calls each column.
     pub names: Vec<String>,
-    /// Which columns come from sketches, and so may differ between two computations.
+    /// Which columns may differ between two computations, since they come from sketches.
     pub approximate: Vec<bool>,
+    /// Whether sketches also decide which rows there are.
+    pub has_approximate_rows: bool,
+    /// Whether its values keep every bit when its entries merge.
+    pub is_repeatable: bool,
+}
+
+impl Part {
+    pub fn result(&self) -> Option<&ResultColumns> {
+        match &self.role {
+            Role::Result(columns) => Some(columns),
+            _ => None,
+        }
+    }
+
+    /// Whether any query reads it, so that replicas need it.
+    pub fn is_served(&self) -> bool {
+        !matches!(self.role, Role::Internal)
+    }
+
+    /// Whether it is read by ranges and columns, and never by scattered keys.
+    pub fn is_scanned(&self) -> bool {
+        matches!(self.role, Role::Result(_) | Role::Index)
+    }
 }
 
 impl CompiledView {
     pub fn new(environment: &Environment, catalog: &Catalog, view: &Arc<View>) -> Result<Self> {
-        compile::compile(
-            environment,
-            Planner::inlining(environment, catalog).definition(&view.query, &view.streams)?,
-            view,
-        )
+        let definition = Planner::inlining(environment, catalog).definition(&view.query, &view.streams)?;
+        compile::compile(environment, definition, view)
     }
 
-    /// The state before any event.
+    /// A stack for each part, with no runs.
     pub fn empty(&self) -> Vec<Stack> {
-        self.parts.iter().map(|part| Stack::new(part.keeper.clone())).collect()
+        self.parts.iter().map(|part| Stack::new(part.merger.clone())).collect()
     }
 
     /// Whether the speed layer keeps the view current.
@@ -129,18 +181,23 @@ impl CompiledView {
 
     /// Whether the state of later events can be computed alone and simply stacked on that of earlier ones.
     pub fn is_additive(&self) -> bool {
-        self.is_live() && self.derived.is_empty()
+        self.is_live() && self.nodes.is_empty()
     }
 
     pub fn reads(&self, stream: StreamId) -> bool {
         self.inputs.contains_key(&stream)
     }
-}
 
-impl Part {
-    pub fn reads(&self, stream: StreamId) -> bool {
-        self.feeds
-            .iter()
-            .any(|feed| matches!(feed.origin, Origin::Events { stream: read, .. } if read == stream))
+    pub fn errors_part(&self) -> usize {
+        self.parts.len() - 1
+    }
+
+    /// Fails with the first error that the stack of the last part holds.
+    pub fn check(errors: &Stack) -> Result<()> {
+        let (mut cursor, mut first) = (Cursor::new(&[errors], None), Encoded::default());
+        let Some(key) = cursor.first(&[], &[])? else { return Ok(()) };
+        first.push(key, 1);
+        let rows = first.decode(errors.merger.layout())?.1.rows;
+        Err(Error::invalid(rows.column(0).as_string::<i32>().value(0)))
     }
 }

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use dovetail_shared_logic::catalog::{StreamId, ViewId};
 use dovetail_shared_logic::state::{KeyRange, LAYOUT_VERSION};
 use dovetail_shared_logic::statement::{self, Statement};
-use dovetail_shared_logic::view::{CompiledView, Events};
+use dovetail_shared_logic::view::{CompiledView, Events, Room};
 use dovetail_shared_logic::{Error, Partition, Position};
 use itertools::Itertools;
 use tempfile::TempDir;
@@ -101,10 +101,8 @@ impl Speed {
         let events = Events::from([(STREAM, vec![RecordBatch::try_from_iter(columns).unwrap()])]);
         for kept in self.snapshot.views.values_mut().filter_map(|state| state.kept.as_mut().ok()) {
             kept.trail.record();
-            for (part, block) in kept.compiled.update(&kept.stacks, &events).unwrap().into_iter().enumerate()
-            {
-                kept.add(part, block, usize::MAX).unwrap();
-            }
+            let room = Room { bytes: usize::MAX, files: &*self.storage.run_files, check: &|| Ok(()) };
+            kept.update(&events, room, usize::MAX).unwrap();
         }
         let offset = self.snapshot.position.offset(STREAM, Partition::FIRST);
         self.snapshot.position.set(STREAM, Partition::FIRST, offset + values.count() as u64);
@@ -145,8 +143,11 @@ fn contents(snapshot: &Snapshot) -> Vec<(ViewId, u64, Result<RecordBatch, Error>
     let rows = |kept: &Kept| {
         let stack = &kept.stacks[0];
         let blocks: Vec<_> = stack.scans(&KeyRange::default()).into_iter().flatten().try_collect()?;
-        let columns = kept.compiled.parts[0].result.as_ref().unwrap().names.len();
-        stack.keeper.rows(&[stack.keeper.merge(&blocks, true)?], &(0..columns).collect_vec())
+        let columns = kept.compiled.parts[0].result().unwrap().names.len();
+        stack
+            .merger
+            .rows(&[stack.merger.merge(&blocks, true)?], &(0..columns).collect_vec())
+            .map(|change| change.rows)
     };
     let view = |(&id, state): (_, &ViewState)| {
         (id, state.batch_rows(), state.kept.clone().and_then(|kept| rows(&kept)))

@@ -12,8 +12,11 @@ use itertools::Itertools;
 pub struct Trail {
     /// Tells this delta from any other, whose updates are counted apart.
     delta: Arc<()>,
+    /// How many blocks all parts that queries read have gained, and how many the results have.
     updates: u64,
-    keys: VecDeque<BinaryArray>,
+    result_updates: u64,
+    /// Of the results, each with its part.
+    keys: VecDeque<(usize, BinaryArray)>,
     key_bytes: usize,
     recording: Option<Recording>,
 }
@@ -38,13 +41,16 @@ impl Trail {
         self.recording = Some(Recording::default());
     }
 
-    pub(crate) fn push(&mut self, part: usize, entries: &Block) {
+    pub(crate) fn push(&mut self, part: usize, entries: &Block, is_result: bool) {
         self.updates += 1;
-        while self.keys.len() >= Self::MAX_UPDATES || self.key_bytes > Self::MAX_KEY_BYTES {
-            self.forget_oldest();
+        if is_result {
+            self.result_updates += 1;
+            while self.keys.len() >= Self::MAX_UPDATES || self.key_bytes > Self::MAX_KEY_BYTES {
+                self.forget_oldest();
+            }
+            self.key_bytes += entries.keys.get_array_memory_size();
+            self.keys.push_back((part, entries.keys.clone()));
         }
-        self.key_bytes += entries.keys.get_array_memory_size();
-        self.keys.push_back(entries.keys.clone());
         if let Some(recording) = &mut self.recording {
             recording.bytes += entries.memory();
             recording.entries.push((part, entries.clone()));
@@ -68,14 +74,15 @@ impl Trail {
 
     /// Returns the memory of the keys that it forgot.
     fn forget_oldest(&mut self) -> usize {
-        let bytes = self.keys.pop_front().map_or(0, |keys| keys.get_array_memory_size());
+        let bytes = self.keys.pop_front().map_or(0, |(_, keys)| keys.get_array_memory_size());
         self.key_bytes -= bytes;
         bytes
     }
 
     /// The keys touched since `earlier`, if it is of the same delta and recent enough.
-    pub fn since(&self, earlier: &Self) -> Option<Vec<BinaryArray>> {
-        let first = self.keys.len().checked_sub(self.updates_since(earlier)?)?;
+    pub fn since(&self, earlier: &Self) -> Option<Vec<(usize, BinaryArray)>> {
+        self.updates_since(earlier)?;
+        let first = self.keys.len().checked_sub((self.result_updates - earlier.result_updates) as usize)?;
         Some(self.keys.range(first..).cloned().collect())
     }
 
@@ -109,8 +116,8 @@ mod tests {
         let mut after = before.clone();
         after.iter_mut().for_each(Trail::record);
         for _ in 0..updates {
-            after[0].push(0, &small);
-            after[1..].iter_mut().for_each(|trail| trail.push(0, &large));
+            after[0].push(0, &small, true);
+            after[1..].iter_mut().for_each(|trail| trail.push(0, &large, true));
             Trail::limit(after.iter_mut());
         }
         before.into_iter().zip(after).collect()
@@ -119,10 +126,10 @@ mod tests {
     #[test]
     fn the_keys_of_many_views_share_a_bound_and_the_largest_go_first() {
         let trails = updated(3);
-        let kept = trails.iter().flat_map(|(_, after)| &after.keys).map(|keys| keys.value_data().len());
+        let kept = trails.iter().flat_map(|(_, after)| &after.keys).map(|(_, keys)| keys.value_data().len());
         assert!((30_000_000..=Trail::MAX_KEY_BYTES_OF_ALL).contains(&kept.sum()));
         let known = trails.iter().filter_map(|(before, after)| after.since(before));
-        assert_eq!(known.map(|keys| (keys.len(), keys[0].value(0).len())).collect_vec(), [(3, 10)]);
+        assert_eq!(known.map(|keys| (keys.len(), keys[0].1.value(0).len())).collect_vec(), [(3, 10)]);
     }
 
     #[test]

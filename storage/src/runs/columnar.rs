@@ -10,7 +10,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 use dovetail_shared_logic::Result;
-use dovetail_shared_logic::state::{Block, BlockList, Fence, Keeper, Layout};
+use dovetail_shared_logic::state::{Block, BlockList, Fence, Layout, Merger};
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{
@@ -103,7 +103,7 @@ pub struct ColumnarRun {
     damage: Damage,
     metadata: ArrowReaderMetadata,
     fences: Vec<Fence>,
-    keeper: Arc<dyn Keeper>,
+    merger: Arc<dyn Merger>,
     cache: Arc<Cache>,
     number: u64,
 }
@@ -112,7 +112,7 @@ impl ColumnarRun {
     pub fn open(
         file: File,
         entry: &RunFile,
-        keeper: Arc<dyn Keeper>,
+        merger: Arc<dyn Merger>,
         cache: Arc<Cache>,
         found: Damage,
     ) -> Result<Self> {
@@ -143,7 +143,7 @@ impl ColumnarRun {
             damage: found,
             metadata,
             fences,
-            keeper,
+            merger,
             cache,
             number,
         })
@@ -172,7 +172,7 @@ impl ColumnarRun {
         let batches = reader.with_row_groups(vec![number]).with_batch_size(rows).build()?;
         let batches: Vec<_> = batches.try_collect().map_err(|error| damage(path, error))?;
         let entries = concat_batches(self.metadata.schema(), &batches)?;
-        self.keeper.layout().block(entries.columns().to_vec(), rows)
+        self.merger.layout().block(entries.columns().to_vec(), rows)
     }
 }
 

@@ -1,8 +1,8 @@
 //! The files of batch views: `views/<view id>/<writer>-<n>.<format>`, each one run of one part.
 //!
 //! Queries scan ranges of a part's results, so those are Parquet, read through a bounded cache of blocks.
-//! Updates look up scattered keys in an index, so those are small pages, each read on its own: a lookup then
-//! costs the same however large the index is. A delta that outgrows its memory spills in the same two formats.
+//! Updates look up scattered keys in the other parts, so those are small pages, each read on its own: a lookup then
+//! costs the same however large the part is. A delta that outgrows its memory spills in the same two formats.
 
 mod columnar;
 mod damage;
@@ -16,7 +16,7 @@ use std::sync::{Arc, Weak};
 
 pub use damage::Damage;
 use dovetail_shared_logic::state::{Block, Blocks, LAYOUT_VERSION, Run, Stack};
-use dovetail_shared_logic::view::{CompiledView, Part};
+use dovetail_shared_logic::view::{CompiledView, Part, Spill};
 use dovetail_shared_logic::{Error, Result};
 use parking_lot::Mutex;
 
@@ -61,19 +61,6 @@ impl RunFiles {
         })
     }
 
-    /// Writes a run of `part` to a file without a name, which goes with the run or with the process.
-    pub(crate) fn spill(&self, part: &Part, blocks: Blocks) -> Result<Option<Arc<dyn Run>>> {
-        let handle = tempfile::tempfile_in(&self.spill_folder)?;
-        let create = |extension: &str| {
-            let upload: Box<dyn Upload> = Box::new(Unnamed(handle.try_clone()?));
-            Ok((upload, format!("a spilled delta in .{extension}")))
-        };
-        // No run can rebuild this file, so its damage is only the error of those who read it.
-        encode(part, blocks, create)?
-            .map(|file| self.read(handle, &file, part, Damage::default()))
-            .transpose()
-    }
-
     pub fn open(&self, file: &RunFile, part: &Part) -> Result<Arc<dyn Run>> {
         if let Some(run) = self.open.lock().get(&file.path).and_then(Weak::upgrade) {
             return Ok(run);
@@ -88,11 +75,11 @@ impl RunFiles {
     }
 
     fn read(&self, handle: File, file: &RunFile, part: &Part, damage: Damage) -> Result<Arc<dyn Run>> {
-        let keeper = part.keeper.clone();
+        let merger = part.merger.clone();
         Ok(if file.path.ends_with(columnar::EXTENSION) {
-            Arc::new(columnar::ColumnarRun::open(handle, file, keeper, self.cache.clone(), damage)?)
+            Arc::new(columnar::ColumnarRun::open(handle, file, merger, self.cache.clone(), damage)?)
         } else {
-            Arc::new(paged::PagedRun::open(handle, file, keeper, damage)?)
+            Arc::new(paged::PagedRun::open(handle, file, merger, damage)?)
         })
     }
 
@@ -116,6 +103,21 @@ impl RunFiles {
     }
 }
 
+impl Spill for RunFiles {
+    /// The file has no name, and goes with the run or with the process.
+    fn spill(&self, _: &CompiledView, part: &Part, blocks: Blocks) -> Result<Option<Arc<dyn Run>>> {
+        let handle = tempfile::tempfile_in(&self.spill_folder)?;
+        let create = |extension: &str| {
+            let upload: Box<dyn Upload> = Box::new(Unnamed(handle.try_clone()?));
+            Ok((upload, format!("a spilled delta in .{extension}")))
+        };
+        // No run can rebuild this file, so its damage is only the error of those who read it.
+        encode(part, blocks, create)?
+            .map(|file| self.read(handle, &file, part, Damage::default()))
+            .transpose()
+    }
+}
+
 /// Writes the blocks, if there are any, to what `create` makes and names for the extension of their format.
 fn encode(
     part: &Part,
@@ -126,8 +128,8 @@ fn encode(
     if blocks.peek().is_none() {
         return Ok(None);
     }
-    let layout = part.keeper.layout();
-    let is_columnar = part.result.is_some() && columnar::can_hold(layout);
+    let layout = part.merger.layout();
+    let is_columnar = part.is_scanned() && columnar::can_hold(layout);
     let (upload, path) = create(if is_columnar { columnar::EXTENSION } else { paged::EXTENSION })?;
     let mut file = Checksummed { upload, crc: crc32fast::Hasher::new() };
     let rows = if is_columnar {

@@ -17,7 +17,7 @@ use arrow::array::{BinaryArray, BinaryBuilder};
 use arrow::row::{RowConverter, SortField};
 use bytes::{Buf, BufMut};
 use dovetail_shared_logic::Result;
-use dovetail_shared_logic::state::{Block, Blocks, Keeper, KeyRange, Layout, Run, seek};
+use dovetail_shared_logic::state::{Block, Blocks, KeyRange, Layout, Leaf, Merger, Run, seek};
 use rayon::prelude::*;
 
 use super::{Checksummed, Damage};
@@ -89,7 +89,7 @@ pub struct PagedRun {
     /// Where each page starts, and then where the last ends.
     starts: Vec<u64>,
     first_keys: BinaryArray,
-    keeper: Arc<dyn Keeper>,
+    merger: Arc<dyn Merger>,
     values: RowConverter,
 }
 
@@ -100,8 +100,15 @@ struct Found {
     values: BinaryBuilder,
 }
 
+impl Found {
+    fn push(&mut self, key: &[u8], value: &[u8]) {
+        self.keys.append_value(key);
+        self.values.append_value(value);
+    }
+}
+
 impl PagedRun {
-    pub fn open(file: File, entry: &RunFile, keeper: Arc<dyn Keeper>, found: Damage) -> Result<Self> {
+    pub fn open(file: File, entry: &RunFile, merger: Arc<dyn Merger>, found: Damage) -> Result<Self> {
         let bad_index = || damage(&entry.path, "its index does not match its checksum");
         let end = read_at(&file, &entry.path, entry.bytes.saturating_sub(8), 8)?.get_u64_le();
         let index = read_at(&file, &entry.path, end, entry.bytes.checked_sub(end).ok_or_else(bad_index)?)?;
@@ -113,9 +120,9 @@ impl PagedRun {
             starts.push(start);
             first_keys.extend(get_bytes(&mut rest).map(Some));
         }
-        let values = value_converter(keeper.layout())?;
+        let values = value_converter(merger.layout())?;
         let first_keys = first_keys.finish();
-        Ok(Self { file, entry: entry.clone(), damage: found, starts, first_keys, keeper, values })
+        Ok(Self { file, entry: entry.clone(), damage: found, starts, first_keys, merger, values })
     }
 
     /// The pages, from `low` on, that may hold keys from those that begin with `first` until `reaches` fails.
@@ -124,18 +131,12 @@ impl PagedRun {
         start..seek(&self.first_keys, start, reaches)
     }
 
-    /// Adds the entries of `pages` whose keys are `wanted`.
-    fn read(&self, pages: Range<usize>, found: &mut Found, wanted: impl FnMut(&[u8]) -> bool) -> Result<()> {
-        self.read_verified(pages, found, wanted)
-            .inspect_err(|error| self.damage.note(&self.entry.path, error))
+    /// Gives the key and the other columns of each entry of `pages`.
+    fn read(&self, pages: Range<usize>, entry: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        self.read_verified(pages, entry).inspect_err(|error| self.damage.note(&self.entry.path, error))
     }
 
-    fn read_verified(
-        &self,
-        pages: Range<usize>,
-        found: &mut Found,
-        mut wanted: impl FnMut(&[u8]) -> bool,
-    ) -> Result<()> {
+    fn read_verified(&self, pages: Range<usize>, mut entry: impl FnMut(&[u8], &[u8])) -> Result<()> {
         let bad_page = || damage(&self.entry.path, "a page does not match its checksum");
         let start = self.starts[pages.start];
         let bytes = read_at(&self.file, &self.entry.path, start, self.starts[pages.end] - start)?;
@@ -146,10 +147,7 @@ impl PagedRun {
                 return Err(bad_page());
             }
             while let Some((key, value)) = get_bytes(&mut entries).zip(get_bytes(&mut entries)) {
-                if wanted(key) {
-                    found.keys.append_value(key);
-                    found.values.append_value(value);
-                }
+                entry(key, value);
             }
         }
         Ok(())
@@ -172,21 +170,21 @@ impl PagedRun {
         }
         let (mut found, mut rest) = (Found::default(), prefixes);
         for pages in stretches {
-            self.read(pages, &mut found, |key| {
+            self.read(pages, |key, value| {
                 while let [prefix, later @ ..] = rest {
                     match key[..key.len().min(prefix.len())].cmp(prefix) {
                         std::cmp::Ordering::Greater => rest = later,
-                        order => return order.is_eq(),
+                        std::cmp::Ordering::Equal => return found.push(key, value),
+                        std::cmp::Ordering::Less => return,
                     }
                 }
-                false
             })?;
         }
         self.decode(found)
     }
 
     fn decode(&self, mut found: Found) -> Result<Block> {
-        let (layout, keys) = (self.keeper.layout(), found.keys.finish());
+        let (layout, keys) = (self.merger.layout(), found.keys.finish());
         let mut columns = layout.decode(&keys)?;
         columns.extend(self.values.convert_rows(&self.values.from_binary(found.values.finish()))?);
         layout.keyed(keys, columns)
@@ -206,12 +204,32 @@ impl Run for PagedRun {
         let (pages, range) = (self.pages(0, &range.low, |key| range.reaches(key)), range.clone());
         Box::new(pages.clone().step_by(STRETCH).map(move |first| {
             let mut found = Found::default();
-            self.read(first..pages.end.min(first + STRETCH), &mut found, |_| true)?;
+            self.read(first..pages.end.min(first + STRETCH), |key, value| found.push(key, value))?;
             Ok(self.decode(found)?.within(&range))
         }))
     }
 
     fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>> {
         prefixes.par_chunks(LOOKUPS_PER_TASK).map(|prefixes| self.look_up(prefixes)).collect()
+    }
+
+    fn leaves(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    fn leaves_behind(&self, behind: &dyn Fn(&[u8]) -> bool) -> usize {
+        seek(&self.first_keys, 0, behind)
+    }
+
+    fn leaf(&self, number: usize) -> Result<Leaf> {
+        const USUAL_ENTRIES: usize = 64;
+        let (mut keys, mut weights) =
+            (BinaryBuilder::with_capacity(USUAL_ENTRIES, PAGE_BYTES), Vec::with_capacity(USUAL_ENTRIES));
+        self.read(number..number + 1, |key, value| {
+            keys.append_value(key);
+            // In the row format, an integer is big-endian with its sign flipped.
+            weights.push(value.last_chunk().map_or(0, |&bytes| i64::from_be_bytes(bytes) ^ i64::MIN));
+        })?;
+        Ok(Leaf { keys: keys.finish(), weights: weights.into() })
     }
 }

@@ -7,6 +7,7 @@
 //! A view is inlined into the views that read it. Replacing one therefore changes the meaning of all its
 //! dependants, and they get new ids in the same change.
 
+mod indexes;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ use crate::view::{self, CompiledView};
 use crate::{Environment, Error, Result};
 
 /// What a change does, as `(action, kind, name)`. An action is `create`, `alter`, `replace` or `drop`,
-/// and a kind is `stream`, `view` or `materialized view`.
+/// and a kind is `stream`, `view`, `materialized view` or `index`.
 pub type Summary = Vec<(&'static str, &'static str, String)>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +96,9 @@ impl Change {
 
     pub fn summary(&self) -> Summary {
         let line = |edit: &Edit| {
+            if let Some((action, index)) = edit.index() {
+                return Some((action, "index", index.name.clone()));
+            }
             let (action, object) = match (&edit.old, &edit.new) {
                 (None, new) => ("create", new.as_ref()?),
                 (Some(old), None) => ("drop", old),
@@ -162,6 +166,10 @@ impl Catalog {
                     }
                 }
             }
+            Definition::CreateIndex { view, index, if_not_exists } => {
+                self.create_index(environment, view, index, *if_not_exists)?
+            }
+            Definition::DropIndex { name, if_exists } => self.drop_index(environment, name, *if_exists)?,
             Definition::DropStream { name, if_exists } => self.drop_object(name, "stream", *if_exists)?,
             Definition::DropView { name, if_exists } => self.drop_object(name, "view", *if_exists)?,
         };
@@ -184,7 +192,7 @@ impl Catalog {
     }
 
     fn conflict(&self, change: &Change) -> Option<String> {
-        for Edit { name, old, new } in &change.edits {
+        for edit @ Edit { name, old, new } in &change.edits {
             if self.object(name) != *old {
                 return Some(format!("{name} was created, changed or dropped"));
             }
@@ -195,7 +203,7 @@ impl Catalog {
             if new_id.is_some_and(|id| self.ids().contains(&id)) {
                 return Some(format!("another definition took the id meant for {name}"));
             }
-            let mut readers = old.iter().flat_map(|old| self.readers(old));
+            let mut readers = old.iter().filter(|_| edit.index().is_none()).flat_map(|old| self.readers(old));
             if let Some(reader) = readers.find(|reader| !change.edits(&reader.name)) {
                 return Some(format!("the view {} began to read {name}", reader.name));
             }
@@ -247,6 +255,15 @@ impl Catalog {
         let new = self.define(environment, name, query, mode, changelog)?;
         if has_definition(old, query, mode, changelog)? && old.streams == new.streams {
             return Ok(Vec::new());
+        }
+        let new = Arc::new(View { indexes: old.indexes.clone(), ..Arc::unwrap_or_clone(new) });
+        if !new.indexes.is_empty() {
+            if !matches!(mode, Some(Mode::Lambda | Mode::Kappa)) {
+                return Err(Error::conflict(format!(
+                    "only a view that is kept current can have an index: drop those of {name} first"
+                )));
+            }
+            self.compiles(environment, &new).map_err(|error| error.within("drop the view's index first"))?;
         }
         let dependants = self.dependants(old);
         if let Some(looped) = [old].into_iter().chain(&dependants).find(|view| new.views.contains(&view.name))
@@ -328,10 +345,14 @@ impl Catalog {
 
     /// Every view that reads `view`, directly or not, each after those that it reads.
     fn dependants(&self, view: &View) -> Vec<Arc<View>> {
-        // A view gets its id after the views that it reads got theirs, so ids give that order.
-        let mut affected = BTreeSet::from([&view.name]);
-        let mut dependants = Vec::new();
-        for candidate in self.views.values().sorted_by_key(|view| view.id) {
+        let (mut affected, mut dependants) = (BTreeSet::from([&view.name]), Vec::new());
+        let (mut waiting, mut passed) =
+            (self.views.values().sorted_by_key(|view| view.id).collect_vec(), BTreeSet::new());
+        while let Some(next) =
+            waiting.iter().position(|view| view.views.iter().all(|name| passed.contains(name)))
+        {
+            let candidate = waiting.remove(next);
+            passed.insert(&candidate.name);
             if candidate.views.iter().any(|name| affected.contains(name)) {
                 affected.insert(&candidate.name);
                 dependants.push(candidate.clone());

@@ -39,20 +39,29 @@ struct Plan<'a> {
 
 impl Plan<'_> {
     fn add(&mut self, sql: String) -> Result<()> {
-        let (name, statements) = match definition(&sql)? {
-            Definition::CreateStream { name, columns, options, .. } => {
-                let existing = self.catalog.streams.get(&name);
-                (name, existing.map(|stream| additions(stream, &columns, &options)).transpose()?)
-            }
-            Definition::CreateView { name, query, mode, changelog, .. } => {
-                let existing = self.catalog.views.get(&name);
-                let replace = |view: &View| {
-                    replacement(self.environment, &self.catalog, view, &query, mode, changelog.as_deref())
-                };
-                (name, existing.map(|view| replace(view)).transpose()?)
-            }
-            _ => return Err(not_declarative()),
-        };
+        let (name, statements) =
+            match definition(&sql)? {
+                Definition::CreateStream { name, columns, options, .. } => {
+                    let existing = self.catalog.streams.get(&name);
+                    (name, existing.map(|stream| additions(stream, &columns, &options)).transpose()?)
+                }
+                Definition::CreateView { name, query, mode, changelog, .. } => {
+                    let existing = self.catalog.views.get(&name);
+                    let replace = |view: &View| {
+                        replacement(self.environment, &self.catalog, view, &query, mode, changelog.as_deref())
+                    };
+                    (name, existing.map(|view| replace(view)).transpose()?)
+                }
+                Definition::CreateIndex { view, index, .. } => {
+                    let changed = || vec![format!("DROP INDEX {}", quote(&index.name)), sql.clone()];
+                    let existing = self.catalog.index(&index.name);
+                    let statements = existing.map(|(old, known)| {
+                        if old.name == view && *known == index { Vec::new() } else { changed() }
+                    });
+                    (format!("the index {}", index.name), statements)
+                }
+                _ => return Err(not_declarative()),
+            };
         if !self.defined.insert(name.clone()) {
             return Err(Error::invalid(format!("{name} is defined twice")));
         }
@@ -75,8 +84,8 @@ fn definition(sql: &str) -> Result<Definition> {
 
 fn not_declarative() -> Error {
     Error::invalid(
-        "a schema file holds only CREATE STREAM and CREATE [MATERIALIZED] VIEW: declare a new column in its \
-         stream, and run anything else with `dovetail sql`",
+        "a schema file holds only CREATE STREAM, CREATE [MATERIALIZED] VIEW and CREATE INDEX: declare a new \
+         column in its stream, and run anything else with `dovetail sql`",
     )
 }
 

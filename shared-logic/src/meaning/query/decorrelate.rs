@@ -193,6 +193,7 @@ impl Domain<'_> {
             LogicalPlan::Join(step) => return self.join(step),
             LogicalPlan::Union(step) => return self.union(step),
             LogicalPlan::Limit(step) => return self.limit(step),
+            LogicalPlan::Extension(_) => refuse!("an ASOF JOIN cannot read the columns of a query around it"),
             _ if let [input] = plan.inputs()[..] => self.push(input)?,
             _ => refuse!("a recursive query cannot read the columns of a query around it"),
         };

@@ -21,10 +21,11 @@ impl Scope<'_> {
         rest.iter().try_fold(self.join_chain(first, self)?, |left, item| {
             // Without a condition that could tell, `a, b JOIN c` is `(a, b) JOIN c`. That lets `b` be a function of `a`.
             let is_one_sided = |join: &ast::Join| {
-                matches!(
-                    kind_of(join),
-                    Ok((JoinType::Inner | JoinType::Left, JoinConstraint::On(_) | JoinConstraint::None))
-                )
+                !join.global
+                    && matches!(
+                        kind_of(join),
+                        Ok((JoinType::Inner | JoinType::Left, JoinConstraint::On(_) | JoinConstraint::None))
+                    )
             };
             if item.joins.is_empty() || (is_function(&item.relation) && item.joins.iter().all(is_one_sided)) {
                 let rows =
@@ -32,7 +33,7 @@ impl Scope<'_> {
                 return item.joins.iter().try_fold(rows, |rows, join| self.joined(rows, join, self));
             }
             let right = self.join_chain(item, &self.over(&left).inside(self.from))?;
-            self.pair(left, JoinType::Inner, right, &JoinConstraint::None)
+            self.pair(left, JoinType::Inner, right, &JoinConstraint::None, false)
         })
     }
 
@@ -45,6 +46,10 @@ impl Scope<'_> {
 
     pub fn joined(&self, left: Relation, join: &ast::Join, beside: &Scope) -> Result<Relation> {
         let (kind, constraint) = kind_of(join)?;
+        // The tokens of ASOF are read as those of GLOBAL.
+        if join.global {
+            return self.pair(left, kind, self.factor(&join.relation, self)?, constraint, true);
+        }
         self.attached(left, kind, &join.relation, constraint, beside)
     }
 
@@ -77,7 +82,7 @@ impl Scope<'_> {
             };
         }
         let right = self.factor(factor, &beside.over(&left).inside(self.from))?;
-        self.pair(left, kind, right, constraint)
+        self.pair(left, kind, right, constraint, false)
     }
 
     #[recursive::recursive]
@@ -112,6 +117,7 @@ impl Scope<'_> {
         kind: JoinType,
         mut right: Relation,
         constraint: &JoinConstraint,
+        is_as_of: bool,
     ) -> Result<Relation> {
         self.context.spend(left.columns.len() + right.columns.len())?;
         let tables = |side: &Relation| {
@@ -159,6 +165,9 @@ impl Scope<'_> {
             conditions.push(self.over(&pairs).at(Clause::row_wise("ON")).condition(condition, "ON")?);
         }
         let mut on = logic::all(conditions).expr;
+        if is_as_of {
+            return Ok(Relation { plan: self.as_of(&left, kind, &right, on)?, ..pairs });
+        }
         if has(&on, is_marker) {
             if kind == JoinType::Inner {
                 return self.keep(pairs, on);

@@ -12,6 +12,7 @@
 //!
 //! Subqueries, `DISTINCT`, `INTERSECT` and `EXCEPT` leave here as joins and groups.
 
+mod as_of;
 mod constructs;
 mod decorrelate;
 mod functions;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arrow::datatypes::Field;
 use datafusion::common::{Column, JoinType};
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr as Sql};
 use itertools::Itertools;
 
@@ -30,6 +30,7 @@ use crate::meaning::logic::{self, not};
 use crate::meaning::{Type, Typed, refuse};
 
 const SUBQUERY: &str = "subquery";
+const ONLY_ROW: &str = "only_row";
 
 #[derive(Clone)]
 pub(super) struct Subquery {
@@ -225,8 +226,19 @@ impl Scope<'_> {
                     rows.plan = join(rows.plan, kind, plan, on)?;
                 }
                 _ => {
+                    let width = rows.plan.schema().fields().len();
                     self.lower(&mut rows, &mut [&mut part])?;
-                    rows.plan = filter(rows.plan, part)?;
+                    let is_definition = matches!(self.resolver.parameters, super::Parameters::Refused);
+                    rows.plan = match rows.plan {
+                        // A view then restates only the rows between the old total and the new.
+                        LogicalPlan::Join(step)
+                            if is_definition && compares_with_total(&step, width, &part) =>
+                        {
+                            let [left, right] = [step.left, step.right].map(Arc::unwrap_or_clone);
+                            join(left, JoinType::LeftSemi, right, Some(part))?
+                        }
+                        plan => filter(plan, part)?,
+                    };
                 }
             }
         }
@@ -277,10 +289,28 @@ impl Scope<'_> {
     }
 }
 
+/// Whether `step` has only added a grand total to rows of `width` columns, with which `condition` compares them.
+fn compares_with_total(step: &Join, width: usize, condition: &Expr) -> bool {
+    let mut total = &*step.right;
+    while let LogicalPlan::Projection(projection) = total {
+        total = &projection.input;
+    }
+    let is_of = |value: &Expr, side: &LogicalPlan| {
+        value.column_refs().iter().all(|column| side.schema().has_column(column))
+    };
+    let Expr::BinaryExpr(BinaryExpr { left: a, op, right: b }) = condition else { return false };
+    matches!(total, LogicalPlan::Aggregate(total) if total.group_expr.is_empty())
+        && (step.join_type, step.left.schema().fields().len()) == (JoinType::Left, width)
+        && step.filter == Some(Typed::literal(true).expr)
+        && matches!(op, Operator::Eq | Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq)
+        && [(a, b), (b, a)].iter().any(|(row, total)| is_of(row, &step.left) && is_of(total, &step.right))
+        && !has(condition, |part| arguments(part, ONLY_ROW).is_some())
+}
+
 /// `value`, or an error where there were more rows than one.
 fn only(value: Typed, count: Typed) -> Typed {
     let kind = value.kind.clone();
-    columnar("only_row", [value, count], kind, |args| {
+    columnar(ONLY_ROW, [value, count], kind, |args| {
         use arrow::array::AsArray;
         if args[1].as_primitive::<arrow::datatypes::Int64Type>().iter().flatten().any(|rows| rows > 1) {
             refuse!("a subquery that stands for a value gave more than one row");

@@ -1,4 +1,6 @@
-//! State that is simply a group's values, for any aggregate with `DISTINCT` or a need for sorted input.
+//! State that is simply a group's values, each with its weight: a list for each column, and one of weights.
+//!
+//! It serves aggregates that need sorted or distinct input, and those whose own state cannot give a row back.
 
 use std::sync::Arc;
 
@@ -6,34 +8,61 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, UInt32Array, new_empty_array,
 };
 use arrow::buffer::OffsetBuffer;
+use arrow::compute::kernels::numeric::neg;
 use arrow::compute::{concat, filter, take_arrays};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Int64Type};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use itertools::Itertools;
 
+use super::Partial;
 use crate::state::Sorted;
 use crate::state::block::used_bytes;
 
 pub(super) struct Collected {
-    function: Arc<AggregateFunctionExpr>,
-    types: Vec<DataType>,
+    partial: Partial,
     /// The chunks of each column.
     chunks: Vec<Vec<ArrayRef>>,
-    /// The group of each row.
+    /// The group and the weight of each row.
     groups: Vec<u32>,
+    weights: Vec<i64>,
     total: usize,
     memory: usize,
 }
 
+/// Distinct rows, sorted by group and then as the function asks.
+struct Merged {
+    columns: Vec<ArrayRef>,
+    weights: Vec<i64>,
+    /// Each group's stretch of them.
+    offsets: OffsetBuffer<i32>,
+}
+
+fn list(items: ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<ArrayRef> {
+    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(item, offsets.clone(), items, None)?))
+}
+
 impl Collected {
-    pub fn new(function: Arc<AggregateFunctionExpr>, types: Vec<DataType>) -> Self {
-        let chunks = types.iter().map(|kind| vec![new_empty_array(kind)]).collect();
-        Self { function, types, chunks, groups: Vec::new(), total: 0, memory: 0 }
+    pub fn new(partial: Partial) -> Self {
+        let chunks = partial.values.iter().map(|kind| vec![new_empty_array(kind)]).collect();
+        Self { partial, chunks, groups: Vec::new(), weights: Vec::new(), total: 0, memory: 0 }
+    }
+
+    pub fn state_types(values: &[DataType]) -> Vec<DataType> {
+        values.iter().chain([&DataType::Int64]).map(|kind| DataType::new_list(kind.clone(), true)).collect()
+    }
+
+    pub fn negate(states: &[ArrayRef]) -> crate::Result<Vec<ArrayRef>> {
+        let mut states = states.to_vec();
+        if let Some(weights) = states.last_mut() {
+            let lists = weights.as_list::<i32>();
+            *weights = list(neg(lists.values())?, lists.offsets())?;
+        }
+        Ok(states)
     }
 
     fn append(&mut self, columns: Vec<ArrayRef>, total: usize) {
@@ -44,14 +73,13 @@ impl Collected {
         }
     }
 
-    /// Every row, sorted by group and then as the function asks, with each group's stretch of them.
-    fn sorted(&self, emit: EmitTo) -> Result<(Vec<ArrayRef>, OffsetBuffer<i32>)> {
+    fn merged(&self, emit: EmitTo) -> Result<Merged> {
         if emit != EmitTo::All {
             return internal_err!("collected values are emitted all at once");
         }
         let whole = |chunks: &Vec<ArrayRef>| concat(&chunks.iter().map(AsRef::as_ref).collect_vec());
         let columns: Vec<ArrayRef> = self.chunks.iter().map(whole).try_collect()?;
-        let sort_keys = self.function.order_bys();
+        let sort_keys = self.partial.function.order_bys();
         let (arguments, keys) = columns.split_at(columns.len() - sort_keys.len());
         let mut by: Vec<ArrayRef> = vec![Arc::new(UInt32Array::from(self.groups.clone()))];
         let mut fields = vec![SortField::new(DataType::UInt32)];
@@ -59,18 +87,22 @@ impl Collected {
             fields.push(SortField::new_with_options(column.data_type().clone(), key.options));
             by.push(normalize_float_zero(column));
         }
-        let distinct = self.function.is_distinct();
-        for column in arguments.iter().filter(|_| distinct) {
+        for column in arguments {
             fields.push(SortField::new(column.data_type().clone()));
             by.push(normalize_float_zero(column));
         }
         let sorted = Sorted::new(&RowConverter::new(fields)?.convert_columns(&by)?.try_into_binary()?);
-        let rows = if distinct { sorted.groups().map(|rows| rows[0]).collect() } else { sorted.rows };
+        let (rows, weights): (Vec<u32>, Vec<i64>) = sorted
+            .groups()
+            .map(|rows| (rows[0], rows.iter().map(|&row| self.weights[row as usize]).sum::<i64>()))
+            .filter(|&(_, weight)| weight != 0)
+            .unzip();
         let mut lengths = vec![0; self.total];
         for &row in &rows {
             lengths[self.groups[row as usize] as usize] += 1;
         }
-        Ok((take_arrays(&columns, &UInt32Array::from(rows), None)?, OffsetBuffer::from_lengths(lengths)))
+        let columns = take_arrays(&columns, &UInt32Array::from(rows), None)?;
+        Ok(Merged { columns, weights, offsets: OffsetBuffer::from_lengths(lengths) })
     }
 }
 
@@ -85,6 +117,7 @@ impl GroupsAccumulator for Collected {
         let kept =
             |&(row, _): &(usize, &usize)| keep.is_none_or(|keep| keep.is_valid(row) && keep.value(row));
         self.groups.extend(groups.iter().enumerate().filter(kept).map(|(_, &group)| group as u32));
+        self.weights.resize(self.groups.len(), 1);
         let values = match keep {
             Some(keep) => values.iter().map(|column| filter(column, keep)).try_collect()?,
             None => values.to_vec(),
@@ -102,33 +135,36 @@ impl GroupsAccumulator for Collected {
             let (first, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
             lists.values().slice(first, end - first)
         };
-        self.append(state.iter().map(items).collect(), total);
+        let (values, weights) = state.split_at(self.chunks.len());
+        self.weights.extend(items(&weights[0]).as_primitive::<Int64Type>().values());
+        self.append(values.iter().map(items).collect(), total);
         Ok(())
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        let (columns, offsets) = self.sorted(emit)?;
-        let lists = columns.into_iter().zip(&self.types).map(|(items, kind)| {
-            let item = Arc::new(Field::new_list_field(kind.clone(), true));
-            Ok(Arc::new(ListArray::try_new(item, offsets.clone(), items, None)?) as ArrayRef)
-        });
-        lists.collect()
+        let Merged { mut columns, weights, offsets } = self.merged(emit)?;
+        columns.push(Arc::new(Int64Array::from(weights)));
+        columns.into_iter().map(|items| list(items, &offsets)).collect()
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let (columns, offsets) = self.sorted(emit)?;
-        let spans = offsets.windows(2).map(|pair| (pair[0] as usize, (pair[1] - pair[0]) as usize));
-        // The values are distinct already, so counting them needs no set.
-        if let ("count", [column]) = (self.function.fun().name(), &columns[..]) {
-            let nulls = column.logical_nulls();
-            let count = |(first, n)| n - nulls.as_ref().map_or(0, |nulls| nulls.slice(first, n).null_count());
-            return Ok(Arc::new(Int64Array::from_iter_values(spans.map(|span| count(span) as i64))));
+        let (Merged { columns, weights, offsets }, function) = (self.merged(emit)?, &self.partial.function);
+        let spans = offsets.windows(2).map(|pair| pair[0] as usize..pair[1] as usize);
+        if let Some(own) = self.partial.with_own_state() {
+            let groups = spans.enumerate().flat_map(|(group, rows)| rows.map(move |_| group)).collect_vec();
+            let mut accumulator = own.empty_groups(self.total)?;
+            if !groups.is_empty() {
+                own.update(accumulator.as_mut(), &columns, Some(&weights), &groups, self.total)?;
+            }
+            return accumulator.evaluate(EmitTo::All);
         }
-        let finish = |(first, n)| {
-            let mut accumulator = self.function.create_accumulator()?;
-            if n > 0 {
-                accumulator
-                    .update_batch(&columns.iter().map(|column| column.slice(first, n)).collect_vec())?;
+        let finish = |rows: std::ops::Range<usize>| {
+            let copies = |row: usize| if function.is_distinct() { 1 } else { weights[row].max(0) as usize };
+            let rows = rows.flat_map(|row| std::iter::repeat_n(row as u32, copies(row)));
+            let (rows, mut accumulator) =
+                (UInt32Array::from(rows.collect_vec()), function.create_accumulator()?);
+            if !rows.is_empty() {
+                accumulator.update_batch(&take_arrays(&columns, &rows, None)?)?;
             }
             accumulator.evaluate()
         };
@@ -136,12 +172,12 @@ impl GroupsAccumulator for Collected {
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], keep: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let (mut fresh, rows) = (Self::new(self.function.clone(), self.types.clone()), values[0].len());
+        let (mut fresh, rows) = (Self::new(self.partial.clone()), values[0].len());
         fresh.update_batch(values, &(0..rows).collect_vec(), keep, rows)?;
         fresh.state(EmitTo::All)
     }
 
     fn size(&self) -> usize {
-        self.memory + 48 * self.groups.len()
+        self.memory + 56 * self.groups.len()
     }
 }

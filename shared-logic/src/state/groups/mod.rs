@@ -1,15 +1,22 @@
 //! A part that holds the partial aggregates of groups.
 //!
-//! An input row is the key, the event time if the groups are sessions, then each fold's input. An entry is
-//! the key, the session's first and last time, each fold's state, the number of rows, and its effect on
-//! older entries. A finished row is the key, the session's first time, then each fold's value.
+//! An input row is the key, the event time if the groups are sessions, then each aggregate's input. An entry is the key,
+//! the session's first and last time, each aggregate's state, and the number of rows. A finished row is the key, the
+//! session's first time, then each aggregate's value.
+//!
+//! Nothing is read in order to write. A retracted row gives an entry whose state is negated, and merging cancels it:
+//!
+//! ```text
+//! stored    key a: sum 9, 2 rows
+//! 4 → 5     key a: sum +1, 0 rows
+//! ```
 
 mod collect;
 mod collected;
-mod fold;
+mod exact_floats;
 mod grouping;
 mod numbering;
-mod retract;
+mod partial;
 mod rollup;
 mod table;
 
@@ -17,33 +24,32 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int8Array, Int64Array, RecordBatch, TimestampMicrosecondArray,
-    UInt32Array, new_null_array,
+    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, TimestampMicrosecondArray, UInt32Array,
 };
 use arrow::compute::{concat_batches, filter_record_batch, take, take_arrays};
-use arrow::datatypes::{DataType, Int8Type, Int64Type, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef, TimestampMicrosecondType};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-pub(crate) use fold::{Fold, Retraction};
-use grouping::{DELETE, Grouping, MERGE, Span};
+use grouping::{Grouping, Span};
 use itertools::Itertools;
 pub(crate) use numbering::packed;
+pub(crate) use partial::Partial;
 
-use super::{Block, Buffered, Collector, Keeper, Layout, Sorted, Stack, assemble, nullable_schema};
+use super::{Block, Buffered, Change, Collector, Layout, Merger, Sorted, assemble, nullable_schema};
 use crate::Result;
 use crate::catalog::timestamp_type;
 
 pub(crate) struct Groups {
     layout: Layout,
     finished: SchemaRef,
-    /// The gap of the session window, in microseconds.
+    /// The gap of the session window, in microseconds. No row may be retracted from a session.
     gap: Option<i64>,
-    folds: Vec<Placed>,
+    slots: Vec<Slot>,
     seed: Option<Block>,
 }
 
-/// A fold, with its columns in an input row and in an entry.
-struct Placed {
-    fold: Fold,
+/// A partial aggregate, with its columns in an input row and in an entry.
+struct Slot {
+    partial: Partial,
     input: Range<usize>,
     state: Range<usize>,
 }
@@ -53,7 +59,7 @@ impl Groups {
     pub fn new(
         keys: Vec<DataType>,
         gap: Option<i64>,
-        folds: Vec<Fold>,
+        partials: Vec<Partial>,
         totals: &[RecordBatch],
     ) -> Result<Self> {
         let key_columns = keys.len();
@@ -62,59 +68,47 @@ impl Groups {
             entry.extend([timestamp_type(), timestamp_type()]);
             finished.push(timestamp_type());
         }
-        let (mut placed, mut input) = (Vec::new(), finished.len()..finished.len());
-        for fold in folds {
-            input = input.end..input.end + fold.input_columns();
-            let state = entry.len()..entry.len() + fold.state.len();
-            entry.extend(fold.state.iter().cloned());
-            finished.push(fold.function.field().data_type().clone());
-            placed.push(Placed { fold, input: input.clone(), state });
+        let (mut slots, mut input) = (Vec::new(), finished.len()..finished.len());
+        for partial in partials {
+            input = input.end..input.end + partial.input_columns();
+            let state = entry.len()..entry.len() + partial.state.len();
+            entry.extend(partial.state.iter().cloned());
+            finished.push(partial.function.field().data_type().clone());
+            slots.push(Slot { partial, input: input.clone(), state });
         }
-        entry.extend([DataType::Int64, DataType::Int8]);
+        entry.push(DataType::Int64);
         let layout = Layout::new(entry, key_columns)?;
-        let mut groups = Self { layout, finished: nullable_schema(finished), gap, folds: placed, seed: None };
+        let mut groups = Self { layout, finished: nullable_schema(finished), gap, slots, seed: None };
         // Building the empty states also shows at once whether each function can accumulate its arguments.
-        let empty =
-            groups.folds.iter().map(|placed| placed.fold.empty_state()).collect::<Result<Vec<_>>>()?;
+        let empty: Vec<_> = groups.slots.iter().map(|slot| slot.partial.empty_state()).try_collect()?;
         let seeds = totals.iter().map(|key| {
             // The seed counts as a row, so that its group never looks emptied.
-            let columns = [key.columns(), &empty.concat(), &bookkeeping(vec![1], vec![MERGE])].concat();
-            groups.layout.block(columns, 1)
+            groups.layout.block([key.columns(), &empty.concat(), &[counts(vec![1])]].concat(), 1)
         });
         groups.seed =
             Some(groups.merge(&seeds.collect::<Result<Vec<_>>>()?, true)?).filter(|seed| !seed.is_empty());
         Ok(groups)
     }
 
-    fn row_counts<'a>(&self, block: &'a Block) -> &'a [i64] {
-        block.entries.column(self.layout.schema.fields().len() - 2).as_primitive::<Int64Type>().values()
+    /// Whether the same rows always finish to the same bits, however their entries were merged.
+    pub fn is_repeatable(&self) -> bool {
+        self.slots.iter().all(|slot| slot.partial.is_repeatable())
     }
 
     /// Groups the entries of `blocks`, and returns them as one block.
     fn group(&self, blocks: &[Block]) -> Result<(Block, Grouping)> {
         let all = self.layout.concat(blocks)?;
-        let columns = all.entries.columns();
-        let effects = columns[columns.len() - 1].as_primitive::<Int8Type>().values();
-        let first = self.layout.key_columns;
+        let (columns, first) = (all.entries.columns(), self.layout.key_columns);
         let spans = self.gap.map(|gap| (gap, spans(&columns[first], &columns[first + 1])));
         let sessions = spans.as_ref().map(|(gap, spans)| (*gap, &spans[..]));
-        let grouping = Grouping::new(&Sorted::new(&all.keys), effects, sessions);
+        let grouping = Grouping::new(&Sorted::new(&all.keys), sessions);
         Ok((all, grouping))
-    }
-
-    /// Whether no entry takes anything back from another.
-    fn only_add(&self, blocks: &[Block]) -> bool {
-        blocks.iter().all(|block| {
-            let effects = block.entries.column(block.entries.num_columns() - 1).as_primitive::<Int8Type>();
-            let entries = effects.values().iter().zip(self.row_counts(block));
-            entries.fold(true, |adds, (&effect, &count)| adds & (effect == MERGE) & (count > 0))
-        })
     }
 
     /// Whether no entry merges with another or stands for a group that is gone. No block is empty.
     fn are_whole_groups(&self, blocks: &[Block]) -> bool {
         blocks.iter().tuple_windows().all(|(a, b)| a.keys.value(a.len() - 1) < b.keys.value(0))
-            && blocks.iter().all(|block| !self.row_counts(block).contains(&0))
+            && blocks.iter().all(|block| !row_counts(block).contains(&0))
     }
 
     /// Whether [`Self::finish_alone`] can take `blocks`. Sessions of one key may merge even within a block.
@@ -126,13 +120,14 @@ impl Groups {
     fn finish_alone(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
         let schema = Arc::new(self.finished.project(columns)?);
         let finish = |block: &Block| {
-            let total = block.len();
-            let merging = Merging { entries: block.clone(), groups: (0..total).collect(), total };
+            let groups = (0..block.len()).collect_vec();
             let finish = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
                 None => Ok(block.entries.column(column).clone()),
-                Some(fold) => Ok(merging.fold(&self.folds[fold])?.evaluate(EmitTo::All)?),
+                Some(slot) => {
+                    Ok(self.slots[slot].merge(block, &groups, block.len())?.evaluate(EmitTo::All)?)
+                }
             };
-            assemble(&schema, columns.iter().map(finish).collect::<Result<_>>()?, total)
+            assemble(&schema, columns.iter().map(finish).collect::<Result<_>>()?, block.len())
         };
         match blocks {
             [only] => finish(only),
@@ -140,25 +135,55 @@ impl Groups {
         }
     }
 
-    fn tombstones(&self, of: &Block) -> Result<Block> {
-        let (rows, fields) = (of.len(), self.layout.schema.fields());
-        let mut columns = of.entries.columns()[..self.layout.key_columns].to_vec();
-        columns.extend(
-            fields[columns.len()..fields.len() - 2].iter().map(|f| new_null_array(f.data_type(), rows)),
-        );
-        columns.extend(bookkeeping(vec![0; rows], vec![DELETE; rows]));
-        self.layout.keyed(of.keys.clone(), columns)
-    }
-
-    /// `block` in key order. Entries of one key keep their order.
-    fn sort(block: &Block) -> Result<Block> {
-        block.take(&Sorted::new(&block.keys).rows.into())
+    fn finish(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
+        if self.can_finish_alone(blocks) && self.are_whole_groups(blocks) {
+            return self.finish_alone(blocks, columns);
+        }
+        let schema = Arc::new(self.finished.project(columns)?);
+        let (all, grouping) = self.group(blocks)?;
+        if grouping.leaders.is_empty() {
+            return Ok(RecordBatch::new_empty(schema));
+        }
+        let counts = grouping.totals(row_counts(&all));
+        let leaders = UInt32Array::from(grouping.leaders);
+        let first_slot = self.finished.fields().len() - self.slots.len();
+        let finish = |&column: &usize| -> Result<ArrayRef> {
+            // A session's leader is its earliest entry, so the start is read like a key.
+            Ok(match column.checked_sub(first_slot) {
+                None => take(all.entries.column(column), &leaders, None)?,
+                Some(slot) => {
+                    self.slots[slot].merge(&all, &grouping.group_of, leaders.len())?.evaluate(EmitTo::All)?
+                }
+            })
+        };
+        let rows = assemble(&schema, columns.iter().map(finish).collect::<Result<_>>()?, leaders.len())?;
+        Ok(if counts.contains(&0) { filter_record_batch(&rows, &has_rows(&counts))? } else { rows })
     }
 }
 
-/// The last two columns of entries.
-fn bookkeeping(row_counts: Vec<i64>, effects: Vec<i8>) -> [ArrayRef; 2] {
-    [Arc::new(Int64Array::from(row_counts)), Arc::new(Int8Array::from(effects))]
+impl Slot {
+    fn merge(&self, entries: &Block, groups: &[usize], total: usize) -> Result<Box<dyn GroupsAccumulator>> {
+        let mut accumulator = self.partial.accumulator()?;
+        accumulator.merge_batch(&entries.entries.columns()[self.state.clone()], groups, total)?;
+        Ok(accumulator)
+    }
+}
+
+fn row_counts(block: &Block) -> &[i64] {
+    block.entries.column(block.entries.num_columns() - 1).as_primitive::<Int64Type>().values()
+}
+
+fn counts(row_counts: Vec<i64>) -> ArrayRef {
+    Arc::new(Int64Array::from(row_counts))
+}
+
+fn has_rows(row_counts: &[i64]) -> BooleanArray {
+    row_counts.iter().map(|&count| Some(count != 0)).collect()
+}
+
+/// Whether every entry leaves its group with more rows, so that each group is sure to exist.
+fn only_add(blocks: &[Block]) -> bool {
+    blocks.iter().all(|block| row_counts(block).iter().fold(true, |adds, &count| adds & (count > 0)))
 }
 
 fn spans(starts: &ArrayRef, ends: &ArrayRef) -> Vec<Span> {
@@ -174,130 +199,57 @@ fn span_columns(spans: &[Span]) -> [ArrayRef; 2] {
     [column(|span| span.0), column(|span| span.1)]
 }
 
-/// The entries that count, with the group that each merges into.
-struct Merging {
-    entries: Block,
-    groups: Vec<usize>,
-    total: usize,
-}
-
-impl Merging {
-    fn new(all: &Block, grouping: &Grouping) -> Result<Self> {
-        let (rows, groups) = grouping.live();
-        let entries = rows.map_or_else(|| Ok(all.clone()), |rows| all.take(&rows))?;
-        Ok(Self { entries, groups, total: grouping.leaders.len() })
-    }
-
-    fn fold(&self, placed: &Placed) -> Result<Box<dyn GroupsAccumulator>> {
-        let mut accumulator = placed.fold.accumulator()?;
-        accumulator.merge_batch(
-            &self.entries.entries.columns()[placed.state.clone()],
-            &self.groups,
-            self.total,
-        )?;
-        Ok(accumulator)
-    }
-
-    fn row_counts(&self, groups: &Groups) -> Vec<i64> {
-        let mut totals = vec![0; self.total];
-        for (&group, count) in self.groups.iter().zip(groups.row_counts(&self.entries)) {
-            totals[group] += count;
-        }
-        totals
-    }
-}
-
-impl Keeper for Groups {
+impl Merger for Groups {
     fn layout(&self) -> &Layout {
         &self.layout
     }
 
     fn collector(&self) -> Result<Box<dyn Collector + '_>> {
         match self.gap {
-            Some(gap) => Buffered::boxed(move |rows| self.sessions(rows, gap)),
-            None => Ok(Box::new(collect::Hashed::new(self)?)),
+            Some(gap) => Buffered::boxed(move |changes| self.sessions(&changes, gap)),
+            None => Ok(Box::new(collect::Signed::new(self)?)),
         }
     }
 
     fn merge(&self, blocks: &[Block], oldest: bool) -> Result<Block> {
-        let (all, mut grouping) = self.group(blocks)?;
-        let mut merged = self.layout.empty();
-        if !grouping.leaders.is_empty() {
-            let merging = Merging::new(&all, &grouping)?;
-            let leaders = UInt32Array::from(std::mem::take(&mut grouping.leaders));
-            let mut columns = take_arrays(&all.entries.columns()[..self.layout.key_columns], &leaders, None)?;
-            if self.gap.is_some() {
-                columns.extend(span_columns(&grouping.spans));
-            }
-            for placed in &self.folds {
-                columns.extend(merging.fold(placed)?.state(EmitTo::All)?);
-            }
-            columns.extend(bookkeeping(merging.row_counts(self), grouping.effects));
-            merged = self.layout.keyed(take(&all.keys, &leaders, None)?.as_binary().clone(), columns)?;
-        }
-        if oldest {
-            let counts = self.row_counts(&merged);
-            if counts.contains(&0) {
-                merged = merged.filter(&counts.iter().map(|&count| Some(count != 0)).collect())?;
-            }
-        } else if !grouping.tombstones.is_empty() {
-            merged = Self::sort(&self.layout.concat(&[merged, all.take(&grouping.tombstones.into())?])?)?;
-        }
-        Ok(merged)
-    }
-
-    fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
-        if self.can_finish_alone(blocks) && self.are_whole_groups(blocks) {
-            return self.finish_alone(blocks, columns);
-        }
-        let schema = Arc::new(self.finished.project(columns)?);
         let (all, grouping) = self.group(blocks)?;
         if grouping.leaders.is_empty() {
-            return Ok(RecordBatch::new_empty(schema));
+            return Ok(self.layout.empty());
         }
-        let merging = Merging::new(&all, &grouping)?;
+        let totals = grouping.totals(row_counts(&all));
+        let live = (oldest && totals.contains(&0)).then(|| has_rows(&totals));
         let leaders = UInt32Array::from(grouping.leaders);
-        let first_fold = self.finished.fields().len() - self.folds.len();
-        let finish = |&column: &usize| -> Result<ArrayRef> {
-            // A session's leader is its earliest entry, so the start is read like a key.
-            Ok(match column.checked_sub(first_fold) {
-                None => take(all.entries.column(column), &leaders, None)?,
-                Some(fold) => merging.fold(&self.folds[fold])?.evaluate(EmitTo::All)?,
-            })
-        };
-        let rows = assemble(&schema, columns.iter().map(finish).collect::<Result<_>>()?, leaders.len())?;
-        let counts = merging.row_counts(self);
-        if !counts.contains(&0) {
-            return Ok(rows);
+        let mut columns = take_arrays(&all.entries.columns()[..self.layout.key_columns], &leaders, None)?;
+        if self.gap.is_some() {
+            columns.extend(span_columns(&grouping.spans));
         }
-        Ok(filter_record_batch(
-            &rows,
-            &counts.iter().map(|&count| Some(count != 0)).collect::<BooleanArray>(),
-        )?)
+        for slot in &self.slots {
+            columns.extend(slot.merge(&all, &grouping.group_of, leaders.len())?.state(EmitTo::All)?);
+        }
+        columns.push(counts(totals));
+        let merged = self.layout.keyed(take(&all.keys, &leaders, None)?.as_binary().clone(), columns)?;
+        live.map_or_else(|| Ok(merged.clone()), |live| merged.filter(&live))
     }
 
-    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
-        if self.can_finish_alone(blocks) && self.only_add(blocks) {
-            self.finish_alone(blocks, columns)
+    fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {
+        self.finish(blocks, columns).map(Change::added)
+    }
+
+    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {
+        if self.can_finish_alone(blocks) && only_add(blocks) {
+            self.finish_alone(blocks, columns).map(Change::added)
         } else {
             self.rows(blocks, columns)
         }
     }
 
     fn combiner(&self, column: usize) -> Option<&str> {
-        let fold = column.checked_sub(self.layout.key_columns).filter(|_| self.gap.is_none())?;
-        self.folds[fold].fold.combiner()
+        let slot = column.checked_sub(self.layout.key_columns).filter(|_| self.gap.is_none())?;
+        self.slots[slot].partial.combiner()
     }
 
     fn states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
         self.live_states(blocks, columns)
-    }
-
-    fn retract(&self, added: Block, removed: Block, earlier: &Stack, support: &[Stack]) -> Result<Block> {
-        match self.gap {
-            Some(gap) => self.restate_sessions(added, &removed, &support[0], gap),
-            None => self.restate_groups(added, &removed, earlier, support),
-        }
     }
 
     fn seed(&self) -> Option<&Block> {

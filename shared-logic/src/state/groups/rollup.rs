@@ -1,6 +1,6 @@
-//! Folds as DataFusion aggregate functions, with which a query merges a view's groups into coarser ones.
+//! Partial aggregates as DataFusion aggregate functions, with which a query merges a view's groups into coarser ones.
 //!
-//! A fold's state travels through a plan as one struct column. DataFusion does the grouping, so a roll-up
+//! A partial aggregate's state travels through a plan as one struct column. DataFusion does the grouping, so a roll-up
 //! runs on every core and spills like any other aggregate.
 
 use std::hash::{Hash, Hasher};
@@ -20,39 +20,41 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::{Fold, Groups};
+use super::{Groups, Partial};
 use crate::Result;
-use crate::state::{Block, Keeper, assemble, nullable_schema};
+use crate::state::{Block, Merger, assemble, nullable_schema};
 
 impl Groups {
-    /// The key columns, then each fold's state.
+    /// The key columns, then each partial aggregate's state.
     pub fn state_schema(&self) -> SchemaRef {
         let keys = &self.layout.schema.fields()[..self.layout.key_columns];
         let keys = keys.iter().map(|key| key.data_type().clone());
-        nullable_schema(keys.chain(self.folds.iter().map(|placed| placed.fold.state_type())))
+        nullable_schema(keys.chain(self.slots.iter().map(|slot| slot.partial.state_type())))
     }
 
     pub(super) fn live_states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
-        // The reader merges states anyway, so only entries that take something back need merging here.
+        // The reader merges states anyway, so only entries that retract something need merging here.
         let live =
-            if self.only_add(blocks) { self.layout.concat(blocks)? } else { self.merge(blocks, true)? };
+            if super::only_add(blocks) { self.layout.concat(blocks)? } else { self.merge(blocks, true)? };
         let stored = live.entries.columns();
         let column = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
             None => Ok(stored[column].clone()),
-            Some(fold) => self.folds[fold].fold.pack(stored[self.folds[fold].state.clone()].to_vec()),
+            Some(partial) => {
+                self.slots[partial].partial.pack(stored[self.slots[partial].state.clone()].to_vec())
+            }
         };
         let schema = Arc::new(self.state_schema().project(columns)?);
         assemble(&schema, columns.iter().map(column).try_collect()?, live.len())
     }
 }
 
-impl Fold {
-    /// The aggregate that turns the fold's input columns into its state.
+impl Partial {
+    /// The aggregate that turns the partial aggregate's input columns into its state.
     pub fn to_state(&self) -> AggregateUDF {
         Staged::new(self, Stage::State).into()
     }
 
-    /// The aggregate that merges states, and gives the fold's value.
+    /// The aggregate that merges states, and gives the partial aggregate's value.
     pub fn to_value(&self) -> AggregateUDF {
         Staged::new(self, Stage::Value).into()
     }
@@ -77,30 +79,35 @@ enum Stage {
 
 #[derive(Debug)]
 struct Staged {
-    fold: Fold,
+    partial: Partial,
     stage: Stage,
     name: String,
     signature: Signature,
 }
 
 impl Staged {
-    fn new(fold: &Fold, stage: Stage) -> Self {
+    fn new(partial: &Partial, stage: Stage) -> Self {
         let suffix = match stage {
             Stage::State => "state",
             Stage::Value => "merge",
         };
-        let name = format!("{}_{suffix}", fold.function.fun().name());
-        Self { fold: fold.clone(), stage, name, signature: Signature::variadic_any(Volatility::Immutable) }
+        let name = format!("{}_{suffix}", partial.function.fun().name());
+        Self {
+            partial: partial.clone(),
+            stage,
+            name,
+            signature: Signature::variadic_any(Volatility::Immutable),
+        }
     }
 
     fn start(&self) -> Result<Rolling> {
-        Rolling::new(&self.fold, self.stage)
+        Rolling::new(&self.partial, self.stage)
     }
 }
 
 impl PartialEq for Staged {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.fold.function, &other.fold.function) && self.stage == other.stage
+        Arc::ptr_eq(&self.partial.function, &other.partial.function) && self.stage == other.stage
     }
 }
 
@@ -123,17 +130,17 @@ impl AggregateUDFImpl for Staged {
 
     fn return_type(&self, _: &[DataType]) -> DfResult<DataType> {
         Ok(match self.stage {
-            Stage::State => self.fold.state_type(),
-            Stage::Value => self.fold.function.field().data_type().clone(),
+            Stage::State => self.partial.state_type(),
+            Stage::Value => self.partial.function.field().data_type().clone(),
         })
     }
 
     fn is_nullable(&self) -> bool {
-        self.stage == Stage::State || self.fold.function.fun().is_nullable()
+        self.stage == Stage::State || self.partial.function.fun().is_nullable()
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> DfResult<Vec<FieldRef>> {
-        Ok(vec![Arc::new(Field::new(format_state_name(args.name, "state"), self.fold.state_type(), true))])
+        Ok(vec![Arc::new(Field::new(format_state_name(args.name, "state"), self.partial.state_type(), true))])
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> DfResult<Box<dyn Accumulator>> {
@@ -152,7 +159,7 @@ impl AggregateUDFImpl for Staged {
 }
 
 struct Rolling {
-    fold: Fold,
+    partial: Partial,
     stage: Stage,
     inner: Box<dyn GroupsAccumulator>,
     /// The number of groups that `inner` holds.
@@ -160,25 +167,26 @@ struct Rolling {
 }
 
 impl Rolling {
-    fn new(fold: &Fold, stage: Stage) -> Result<Self> {
-        Ok(Self { fold: fold.clone(), stage, inner: fold.accumulator()?, total: 0 })
+    fn new(partial: &Partial, stage: Stage) -> Result<Self> {
+        Ok(Self { partial: partial.clone(), stage, inner: partial.accumulator()?, total: 0 })
     }
 
     fn add_empty_groups(&mut self, total: usize) -> DfResult<()> {
         let groups = (self.total..total).collect_vec();
-        let empty = take_arrays(&self.fold.empty_state()?, &UInt32Array::from_value(0, groups.len()), None)?;
-        self.merge_batch(&[self.fold.pack(empty)?], &groups, total)
+        let empty =
+            take_arrays(&self.partial.empty_state()?, &UInt32Array::from_value(0, groups.len()), None)?;
+        self.merge_batch(&[self.partial.pack(empty)?], &groups, total)
     }
 
-    /// Splits off the groups to emit. Not every fold can emit only its first groups, so those go by way of
+    /// Splits off the groups to emit. Not every accumulator can emit only its first groups, so those go by way of
     /// their state.
     fn split(&mut self, emit: EmitTo) -> DfResult<Self> {
-        let mut all = std::mem::replace(self, Self::new(&self.fold, self.stage)?);
+        let mut all = std::mem::replace(self, Self::new(&self.partial, self.stage)?);
         let count = match emit {
             EmitTo::First(count) if count < all.total => count,
             _ => return Ok(all),
         };
-        let (states, mut first) = (all.packed()?, Self::new(&self.fold, self.stage)?);
+        let (states, mut first) = (all.packed()?, Self::new(&self.partial, self.stage)?);
         for (target, start, groups) in [(&mut first, 0, count), (self, count, all.total - count)] {
             target.merge_batch(&[states.slice(start, groups)], &(0..groups).collect_vec(), groups)?;
         }
@@ -187,9 +195,9 @@ impl Rolling {
 
     fn packed(&mut self) -> DfResult<ArrayRef> {
         if self.total == 0 {
-            return Ok(new_empty_array(&self.fold.state_type()));
+            return Ok(new_empty_array(&self.partial.state_type()));
         }
-        Ok(self.fold.pack(self.inner.state(EmitTo::All)?)?)
+        Ok(self.partial.pack(self.inner.state(EmitTo::All)?)?)
     }
 }
 
@@ -212,7 +220,7 @@ impl GroupsAccumulator for Rolling {
             return self.merge_batch(values, groups, total);
         }
         if !groups.is_empty() {
-            self.fold.update(self.inner.as_mut(), values, groups, total)?;
+            self.partial.update(self.inner.as_mut(), values, None, groups, total)?;
             self.total = total;
         }
         Ok(())
@@ -232,7 +240,7 @@ impl GroupsAccumulator for Rolling {
 
     fn evaluate(&mut self, emit: EmitTo) -> DfResult<ArrayRef> {
         let mut emitted = self.split(emit)?;
-        let field = self.fold.function.field();
+        let field = self.partial.function.field();
         match self.stage {
             Stage::State => emitted.packed(),
             Stage::Value if emitted.total == 0 => Ok(new_empty_array(field.data_type())),
@@ -245,7 +253,7 @@ impl GroupsAccumulator for Rolling {
         if self.stage == Stage::Value && keep.is_none() {
             return Ok(values.to_vec());
         }
-        let (mut fresh, rows) = (Self::new(&self.fold, self.stage)?, values[0].len());
+        let (mut fresh, rows) = (Self::new(&self.partial, self.stage)?, values[0].len());
         fresh.update_batch(values, &(0..rows).collect_vec(), keep, rows)?;
         fresh.state(EmitTo::All)
     }

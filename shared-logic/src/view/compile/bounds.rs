@@ -1,154 +1,78 @@
-//! Finding the time bound in a join's condition.
+//! Finding in a join's condition the bounds that spare a row from meeting all the others of its key.
 
-use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
+use datafusion::common::DFSchema;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use itertools::Itertools;
 
-use crate::catalog::timestamp_type;
-use crate::meaning::tidy;
+use super::time_bound::TimeBound;
+use crate::Result;
+use crate::meaning::cannot_fail;
 
-const HOUR: i64 = 3_600_000_000;
-/// Narrower buckets would find no fewer rows in practice.
-const MIN_BUCKET: i64 = 1_000_000;
-
-/// A range of microseconds that surely holds a difference of times. It may be wider than the condition,
-/// which is still checked on every pair.
-#[derive(Clone, Copy)]
-struct Range {
-    low: i64,
-    high: i64,
+/// An inequality between a value of the left side and one of the right.
+pub(super) struct Comparison {
+    pub values: [Expr; 2],
+    pub op: Operator,
 }
 
-/// Says that `right - left` lies within a range.
-pub(super) struct TimeBound {
-    left: Expr,
-    right: Expr,
-    low: Option<i64>,
-    high: Option<i64>,
+pub(super) fn is_of(value: &Expr, side: &DFSchema) -> bool {
+    value.any_column_refs() && value.column_refs().iter().all(|column| side.has_column(column))
 }
 
-impl TimeBound {
-    /// The narrowest bound on both ends that `condition` implies.
-    pub fn find(condition: &Expr, both: &DFSchemaRef, left: &DFSchema, right: &DFSchema) -> Option<Self> {
-        let condition = tidy(condition.clone()).ok()?;
-        let within = |expr: &Expr, side: &DFSchema| {
-            expr.any_column_refs() && expr.column_refs().iter().all(|column| side.has_column(column))
+impl Comparison {
+    pub fn of(condition: &Expr, [left, right]: [&DFSchema; 2]) -> Option<Self> {
+        use Operator::{Gt, GtEq, Lt, LtEq};
+        let Expr::BinaryExpr(BinaryExpr { left: a, op: op @ (Lt | LtEq | Gt | GtEq), right: b }) = condition
+        else {
+            return None;
         };
-        let mut bounds: Vec<Self> = Vec::new();
-        for (earlier, later, least) in
-            split_conjunction(&condition).into_iter().flat_map(|c| orderings(c, both))
-        {
-            let found = if within(&earlier, left) && within(&later, right) {
-                Self { left: earlier, right: later, low: Some(least), high: None }
-            } else if within(&later, left) && within(&earlier, right) {
-                Self { left: later, right: earlier, low: None, high: least.checked_neg() }
-            } else {
-                continue;
+        let (a, op, b) = if is_of(a, left) { (a, *op, b) } else { (b, op.swap()?, a) };
+        let kind = a.get_type(left).ok().filter(|kind| !kind.is_nested())?;
+        (is_of(a, left) && is_of(b, right) && kind == b.get_type(right).ok()?)
+            .then(|| Self { values: [(**a).clone(), (**b).clone()], op })
+    }
+
+    /// Whether it bounds the value of `side` from above.
+    fn is_upper(&self, side: usize) -> bool {
+        matches!(self.op, Operator::Lt | Operator::LtEq) == (side == 0)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Ranges {
+    /// The value by which each side is sorted after its key.
+    pub sorted_by: [Option<Expr>; 2],
+    /// From a row of each side, the least and the greatest such value that a match can have.
+    pub bounds: [[Option<Expr>; 2]; 2],
+}
+
+impl Ranges {
+    pub fn of(condition: Option<&Expr>, sides: [&DFSchema; 2]) -> Result<Self> {
+        let mut ranges = Self::default();
+        let Some(condition) = condition else { return Ok(ranges) };
+        if let Some(bound) = TimeBound::find(condition, &sides[0].join(sides[1])?, sides[0], sides[1]) {
+            return Ok(bound.ranges().unwrap_or(ranges));
+        }
+        let comparisons =
+            split_conjunction(condition).into_iter().filter_map(|part| Comparison::of(part, sides));
+        let comparisons = comparisons.collect_vec();
+        for side in 0..2 {
+            let bounds = |value: &Expr| {
+                let about = comparisons.iter().filter(|comparison| comparison.values[side] == *value);
+                [false, true].map(|is_upper| {
+                    let found = about.clone().find(|comparison| comparison.is_upper(side) == is_upper);
+                    found.map(|comparison| comparison.values[1 - side].clone())
+                })
             };
-            match bounds.iter_mut().find(|known| known.left == found.left && known.right == found.right) {
-                Some(known) => {
-                    known.low = known.low.max(found.low);
-                    known.high = known.high.into_iter().chain(found.high).min();
-                }
-                None => bounds.push(found),
+            // The value is stored for every row, also for one that the condition would never have asked for it.
+            let values = comparisons
+                .iter()
+                .map(|comparison| &comparison.values[side])
+                .filter(|value| cannot_fail(value));
+            if let Some(best) = values.max_by_key(|value| bounds(value).iter().flatten().count()) {
+                (ranges.sorted_by[side], ranges.bounds[1 - side]) = (Some(best.clone()), bounds(best));
             }
         }
-        bounds.into_iter().filter(|bound| bound.width().is_some()).min_by_key(Self::width)
+        Ok(ranges)
     }
-
-    /// The width of a bucket in microseconds. The slack covers times that are finer than that.
-    pub fn width(&self) -> Option<i64> {
-        Some(self.high?.checked_sub(self.low?)?.checked_add(4)?.max(MIN_BUCKET))
-    }
-
-    /// The bucket of a left row, and of a right row.
-    pub fn buckets(&self) -> Option<[Expr; 2]> {
-        let micros = |time: &Expr| cast(cast(time.clone(), timestamp_type()), DataType::Int64);
-        let (width, shift) = (self.width()?, self.low?.checked_sub(2)?);
-        Some([(micros(&self.left) + lit(shift)) / lit(width), micros(&self.right) / lit(width)])
-    }
-}
-
-/// What one comparison says, as triples: `later - earlier` is at least this much.
-fn orderings(comparison: &Expr, schema: &DFSchema) -> Vec<(Expr, Expr, i64)> {
-    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = comparison else { return Vec::new() };
-    let sides = match op {
-        Operator::Lt | Operator::LtEq => vec![(left, right)],
-        Operator::Gt | Operator::GtEq => vec![(right, left)],
-        Operator::Eq => vec![(left, right), (right, left)],
-        _ => Vec::new(),
-    };
-    let ordering = |(small, large): (&Expr, &Expr)| {
-        if let Some((later, earlier, length)) = difference(large, small) {
-            return Some((earlier, later, length));
-        }
-        if let Some((earlier, later, length)) = difference(small, large) {
-            return Some((earlier, later, length.checked_neg()?));
-        }
-        let ((earlier, a), (later, b)) = (shifted(small, schema)?, shifted(large, schema)?);
-        Some((earlier, later, a.low.checked_sub(b.high)?))
-    };
-    sides.into_iter().filter_map(|(small, large)| ordering((small, large))).collect()
-}
-
-pub(super) fn is_time(expr: &Expr, schema: &DFSchema) -> bool {
-    matches!(expr.get_type(schema), Ok(DataType::Timestamp(..) | DataType::Date32))
-}
-
-fn call(expr: &Expr) -> Option<(&str, &[Expr])> {
-    let Expr::ScalarFunction(call) = expr else { return None };
-    Some((call.name(), &call.args))
-}
-
-fn integer(expr: &Expr) -> Option<i64> {
-    let value = expr.as_literal().filter(|value| {
-        matches!(value.data_type(), DataType::Int32 | DataType::Int64 | DataType::Decimal128(_, 0))
-    })?;
-    value.cast_to(&DataType::Int64).ok()?.try_into().ok()
-}
-
-/// Reads `a - b` of two times, and the microseconds of the constant that it is compared with.
-fn difference(expr: &Expr, constant: &Expr) -> Option<(Expr, Expr, i64)> {
-    let (a, b, unit) = match call(expr)? {
-        ("span", [interval]) if let Some(("difference", [a, b])) = call(interval) => (a, b, 1),
-        ("days_between", [a, b]) => (a, b, 24 * HOUR),
-        _ => return None,
-    };
-    Some((in_utc(a).clone(), in_utc(b).clone(), integer(constant)?.checked_mul(unit)?))
-}
-
-/// Without the casts that leave a time where it is.
-fn in_utc(time: &Expr) -> &Expr {
-    match call(time) {
-        Some(("midnight", [inner])) => in_utc(inner),
-        Some(("instant" | "wall_clock", [inner, zone])) if *zone == lit("UTC") => in_utc(inner),
-        _ => time,
-    }
-}
-
-/// Reads a time plus or minus constants.
-fn shifted(expr: &Expr, schema: &DFSchema) -> Option<(Expr, Range)> {
-    let expr = Some(in_utc(expr)).filter(|expr| is_time(expr, schema))?;
-    let Some((op @ ("add" | "subtract"), [time, by])) = call(expr) else {
-        return Some((expr.clone(), Range { low: 0, high: 0 }));
-    };
-    let by = length(by)?;
-    let by =
-        if op == "add" { by } else { Range { low: by.high.checked_neg()?, high: by.low.checked_neg()? } };
-    let (time, so_far) = shifted(time, schema)?;
-    Some((time, Range { low: so_far.low.checked_add(by.low)?, high: so_far.high.checked_add(by.high)? }))
-}
-
-/// The length of a constant interval, or of a number of days. A view is in UTC, so only months vary.
-fn length(expr: &Expr) -> Option<Range> {
-    let (months, days, micros) = match *expr.as_literal()? {
-        ScalarValue::IntervalMonthDayNano(Some(span)) => {
-            (i64::from(span.months), span.days.into(), span.nanoseconds / 1000)
-        }
-        _ => (0, integer(expr)?, 0),
-    };
-    let middle = (30 * months).checked_add(days)?.checked_mul(24 * HOUR)?.checked_add(micros)?;
-    let slack = if months == 0 { 0 } else { (4 + 2 * months.abs()).checked_mul(24 * HOUR)? };
-    Some(Range { low: middle.checked_sub(slack)?, high: middle.checked_add(slack)? })
 }

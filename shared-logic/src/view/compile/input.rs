@@ -1,43 +1,71 @@
-//! Compiling row-wise plans into feeds.
+//! The rows of a live plan, as routes from events and operators that still have no part to end in.
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use datafusion::common::DFSchemaRef;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::Operator;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, TableScan, Unnest};
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Unnest};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{Column, binary, lit};
+use datafusion::physical_expr::expressions::{Column, lit};
 use datafusion::physical_plan::unnest::ListUnnest;
 use itertools::Itertools;
 
+use super::order::Ranked;
 use super::{Compiler, types};
-use crate::catalog::{Stream, hidden};
-use crate::sql::{Source, Table};
-use crate::state::{Latest, nullable_schema};
-use crate::view::feed::{self, Feed, Origin, Step};
-use crate::view::update::Derived;
+use crate::catalog::StreamId;
+use crate::meaning::compile;
+use crate::operators::pipeline::{self, Step};
+use crate::sql::AsOfJoin;
+use crate::state::nullable_schema;
 use crate::{Error, Result};
 
-/// The union of some feeds.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Events(StreamId),
+    Operator(usize),
+}
+
+/// The union of the rows that come by some routes.
 #[derive(Clone)]
 pub(super) struct Input {
-    pub feeds: Vec<Feed>,
+    pub routes: Vec<(Origin, Vec<Arc<Step>>)>,
     pub types: Vec<DataType>,
-    /// Whether a row, once given, may be taken back.
+    /// Whether a row, once given, may be retracted.
     pub retracts: bool,
 }
 
+/// Rows as an operator keeps them: some chosen values first, and then the other columns of their plan.
+pub(super) struct Arranged {
+    pub input: Input,
+    /// With the plan's names for its columns.
+    pub schema: DFSchemaRef,
+    /// Where the plan's columns are.
+    pub columns: Vec<usize>,
+}
+
+pub(super) fn column(index: usize) -> Arc<dyn PhysicalExpr> {
+    Arc::new(Column::new(&format!("c{index}"), index))
+}
+
+pub(super) fn null(kind: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
+    Ok(lit(ScalarValue::try_new_null(kind)?))
+}
+
 impl Input {
-    pub fn new(origin: Origin, types: Vec<DataType>) -> Self {
-        let retracts = matches!(origin, Origin::Derived(_));
-        Self { feeds: vec![Feed { origin, steps: Vec::new() }], types, retracts }
+    pub fn nothing(types: Vec<DataType>) -> Self {
+        Self { routes: Vec::new(), types, retracts: false }
     }
 
-    fn then(mut self, step: Step) -> Self {
-        self.feeds.iter_mut().for_each(|feed| feed.steps.push(step.clone()));
+    pub fn then(mut self, step: Step) -> Self {
+        let step = Arc::new(step);
+        self.routes.iter_mut().for_each(|(_, steps)| steps.push(step.clone()));
         self
+    }
+
+    /// `other` has the same types.
+    pub fn union(mut self, other: Self) -> Self {
+        self.routes.extend(other.routes);
+        Self { retracts: self.retracts || other.retracts, ..self }
     }
 
     /// Gives one row of `types` for each list of expressions.
@@ -46,134 +74,121 @@ impl Input {
         Self { types, ..self.then(step) }
     }
 
-    pub fn project(self, exprs: &[Expr], schema: &DFSchemaRef) -> Result<Self> {
+    pub fn filter(self, condition: &Expr, schema: &DFSchema) -> Result<Self> {
+        Ok(self.then(Step::Filter(compile(condition, schema)?)))
+    }
+
+    pub fn project(self, exprs: &[Expr], schema: &DFSchema) -> Result<Self> {
         let types = exprs.iter().map(|expr| expr.get_type(schema)).try_collect()?;
-        Ok(self.expand(
-            vec![exprs.iter().map(|expr| crate::meaning::compile(expr, schema)).try_collect()?],
-            types,
-        ))
+        Ok(self.expand(vec![exprs.iter().map(|expr| compile(expr, schema)).try_collect()?], types))
     }
 
-    pub fn select(self, places: &[usize]) -> Self {
-        let types = places.iter().map(|&place| self.types[place].clone()).collect();
-        self.expand(vec![places.iter().map(|&place| column(place)).collect()], types)
-    }
-}
-
-fn column(place: usize) -> Arc<dyn PhysicalExpr> {
-    Arc::new(Column::new(&format!("c{place}"), place))
-}
-
-/// Whether each row of `plan` comes from one event of each stream that it reads, and from nothing else.
-pub(super) fn is_row_wise(plan: &LogicalPlan) -> bool {
-    let reads_other_rows = |expr: &Expr| {
-        let found = expr.exists(|expr| {
-            Ok(matches!(
-                expr,
-                Expr::ScalarSubquery(_)
-                    | Expr::InSubquery(_)
-                    | Expr::Exists(_)
-                    | Expr::SetComparison(_)
-                    | Expr::OuterReferenceColumn(..)
-            ))
-        });
-        found.unwrap_or(true)
-    };
-    match plan {
-        LogicalPlan::TableScan(scan) => Source::of(scan).is_some(),
-        LogicalPlan::Projection(_)
-        | LogicalPlan::Filter(_)
-        | LogicalPlan::Unnest(_)
-        | LogicalPlan::Union(_)
-        | LogicalPlan::Join(_) => {
-            !plan.expressions().iter().any(reads_other_rows) && plan.inputs().into_iter().all(is_row_wise)
+    pub fn select(self, indexes: &[usize]) -> Self {
+        if indexes.iter().copied().eq(0..self.types.len()) {
+            return self;
         }
-        _ => false,
+        let types = indexes.iter().map(|&index| self.types[index].clone()).collect();
+        self.expand(vec![indexes.iter().map(|&index| column(index)).collect()], types)
+    }
+
+    /// The rows in which none of these columns is NULL.
+    pub fn without_nulls(self, indexes: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let schema = DFSchema::try_from(nullable_schema(self.types.clone()))?;
+        let known = indexes.into_iter().map(|index| Expr::from(schema.qualified_field(index)).is_not_null());
+        match known.reduce(Expr::and) {
+            Some(known) => self.filter(&known, &schema),
+            None => Ok(self),
+        }
+    }
+
+    /// Puts `leading` before the columns of `schema`, and `trailing` after them. `tag` tells the names that these get
+    /// from those of any other rows.
+    pub fn arrange(
+        self,
+        schema: &DFSchema,
+        leading: &[Expr],
+        trailing: &[Expr],
+        tag: &str,
+    ) -> Result<Arranged> {
+        let own = schema.columns().into_iter().map(Expr::from).collect_vec();
+        let stored =
+            leading.iter().chain(own.iter().filter(|column| !leading.contains(column))).chain(trailing);
+        let stored = stored.cloned().collect_vec();
+        let columns =
+            own.iter().filter_map(|column| stored.iter().position(|known| known == column)).collect_vec();
+        let input = self.project(&stored, schema)?;
+        let fields = input.types.iter().enumerate().map(|(index, kind)| {
+            let (relation, name) = match columns.iter().position(|&column| column == index) {
+                Some(own) => (schema.qualified_field(own).0.cloned(), schema.field(own).name().clone()),
+                None => (None, format!("{tag} {index}")),
+            };
+            (relation, Arc::new(Field::new(name, kind.clone(), true)))
+        });
+        let schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), Default::default())?);
+        Ok(Arranged { input, schema, columns })
     }
 }
 
-impl Compiler {
-    /// The feeds that give the rows of a row-wise plan.
+impl Compiler<'_> {
+    #[recursive::recursive]
     pub(super) fn input(&mut self, plan: &LogicalPlan) -> Result<Input> {
         match plan {
-            LogicalPlan::TableScan(scan) => self.table(scan),
+            LogicalPlan::TableScan(_) | LogicalPlan::Values(_) | LogicalPlan::EmptyRelation(_) => {
+                self.source(plan)
+            }
+            LogicalPlan::Sort(sort) => self.input(&sort.input),
             LogicalPlan::Projection(projection) => {
                 self.input(&projection.input)?.project(&projection.expr, projection.input.schema())
             }
-            LogicalPlan::Filter(filter) => {
-                let predicate = crate::meaning::compile(&filter.predicate, filter.input.schema())?;
-                Ok(self.input(&filter.input)?.then(Step::Filter(predicate)))
+            LogicalPlan::Filter(filter) if Ranked::of(filter).is_none() => {
+                self.input(&filter.input)?.filter(&filter.predicate, filter.input.schema())
             }
             LogicalPlan::Unnest(unnest) => Ok(Input {
                 types: types(&unnest.schema),
                 ..self.input(&unnest.input)?.then(unnest_step(unnest))
             }),
             LogicalPlan::Union(union) => {
-                let mut all = Input { feeds: Vec::new(), types: types(&union.schema), retracts: false };
-                for branch in &union.inputs {
-                    let columns = vec![(0..all.types.len()).map(column).collect()];
-                    let branch = self.input(branch)?.expand(columns, all.types.clone());
-                    all.feeds.extend(branch.feeds);
-                    all.retracts |= branch.retracts;
-                }
-                Ok(all)
+                union.inputs.iter().try_fold(Input::nothing(types(&union.schema)), |all, branch| {
+                    let (columns, types) =
+                        (vec![(0..all.types.len()).map(column).collect()], all.types.clone());
+                    Ok(all.union(self.input(branch)?.expand(columns, types)))
+                })
             }
+            _ => {
+                if let Some(known) = self.known.get(plan) {
+                    return Ok(known.clone());
+                }
+                let rows = self.stateful(plan)?;
+                self.known.insert(plan.clone(), rows.clone());
+                Ok(rows)
+            }
+        }
+    }
+
+    fn stateful(&mut self, plan: &LogicalPlan) -> Result<Input> {
+        match plan {
+            LogicalPlan::Aggregate(aggregate) => self.consumed(aggregate),
             LogicalPlan::Join(join) => self.join(join),
-            other => Err(Error::internal(format!("{} is not row-wise", other.display()))),
+            LogicalPlan::Limit(limit) => self.limit(limit),
+            LogicalPlan::Window(window) => self.window(window),
+            LogicalPlan::Filter(filter) if let Some(ranked) = Ranked::of(filter) => {
+                self.ranked(&ranked)?.filter(&filter.predicate, filter.input.schema())
+            }
+            _ if let Some(join) = AsOfJoin::of(plan) => self.as_of(join),
+            _ => Err(not_live()),
         }
     }
+}
 
-    fn table(&mut self, scan: &TableScan) -> Result<Input> {
-        let wanted = scan.projected_schema.fields().iter().map(|field| field.name().as_str()).collect_vec();
-        match Source::of(scan).map(|source| &source.table) {
-            Some(Table::Events(stream)) => self.events(stream, &wanted),
-            Some(Table::Current(stream)) => self.current(stream, &wanted),
-            _ => Err(Error::internal(format!("{} is not a stream", scan.table_name))),
-        }
-    }
-
-    fn events(&mut self, stream: &Stream, columns: &[&str]) -> Result<Input> {
-        let schema = stream.schema_with(&hidden::ALL);
-        let types = columns.iter().map(|name| schema.field_with_name(name).map(|f| f.data_type().clone()));
-        let columns = columns.iter().map(|&name| name.to_owned()).collect_vec();
-        self.inputs.entry(stream.id).or_default().extend(columns.clone());
-        Ok(Input::new(Origin::Events { stream: stream.id, columns }, types.try_collect()?))
-    }
-
-    /// The current rows of a keyed stream. A unique key can take a row back too: a load may land after an
-    /// event that arrived later than it did.
-    fn current(&mut self, stream: &Stream, wanted: &[&str]) -> Result<Input> {
-        let (ranking, highest_wins) = stream.ranking();
-        let key = stream.key().iter().map(String::as_str);
-        let mut stored = key.chain([hidden::PARTITION]).chain(ranking.iter().copied()).collect_vec();
-        let mut place_of = |name| {
-            stored.iter().position(|&column| column == name).unwrap_or_else(|| {
-                stored.push(name);
-                stored.len() - 1
-            })
-        };
-        let deleted = stream.deletion().map(|(name, mark)| (place_of(name), mark));
-        let places = wanted.iter().map(|name| place_of(name)).collect_vec();
-        let events = self.events(stream, &stored)?;
-        let types = events.types.clone();
-        let keeper = Arc::new(Latest::new(types.clone(), stream.key().len(), ranking.len(), highest_wins)?);
-        let holds = format!("the row of {} that counts for each ({})", stream.name, stream.key().join(", "));
-        let part = self.add(keeper.clone(), events, holds, "one key lookup for each event");
-        self.derived.push(Derived::Current { part, keeper });
-        let mut rows = Input::new(Origin::Derived(self.derived.len() - 1), types.clone());
-        if let Some((deleted, mark)) = deleted {
-            let kept = binary(column(deleted), Operator::IsDistinctFrom, lit(mark), &nullable_schema(types))?;
-            rows = rows.then(Step::Filter(kept));
-        }
-        Ok(rows.select(&places))
-    }
+pub(super) fn not_live() -> Error {
+    Error::internal("the view's plan has a step that no operator keeps")
 }
 
 fn unnest_step(unnest: &Unnest) -> Step {
     let lists = unnest.list_type_columns.iter();
-    Step::Unnest(feed::Unnest {
+    Step::Unnest(pipeline::Unnest {
         lists: lists
-            .map(|(place, list)| ListUnnest { index_in_input_schema: *place, depth: list.depth })
+            .map(|(index, list)| ListUnnest { index_in_input_schema: *index, depth: list.depth })
             .collect(),
         structs: unnest.struct_type_columns.clone(),
         schema: nullable_schema(types(&unnest.schema)),

@@ -74,7 +74,7 @@ impl Clock<'_> {
         let keys = |buckets: Range<i64>| self.key_at(buckets.start).zip(self.key_at(buckets.end));
         let Some((first, end)) = self.grid.within(&self.trusted).and_then(keys) else { return Ok(false) };
         let encode = |key: &ScalarValue| -> Result<Vec<u8>> {
-            Ok(stack.keeper.layout().encode(&[key.to_array()?], 1)?.value(0).to_vec())
+            Ok(stack.merger.layout().encode(&[key.to_array()?], 1)?.value(0).to_vec())
         };
         // NULL sorts first, so a leading key needs a look only at the two ends.
         let ranges = match self.place {

@@ -29,8 +29,8 @@ pub(super) struct Fit<'a> {
 }
 
 pub(super) enum Call {
-    /// The state of the view's fold with this number.
-    Folded(usize),
+    /// What the view holds for its call of this number.
+    Held(usize),
     /// The call itself, since it ignores repeats and its argument follows from the view's keys as shown.
     OnKeys(AggregateFunction, Box<Expr>),
 }
@@ -151,8 +151,8 @@ impl<'a> Keys<'a> {
     }
 
     fn call(&mut self, call: &Expr) -> Option<Call> {
-        if let Some(fold) = self.candidate.summary.shape.calls.iter().position(|kept| kept == call) {
-            return Some(Call::Folded(fold));
+        if let Some(number) = self.candidate.summary.shape.calls.iter().position(|kept| kept == call) {
+            return Some(Call::Held(number));
         }
         let Expr::AggregateFunction(call) = call else { return None };
         let params = &call.params;

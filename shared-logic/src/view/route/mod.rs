@@ -20,7 +20,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use fit::Fit;
 use shape::Shape;
-pub(super) use shape::Summary;
+pub(super) use shape::{Held, Summary};
 
 use super::CompiledView;
 use crate::Result;

@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction_owned};
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, ident, lit};
 
@@ -14,7 +15,7 @@ use crate::Result;
 use crate::catalog::{Stream, hidden};
 use crate::meaning::{count_nodes, tidy};
 use crate::sql::{Source, Table};
-use crate::state::Fold;
+use crate::state::Partial;
 
 /// Nested projections can double an expression at each level, so it may gain only this many nodes.
 const MAX_INLINED_NODES: usize = 512;
@@ -35,32 +36,40 @@ pub(super) struct Shape {
 /// What one part of groups holds.
 pub(in crate::view) struct Summary {
     pub(super) shape: Shape,
-    /// For each call, its fold and the columns that the fold takes.
-    pub(super) folds: Vec<(Fold, Vec<Expr>)>,
+    pub(super) calls: Vec<Held>,
     /// The key of each grouping set. With several sets, a key ends in a constant that names its set.
     pub(super) sets: Vec<Vec<Expr>>,
-    /// The key columns, then each fold's state.
+    /// The key columns, then each call's state.
     pub(super) states: SchemaRef,
 }
 
+/// Where a view has what it knows of one aggregate call.
+pub(in crate::view) enum Held {
+    /// In the call's state, which is made from these columns.
+    State(Partial, Vec<Expr>),
+    /// In a part that holds each group's key with each distinct `value`. The call has no `FILTER`: where that fails, the
+    /// value is NULL.
+    Values { part: usize, call: AggregateFunction, value: Expr, kind: DataType },
+}
+
 impl Summary {
-    /// `sets` and `arguments` are expressions on the aggregate's input.
+    /// `sets` and `calls` have expressions on the aggregate's input.
     pub fn new(
         aggregate: &Aggregate,
         sets: &[&[Expr]],
-        folds: Vec<Fold>,
-        mut arguments: &[Expr],
+        mut calls: Vec<Held>,
         states: SchemaRef,
     ) -> Option<Self> {
         let shape = Shape::of(aggregate).ok()??;
         let chain = Chain::under(aggregate).ok()??;
         let sets = sets.iter().map(|keys| chain.resolve_all(*keys, 0).ok()?).collect::<Option<_>>()?;
-        let with_input = |fold: Fold| {
-            let input = arguments.split_off(..fold.input_columns())?;
-            Some((fold, chain.resolve_all(input, 0).ok()??))
-        };
-        let folds = folds.into_iter().map(with_input).collect::<Option<_>>()?;
-        Some(Self { shape, folds, sets, states })
+        for call in &mut calls {
+            match call {
+                Held::State(_, input) => *input = chain.resolve_all(&*input, 0).ok()??,
+                Held::Values { value, .. } => *value = chain.resolve(value.clone(), 0).ok()??,
+            }
+        }
+        Some(Self { shape, calls, sets, states })
     }
 }
 

@@ -5,7 +5,7 @@
 //! run     = an Arrow IPC stream            one batch for each block
 //! ```
 //!
-//! Only the parts that hold results are sent, since no query reads an index.
+//! Only the parts that queries read are sent.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -60,7 +60,7 @@ pub fn write_reset(out: &mut impl Write, epoch: u64, snapshot: &Snapshot) -> Res
     for kept in snapshot.views.values().filter_map(|state| state.kept.as_ref().ok()) {
         for (part, run) in delta_runs(kept) {
             let stack = &kept.stacks[part];
-            write_run(out, stack.keeper.layout(), stack.runs[run].clone().scan(&KeyRange::default()))?;
+            write_run(out, stack.merger.layout(), stack.runs[run].clone().scan(&KeyRange::default()))?;
         }
     }
     Ok(())
@@ -68,7 +68,7 @@ pub fn write_reset(out: &mut impl Write, epoch: u64, snapshot: &Snapshot) -> Res
 
 /// The part and the number of each run of a delta's results.
 fn delta_runs(kept: &Kept) -> impl Iterator<Item = (usize, usize)> {
-    let results = kept.compiled.parts.iter().positions(|part| part.result.is_some());
+    let results = kept.compiled.parts.iter().positions(|part| part.is_served());
     results.flat_map(|part| (kept.batch_runs[part]..kept.stacks[part].runs.len()).map(move |run| (part, run)))
 }
 
@@ -84,7 +84,7 @@ pub fn write_increment(
     for (id, added) in additions {
         let kept = snapshot.views[id].kept.as_ref().map_err(Clone::clone)?;
         for (part, block) in added {
-            write_run(out, kept.stacks[*part].keeper.layout(), [Ok(block.clone())])?;
+            write_run(out, kept.stacks[*part].merger.layout(), [Ok(block.clone())])?;
         }
     }
     Ok(())

@@ -99,7 +99,7 @@ impl<'a> Replica<'a> {
         Ok(Snapshot { manifest, position: first.to.clone(), views })
     }
 
-    /// Opens the results of a batch view. Its indexes may be far larger, and are never fetched.
+    /// Opens the results of a batch view. Its other parts may be far larger, and are never fetched.
     fn open(
         &self,
         manifest: &Manifest,
@@ -113,7 +113,7 @@ impl<'a> Replica<'a> {
         };
         let mut results = batch.clone();
         for (files, part) in results.parts.iter_mut().zip(&compiled.parts) {
-            files.retain(|_| part.result.is_some());
+            files.retain(|_| part.is_served());
         }
         let stacks = self.run_files.stacks(&compiled, &results)?;
         Ok(Kept::new(compiled, stacks))
@@ -131,8 +131,9 @@ fn apply(message: &Message, snapshot: &mut Snapshot) -> Result<()> {
             let blocks = blocks(kept, part, batches)?;
             if message.header.from.is_none() {
                 kept.stacks[part].runs.push(MemoryRun::new(blocks));
-            } else if let Err(error) =
-                blocks.into_iter().try_for_each(|block| kept.add(part, block, INLINE_COMPACTION_BYTES))
+            } else if let Err(error) = blocks
+                .into_iter()
+                .try_for_each(|block| kept.add(part, MemoryRun::new(vec![block]), INLINE_COMPACTION_BYTES))
             {
                 state.kept = Err(error);
             }
@@ -144,7 +145,7 @@ fn apply(message: &Message, snapshot: &mut Snapshot) -> Result<()> {
 }
 
 fn blocks(kept: &Kept, part: usize, batches: Vec<RecordBatch>) -> Result<Vec<Block>> {
-    let layout = kept.stacks.get(part).ok_or_else(mismatch)?.keeper.layout();
+    let layout = kept.stacks.get(part).ok_or_else(mismatch)?.merger.layout();
     let block = |batch: RecordBatch| match *batch.schema_ref() == layout.schema {
         true => layout.block(batch.columns().to_vec(), batch.num_rows()),
         false => Err(mismatch()),

@@ -11,17 +11,18 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
+use super::Reference;
 use super::streams::Stream;
 use crate::harness::rows_of;
 
-pub struct Reference {
+pub struct InDataFusion {
     runtime: Runtime,
     context: SessionContext,
     sent: BTreeMap<&'static str, Vec<Value>>,
     arrivals: i64,
 }
 
-impl Reference {
+impl InDataFusion {
     pub fn new(streams: &[Stream]) -> Self {
         let mut reference = Self {
             runtime: Builder::new_current_thread().build().unwrap(),
@@ -34,8 +35,10 @@ impl Reference {
         }
         reference
     }
+}
 
-    pub fn append(&mut self, stream: &Stream, events: &[Value]) {
+impl Reference for InDataFusion {
+    fn append(&mut self, stream: &Stream, events: &[Value]) {
         let sent = self.sent.entry(stream.name).or_default();
         for mut event in events.iter().cloned() {
             self.arrivals += 1;
@@ -45,8 +48,7 @@ impl Reference {
         self.refresh(stream);
     }
 
-    /// Forgets the events that meet `condition`, and returns their number.
-    pub fn erase(&mut self, stream: &Stream, condition: &str) -> usize {
+    fn erase(&mut self, stream: &Stream, condition: &str) -> usize {
         let sql = format!("SELECT arrival FROM {}_history WHERE {condition}", stream.name);
         let erased = rows_of(&[self.query(&sql)]).concat();
         self.sent.get_mut(stream.name).unwrap().retain(|event| !erased.contains(&event["arrival"]));
@@ -54,7 +56,7 @@ impl Reference {
         erased.len()
     }
 
-    pub fn query(&self, sql: &str) -> RecordBatch {
+    fn query(&self, sql: &str) -> RecordBatch {
         let batches = self.runtime.block_on(async {
             let frame = self.context.sql(sql).await?;
             let empty = RecordBatch::new_empty(frame.schema().inner().clone());
@@ -64,13 +66,14 @@ impl Reference {
         concat_batches(&batches[0].schema(), &batches).unwrap()
     }
 
-    /// Runs a query, and keeps its answer as a table for later ones.
-    pub fn materialize(&self, name: &str, sql: &str) -> RecordBatch {
+    fn materialize(&self, name: &str, sql: &str) -> RecordBatch {
         let answer = self.query(sql);
         self.register(name, answer.clone());
         answer
     }
+}
 
+impl InDataFusion {
     fn register(&self, name: &str, rows: RecordBatch) {
         self.context.deregister_table(name).unwrap();
         self.context.register_batch(name, rows).unwrap();

@@ -1,0 +1,98 @@
+//! A part that holds rows, each with the number of times that it is present.
+//!
+//! The whole row is the key, so rows are found by their leading columns, and the weight follows it.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, Int64Array, RecordBatch};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Int64Type};
+
+use super::{Block, Buffered, Change, Collector, Layout, Merger, Sorted};
+use crate::Result;
+
+pub struct Multiset {
+    layout: Layout,
+    /// How many leading columns make a partition, and how many of its first rows are worth keeping.
+    heads: Option<(usize, i64)>,
+}
+
+impl Multiset {
+    /// The leading columns sort as `order` says, and the others upwards with NULL first.
+    pub fn new(mut types: Vec<DataType>, order: &[SortOptions]) -> Result<Self> {
+        let columns = types.len();
+        types.push(DataType::Int64);
+        Ok(Self { layout: Layout::ordered(types, columns, order)?, heads: None })
+    }
+
+    /// Lets merging drop all but the first `rows` of each partition. No row may ever be retracted then.
+    pub(crate) fn keeping_heads(self, partition_columns: usize, rows: i64) -> Self {
+        Self { heads: Some((partition_columns, rows)), ..self }
+    }
+
+    pub fn weights(block: &Block) -> &Int64Array {
+        block.entries.column(block.entries.num_columns() - 1).as_primitive::<Int64Type>()
+    }
+
+    /// The entries of some rows, neither sorted nor merged.
+    pub fn entries(&self, change: &Change) -> Result<Block> {
+        self.layout.block(change.columns(), change.len())
+    }
+
+    fn merged(&self, blocks: &[Block]) -> Result<Block> {
+        match blocks {
+            [only] => Ok(only.clone()),
+            _ => self.merge(blocks, true),
+        }
+    }
+}
+
+impl Merger for Multiset {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn collector(&self) -> Result<Box<dyn Collector + '_>> {
+        Buffered::boxed(|changes| {
+            let blocks: Vec<_> =
+                changes.into_iter().map(|change| self.entries(&change)).collect::<Result<_>>()?;
+            let all = self.layout.concat(&blocks)?;
+            drop(blocks);
+            self.merge(&[all], false)
+        })
+    }
+
+    fn merge(&self, blocks: &[Block], _oldest: bool) -> Result<Block> {
+        let all = self.layout.concat(blocks)?;
+        let weights = Self::weights(&all).values();
+        let mut totals: Vec<(u32, i64)> = Sorted::new(&all.keys)
+            .groups()
+            .map(|rows| (rows[0], rows.iter().map(|&row| weights[row as usize]).sum()))
+            .filter(|&(_, total)| total != 0)
+            .collect();
+        if let Some((columns, most)) = self.heads {
+            let partitions = self.layout.prefixes(&all, columns)?;
+            let (mut last, mut kept) = (None, 0);
+            totals.retain(|&(row, total)| {
+                let partition = Some(partitions.value(row as usize));
+                let before = if std::mem::replace(&mut last, partition) == partition { kept } else { 0 };
+                kept = before + total;
+                before < most
+            });
+        }
+        let (rows, totals): (Vec<u32>, Vec<i64>) = totals.into_iter().unzip();
+        let Block { keys, entries } = all.take(&rows.into())?;
+        let mut columns = entries.columns().to_vec();
+        columns[self.layout.key_columns] = Arc::new(Int64Array::from(totals));
+        self.layout.keyed(keys, columns)
+    }
+
+    fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {
+        let merged = self.merged(blocks)?;
+        Ok(Change::weighted(merged.entries.project(columns)?, Self::weights(&merged).clone()))
+    }
+
+    fn states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
+        Ok(self.merged(blocks)?.entries.project(columns)?)
+    }
+}
