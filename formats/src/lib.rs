@@ -48,8 +48,8 @@ use self::json::Json;
 pub use self::limits::EventLimits;
 use self::output::Output;
 use self::time::TimeRules;
-use dovetail_shared_logic::catalog::change::Change;
 use dovetail_shared_logic::catalog::{self, Column, Stream, Undeclared};
+use dovetail_shared_logic::change::Change;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 
 /// The most rows in one decoded batch.

@@ -8,7 +8,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use dovetail_shared_logic::catalog::ViewId;
-use dovetail_shared_logic::sql::{self, Source, Table};
+use dovetail_shared_logic::plan::{self, Source, Table};
+use dovetail_shared_logic::sql;
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::{Position, Result};
 use dovetail_storage::Storage;
@@ -42,7 +43,7 @@ impl Binding<'_> {
     /// Returns the optimized plan.
     pub fn bind(&self, plan: LogicalPlan) -> Result<Bound> {
         let mut reads_events = false;
-        let plan = sql::expand(plan)?;
+        let plan = plan::expand(plan)?;
         let is_chain = sql::is_chain(&plan);
         let form = if is_chain && takes_pieces(&plan, self.stack) { Form::Pieces } else { Form::Finished };
         let plan = plan.transform_up(|plan| {

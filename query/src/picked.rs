@@ -5,7 +5,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use dovetail_shared_logic::catalog::ViewId;
-use dovetail_shared_logic::sql::{Source, Table};
+use dovetail_shared_logic::plan::{Source, Table};
 
 /// Columns are given by their places in the part's rows.
 pub struct Picked {

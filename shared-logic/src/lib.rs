@@ -2,18 +2,18 @@
 //! state merging. Nothing here does I/O.
 
 pub mod catalog;
-mod environment;
+pub mod change;
 mod error;
-pub mod functions;
 pub mod meaning;
 mod operators;
+pub mod plan;
 mod position;
 pub mod sql;
 pub mod state;
 pub mod statement;
 pub mod view;
 
-pub use environment::Environment;
 pub use error::{Error, ErrorKind, Place, Result};
-pub use functions::Functions;
+pub use meaning::functions::Functions;
 pub use position::{Partition, Position};
+pub use sql::Environment;

@@ -8,7 +8,7 @@ use dovetail_query::compare::{Comparison, drift};
 use dovetail_query::update::isolated;
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::Trail;
+use dovetail_storage::Trail;
 use dovetail_storage::jobs::{Job, Task, ViewReport};
 use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;

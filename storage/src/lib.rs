@@ -23,6 +23,7 @@ pub mod runs;
 mod shared;
 pub mod snapshot;
 pub mod store;
+mod trail;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -39,6 +40,7 @@ use manifest::{Manifest, Manifests};
 pub use peers::Peers;
 use runs::RunFiles;
 use store::{LocalStore, Store};
+pub use trail::Trail;
 
 /// The version of the formats of the log, master files, manifests and job records.
 const FORMAT: u32 = 1;

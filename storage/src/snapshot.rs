@@ -8,7 +8,7 @@ use dovetail_shared_logic::state::{KeyRange, Run, Stack, delta_tier};
 use dovetail_shared_logic::view::{CompiledView, Events, Room, Spill};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 
-use crate::deltas::Trail;
+use crate::Trail;
 use crate::log::Log;
 use crate::manifest::{BatchView, Manifest};
 

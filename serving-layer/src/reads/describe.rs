@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use dovetail_shared_logic::catalog::{Catalog, Mode};
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::view::{self, CompiledView};
-use dovetail_shared_logic::{Environment, Error, Result, sql};
+use dovetail_shared_logic::{Environment, Error, Result, meaning};
 
 use crate::host::names::find_materialized;
 use crate::writes::definitions::Altered;
@@ -45,7 +45,7 @@ pub(crate) fn columns(environment: &Environment, catalog: &Catalog, name: &str) 
     })?;
     let schema = view::schema(environment, catalog, view, Audience::Text)?;
     let rows = schema.fields().iter();
-    table(HEADER, rows.map(|field| [Some(field.name().clone()), Some(sql::column_type(field)), None]))
+    table(HEADER, rows.map(|field| [Some(field.name().clone()), Some(meaning::column_type(field)), None]))
 }
 
 /// How a materialized view is kept, and what an update costs.

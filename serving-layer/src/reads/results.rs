@@ -1,7 +1,7 @@
 //! The JSON reply of a query. It is built in memory, so its size is limited.
 
 use dovetail_formats::results::{Rows, write_value};
-use dovetail_shared_logic::{Result, sql};
+use dovetail_shared_logic::{Result, meaning};
 use futures::TryStreamExt;
 use serde::Serialize;
 use serde_json::Value;
@@ -38,7 +38,7 @@ pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Sha
     let columns: Vec<_> = schema
         .fields()
         .iter()
-        .map(|field| Column { name: field.name().clone(), r#type: sql::column_type(field) })
+        .map(|field| Column { name: field.name().clone(), r#type: meaning::column_type(field) })
         .collect();
     let mut out = br#"{"columns":"#.to_vec();
     write_value(&columns, &mut out);

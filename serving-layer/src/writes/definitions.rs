@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use dovetail_shared_logic::catalog::change::{Change, Summary};
+use dovetail_shared_logic::change::{Change, Summary};
 use dovetail_shared_logic::statement::{self, Definition, Statement};
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::jobs::{Backfill, Erase, JobId, Task};

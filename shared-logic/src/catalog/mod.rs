@@ -3,7 +3,6 @@
 //! Ids are never reused, and a view gets a new one whenever its meaning changes, so that state filed
 //! under an id always belongs to one definition.
 
-pub mod change;
 mod lanes;
 mod stream;
 

@@ -15,7 +15,7 @@ use super::casts::{adopt, by_arrow, cast, settled};
 use super::kernel::fold;
 use super::types::{Class, Form, Type, Typed};
 use super::{Context, refuse};
-use crate::functions::built_ins;
+use crate::meaning::functions::built_ins;
 use crate::{Error, Result};
 
 const NAMES: &[&str] = &[

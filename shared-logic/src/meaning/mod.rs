@@ -19,6 +19,7 @@ mod arrays;
 mod builtin;
 mod calls;
 mod casts;
+pub mod functions;
 mod guards;
 mod json;
 mod kernel;
@@ -30,6 +31,7 @@ pub(crate) mod query;
 pub(crate) mod rules;
 mod text;
 mod time;
+mod type_names;
 mod types;
 
 use std::cell::{Cell, RefCell};
@@ -47,6 +49,7 @@ pub use numbers::{float_text, number_value};
 pub use output::{Audience, Output, Presenter, equals, is_json};
 pub use query::{Parameters, Resolved, Served};
 pub use time::{Zone, date_text, instant_text, interval_text, read_value, wall_clock_text};
+pub use type_names::{column_type, type_name};
 pub use types::is_unconstrained;
 pub(crate) use types::{Type, Typed};
 

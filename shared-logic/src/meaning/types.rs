@@ -172,7 +172,7 @@ impl fmt::Display for Type {
             Class::Instant => f.write_str("TIMESTAMPTZ"),
             _ if self.data == DataType::Int16 => f.write_str("SMALLINT"),
             _ if self.data == DataType::Float32 => f.write_str("REAL"),
-            _ => f.write_str(&crate::sql::type_name(&self.data)),
+            _ => f.write_str(&super::type_name(&self.data)),
         }
     }
 }

@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use super::packed::PackAggregates;
-use super::{Source, Table};
+use crate::plan::{Source, Table};
 
 /// Whether an unbound plan is a chain on the state of a view.
 pub fn is_chain(plan: &LogicalPlan) -> bool {

@@ -1,59 +1,22 @@
-//! From SQL to DataFusion's logical plans.
+//! From SQL to plans that are ready to run: the planner, and the environment that optimizes what it makes.
 //!
-//! Plans made here are not bound to data: their leaves are [`Source`]s, which name what to read. The view
-//! compiler turns them into state, and a query binds them to a snapshot.
+//! ```text
+//! SELECT country, n FROM by_country WHERE n > 5
+//!
+//! Planner::query           Projection ◄ Filter ◄ the view's finish ◄ a Source for each part of its state
+//! (the query crate)        binds each Source to a snapshot
+//! Environment::optimize    pushes the filter down, and guards what may fail
+//! ```
 
-mod as_of;
 mod chain;
+mod environment;
 mod expression;
 mod packed;
-mod plain;
 mod planner;
-mod source;
 
-use arrow::datatypes::{DataType, Field};
-pub(crate) use as_of::AsOfJoin;
-pub(crate) use chain::chain_session;
 pub use chain::is_chain;
+pub use environment::Environment;
 pub(crate) use expression::require_stable;
 pub use expression::{Condition, row_expression};
-pub(crate) use plain::{SessionWindow, fixed_length};
-pub use plain::{expand, scan};
 pub(crate) use planner::Definition;
 pub use planner::Planner;
-pub use source::{Source, Table};
-
-/// The SQL name of a result's column's type.
-pub fn column_type(field: &Field) -> String {
-    if crate::meaning::is_json(field) { "JSON".into() } else { type_name(field.data_type()) }
-}
-
-/// The SQL name of an Arrow type.
-pub fn type_name(data_type: &DataType) -> String {
-    use DataType::*;
-    match data_type {
-        Null => "NULL".into(),
-        Boolean => "BOOLEAN".into(),
-        Int8 | Int16 | Int32 | UInt8 | UInt16 => "INT".into(),
-        Int64 | UInt32 | UInt64 => "BIGINT".into(),
-        Float16 | Float32 | Float64 => "DOUBLE".into(),
-        _ if crate::meaning::is_unconstrained(data_type) => "DECIMAL".into(),
-        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
-            format!("DECIMAL({p}, {s})")
-        }
-        Utf8 | LargeUtf8 | Utf8View => "TEXT".into(),
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "BYTEA".into(),
-        Date32 | Date64 => "DATE".into(),
-        Time32(_) | Time64(_) => "TIME".into(),
-        Timestamp(..) => "TIMESTAMP".into(),
-        Duration(_) | Interval(_) => "INTERVAL".into(),
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
-            format!("{}[]", type_name(item.data_type()))
-        }
-        Dictionary(_, values) => type_name(values),
-        RunEndEncoded(_, values) => type_name(values.data_type()),
-        Struct(_) => "STRUCT".into(),
-        Map(..) => "MAP".into(),
-        Union(..) => "JSON".into(),
-    }
-}

@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
 
     /// Plans a query in a session's time zone.
     pub fn query(&self, query: &ast::Query, parameters: Parameters, zone: Zone) -> Result<Resolved> {
-        Ok(Resolver::new(Some(self.environment), self.catalog, self.served, parameters)
+        Ok(Resolver::new(Some(self.environment.callable()), self.catalog, self.served, parameters)
             .query(&Context::new(zone), query, &BTreeMap::new())?
             .0)
     }
@@ -48,7 +48,7 @@ impl<'a> Planner<'a> {
     /// The type that each parameter's place calls for, by its number.
     pub fn parameter_types(&self, query: &ast::Query) -> Result<BTreeMap<usize, DataType>> {
         let context = Context::new(Zone::UTC);
-        Resolver::new(Some(self.environment), self.catalog, self.served, Parameters::Open).query(
+        Resolver::new(Some(self.environment.callable()), self.catalog, self.served, Parameters::Open).query(
             &context,
             query,
             &BTreeMap::new(),
@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
     pub(crate) fn definition(&self, query: &str, pinned: &BTreeMap<StreamId, usize>) -> Result<Definition> {
         let (context, resolver) = (
             Context::new(Zone::UTC),
-            Resolver::new(Some(self.environment), self.catalog, self.served, Parameters::Refused),
+            Resolver::new(Some(self.environment.callable()), self.catalog, self.served, Parameters::Refused),
         );
         let (resolved, mentions) = resolver.query(&context, &statement::parse_query(query)?, pinned)?;
         Ok(Definition {

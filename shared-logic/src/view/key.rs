@@ -3,7 +3,8 @@
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
 
 use crate::catalog::{Catalog, View};
-use crate::sql::{Planner, Source, Table};
+use crate::plan::{Source, Table};
+use crate::sql::Planner;
 use crate::{Environment, Error, Result};
 
 /// The indexes of the columns that no two rows have alike. There are none if the view has one row.
@@ -42,7 +43,7 @@ fn key(plan: &LogicalPlan) -> Option<Vec<usize>> {
         LogicalPlan::Join(join) if matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti) => {
             key(&join.left)
         }
-        LogicalPlan::Extension(_) => key(&crate::sql::AsOfJoin::of(plan)?.left),
+        LogicalPlan::Extension(_) => key(&crate::plan::AsOfJoin::of(plan)?.left),
         // These keep the columns of their input in their places, and repeat no row.
         LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::Window(_) => {
             key(plan.inputs().first()?)

@@ -212,7 +212,7 @@ fn a_step_keeps_the_trail_for_the_change_feed(
     let after = speed.seen_by(reader);
     let [earlier, later] = [&before, &after].map(|shown| &shown.views[&TOTALS].kept.as_ref().unwrap().trail);
     let touched = later.since(earlier).unwrap();
-    assert_eq!(touched.iter().map(|keys| keys.iter().count()).collect_vec(), [3]);
+    assert_eq!(touched.iter().map(|(_, keys)| keys.iter().count()).collect_vec(), [3]);
 }
 
 fn a_landing_a_new_view_and_a_drop_each_switch_in_one_step(

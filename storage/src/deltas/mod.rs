@@ -8,13 +8,11 @@ mod compaction;
 mod conformance;
 #[cfg(feature = "redis")]
 mod redis;
-mod trail;
 
 use std::sync::Arc;
 
 pub use compaction::{Compaction, INLINE_COMPACTION_BYTES};
 use tokio::sync::watch;
-pub use trail::Trail;
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisDeltas;

@@ -3,8 +3,8 @@
 use chrono::{DateTime, Utc};
 use dovetail_formats::{EventLimits, Format, OnError, Reject};
 use dovetail_shared_logic::Error;
-use dovetail_shared_logic::catalog::change::Change;
 use dovetail_shared_logic::catalog::{StreamId, ViewId};
+use dovetail_shared_logic::change::Change;
 use serde::{Deserialize, Serialize};
 
 use crate::job_id::JobId;

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, Ident, JoinOperator, Query, Select, SelectItem, SetExpr, TableFactor, TableWithJoins,
     Value, Visit, Visitor,
 };
-use dovetail_shared_logic::functions::built_ins;
+use dovetail_shared_logic::meaning::functions::built_ins;
 
 use super::{folded, last_part};
 

@@ -26,7 +26,8 @@ use datafusion_postgres::datafusion_pg_catalog::setup_pg_catalog;
 use dovetail_query::paced;
 use dovetail_shared_logic::Environment;
 use dovetail_shared_logic::catalog::Catalog;
-use dovetail_shared_logic::{Error, Result, functions};
+use dovetail_shared_logic::meaning::functions;
+use dovetail_shared_logic::{Error, Result};
 
 use self::tables::Tables;
 use super::settings::Settings;

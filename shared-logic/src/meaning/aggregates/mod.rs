@@ -27,7 +27,7 @@ use super::numbers::{Arithmetic, Decimal};
 use super::types::{Class, Form, Type, Typed};
 use super::{Context, builtin, cannot_fail, json, logic, refuse, time};
 use crate::Result;
-use crate::functions::built_ins;
+use crate::meaning::functions::built_ins;
 
 /// The aggregates that DataFusion has none of, by these names.
 const MORE: &[&str] = &[

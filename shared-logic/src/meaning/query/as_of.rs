@@ -11,7 +11,7 @@ use super::scope::Scope;
 use super::subqueries::is_marker;
 use crate::Result;
 use crate::meaning::refuse;
-use crate::sql::AsOfJoin;
+use crate::plan::AsOfJoin;
 
 const FORM: &str = "as in a ASOF [LEFT] JOIN b ON a.k = b.k AND a.ts >= b.since";
 

@@ -13,10 +13,10 @@ use super::scope::{Clause, Scope};
 use super::values::unsupported;
 use super::{grouping, windows};
 use crate::Result;
-use crate::functions::Function;
 use crate::meaning::aggregates::{self, Clauses};
 use crate::meaning::calls::{Call, scalar};
 use crate::meaning::casts::settled;
+use crate::meaning::functions::Function;
 use crate::meaning::{Typed, arrays, builtin, logic, refuse};
 
 /// The names that the arguments of `make_interval` may be given by.

@@ -37,6 +37,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan, ident};
 use datafusion::sql::sqlparser::ast;
 
@@ -45,9 +46,9 @@ use self::relation::{Named, Relation, project};
 use self::scope::{Scope, Text};
 use super::casts::adopt;
 use super::{Context, Output, Type, Typed};
+use crate::Result;
 use crate::catalog::{Catalog, Stream, StreamId, View};
-use crate::functions::Function;
-use crate::{Environment, Result};
+use crate::meaning::functions::{Function, Functions};
 
 /// A query's plan, and what is known of its rows.
 #[derive(Clone, Debug)]
@@ -78,9 +79,17 @@ pub enum Parameters<'a> {
     Given(&'a [ScalarValue]),
 }
 
+/// What a query may call besides the built-in scalars and aggregates.
+#[derive(Clone, Copy)]
+pub(crate) struct Callable<'a> {
+    pub registered: &'a Functions,
+    /// It has the functions that give rows.
+    pub session: &'a SessionState,
+}
+
 pub(crate) struct Resolver<'a> {
-    /// An expression over one event has none, and so no registered functions.
-    environment: Option<&'a Environment>,
+    /// An expression over one event has none.
+    callable: Option<Callable<'a>>,
     catalog: &'a Catalog,
     served: Option<Served<'a>>,
     parameters: Parameters<'a>,
@@ -96,14 +105,14 @@ pub(crate) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(
-        environment: Option<&'a Environment>,
+        callable: Option<Callable<'a>>,
         catalog: &'a Catalog,
         served: Option<Served<'a>>,
         parameters: Parameters<'a>,
     ) -> Self {
         let (carries_arrival, wants_arrival, names_made, scanned, subqueries, versions) = Default::default();
         Self {
-            environment,
+            callable,
             catalog,
             served,
             parameters,
@@ -166,7 +175,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn registered(&self, name: &str) -> Option<&'a Function> {
-        let registered = self.environment?.functions().get(name)?;
+        let registered = self.callable?.registered.get(name)?;
         self.versions.borrow_mut().insert(name.into(), registered.version.clone());
         Some(&registered.function)
     }

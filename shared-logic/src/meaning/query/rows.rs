@@ -211,7 +211,7 @@ impl Scope<'_> {
             refuse!("the step of {}() must not be zero", call.name);
         }
         let args = numbers.into_iter().map(lit).collect_vec();
-        let Some(session) = self.resolver.environment.map(crate::Environment::session) else {
+        let Some(super::Callable { session, .. }) = self.resolver.callable else {
             refuse!("{}() gives rows, and an expression over one event has none", call.name);
         };
         let series = session.table_functions()[&call.name]

@@ -13,7 +13,7 @@ use super::scope::{Scope, Text};
 use crate::catalog::{Stream, View, hidden, rejects};
 use crate::meaning::casts::adopt;
 use crate::meaning::{Type, Typed, refuse};
-use crate::sql::{Source, Table, scan};
+use crate::plan::{Source, Table, scan};
 use crate::{Result, statement};
 
 /// Views may stand on views this deep.

@@ -13,7 +13,8 @@ use itertools::Itertools;
 
 use super::collected::Collected;
 use super::exact_floats::ExactFloats;
-use crate::{Error, Result, functions};
+use crate::meaning::functions;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {

@@ -20,7 +20,7 @@ use super::{Compiler, Input, names, types, unstorable};
 use crate::catalog::timestamp_type;
 use crate::meaning::compile;
 use crate::operators::{self, pipeline::Step};
-use crate::sql::SessionWindow;
+use crate::plan::SessionWindow;
 use crate::state::{Groups, Multiset, Partial, assemble, nullable_schema};
 use crate::view::Role;
 use crate::view::route::{Held, Summary};

@@ -15,7 +15,7 @@ use super::{Compiler, types};
 use crate::catalog::StreamId;
 use crate::meaning::compile;
 use crate::operators::pipeline::{self, Step};
-use crate::sql::AsOfJoin;
+use crate::plan::AsOfJoin;
 use crate::state::nullable_schema;
 use crate::{Error, Result};
 

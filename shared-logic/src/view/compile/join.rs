@@ -14,7 +14,7 @@ use super::{Compiler, Input, names, types};
 use crate::Result;
 use crate::meaning::compile;
 use crate::operators::{AsOf, Condition, Join, SemiJoin, Side, Test};
-use crate::sql::AsOfJoin;
+use crate::plan::AsOfJoin;
 use crate::state::Multiset;
 
 const SIDES: [&str; 2] = ["left", "right"];

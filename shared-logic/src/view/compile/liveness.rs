@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Join, JoinType, LogicalPlan};
 use super::join::threshold;
 use super::order::{Limited, Ranked};
 use super::window::reach;
-use crate::sql::{AsOfJoin, Source};
+use crate::plan::{AsOfJoin, Source};
 
 pub(super) fn reads_streams(plan: &LogicalPlan) -> bool {
     let found =

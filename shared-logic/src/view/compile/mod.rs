@@ -33,7 +33,8 @@ use crate::catalog::{Mode, StreamId, View};
 use crate::meaning::Resolved;
 use crate::operators::Operator;
 use crate::operators::pipeline::Pipeline;
-use crate::sql::{self, Definition, Source, Table};
+use crate::plan::{Source, Table};
+use crate::sql::{self, Definition};
 use crate::state::{LAYOUT_VERSION, Merger, Multiset};
 use crate::{Environment, Error, Result};
 

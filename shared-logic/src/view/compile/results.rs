@@ -12,7 +12,7 @@ use super::liveness::{is_cheap_to_read, is_live, reads_streams};
 use super::{Compiler, Input, names, types};
 use crate::catalog::Index;
 use crate::meaning::Output;
-use crate::sql::{self, Source, Table};
+use crate::plan::{self, Source, Table};
 use crate::state::nullable_schema;
 use crate::view::{ResultColumns, Role, approximate_columns};
 use crate::{Error, Result};
@@ -146,7 +146,7 @@ impl Compiler<'_> {
         let source =
             Source { table: Table::Part { view: self.view.id, part }, schema: nullable_schema(types) };
         let name = index.map_or_else(|| format!("part {part}"), |index| format!("index {index}"));
-        Ok(sql::scan(TableReference::bare(name), source)?)
+        Ok(plan::scan(TableReference::bare(name), source)?)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::catalog::{Stream, StreamId, hidden};
 use crate::operators::pipeline::Step;
 use crate::operators::{Constant, Current};
-use crate::sql::{Source, Table};
+use crate::plan::{Source, Table};
 use crate::state::{Latest, nullable_schema};
 
 /// A keyed stream has one part, however often the view names it.

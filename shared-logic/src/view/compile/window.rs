@@ -20,7 +20,7 @@ use super::{Compiler, Input, names};
 use crate::Result;
 use crate::catalog::timestamp_type;
 use crate::operators::{Function, Reach, Window};
-use crate::sql::{SessionWindow, fixed_length};
+use crate::plan::{SessionWindow, fixed_length};
 use crate::state::nullable_schema;
 
 /// An update computes two frames' width of rows, so a wider frame is left to reads.

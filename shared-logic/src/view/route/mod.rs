@@ -25,7 +25,7 @@ pub(super) use shape::{Held, Summary};
 use super::CompiledView;
 use crate::Result;
 use crate::catalog::StreamId;
-use crate::sql::{SessionWindow, Source, Table};
+use crate::plan::{SessionWindow, Source, Table};
 use crate::state::Stack;
 
 /// What one snapshot offers to a query.

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use super::fit::{Call, Fit};
 use super::grid::ALWAYS;
 use super::shape::{Held, Shape};
-use crate::sql::{self, Source, Table};
+use crate::plan::{Source, Table, scan};
 use crate::state::nullable_schema;
 use crate::{Error, Result};
 
@@ -111,7 +111,7 @@ fn stored(fit: &Fit, values: Option<(usize, &DataType)>) -> Result<LogicalPlanBu
         let keys = states.fields()[..key_columns].iter().map(|key| key.data_type());
         (part, nullable_schema(keys.chain([kind]).cloned()))
     });
-    let rows = sql::scan(
+    let rows = scan(
         candidate.table(),
         Source { table: Table::State { view: candidate.view.view.id, part }, schema },
     )?;
@@ -137,7 +137,7 @@ fn edges(query: &Shape, fit: &Fit) -> Result<LogicalPlan> {
     let time = ident(query.stream.event_time());
     let in_edges = disjunction(fit.edges.iter().filter_map(|edge| during(&time, edge)));
     let conditions = in_edges.into_iter().chain(query.conjuncts.iter().cloned()).collect();
-    let events = filtered(sql::scan(TableReference::bare(query.stream.name.as_str()), source)?, conditions)?;
+    let events = filtered(scan(TableReference::bare(query.stream.name.as_str()), source)?, conditions)?;
 
     let (mut inputs, mut states) = (named_keys(&query.keys).collect_vec(), Vec::new());
     let mut keys = (0..query.keys.len()).map(key_name).collect_vec();

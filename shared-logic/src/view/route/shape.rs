@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Projection, ident, 
 use crate::Result;
 use crate::catalog::{Stream, hidden};
 use crate::meaning::{count_nodes, tidy};
-use crate::sql::{Source, Table};
+use crate::plan::{Source, Table};
 use crate::state::Partial;
 
 /// Nested projections can double an expression at each level, so it may gain only this many nodes.

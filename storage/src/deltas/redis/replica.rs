@@ -13,7 +13,8 @@ use itertools::Itertools;
 
 use super::message::{Header, Message};
 use super::spawn;
-use crate::deltas::{Compaction, INLINE_COMPACTION_BYTES, Trail};
+use crate::Trail;
+use crate::deltas::{Compaction, INLINE_COMPACTION_BYTES};
 use crate::manifest::{BatchView, Manifest, Manifests};
 use crate::runs::RunFiles;
 use crate::snapshot::{Kept, Snapshot, ViewState};

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::changelog::{Address, Epoch};
 use super::message::{Additions, write_increment, write_reset};
 use super::{BEAT, LEASE, persist};
-use crate::deltas::Trail;
+use crate::Trail;
 use crate::snapshot::Snapshot;
 
 /// An epoch ends when its increments outweigh both this and its reset. So resets at most double the traffic,

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Column, Mode, Stream, StreamId, View, ViewId, rejects};
+use crate::catalog::{Catalog, Column, Mode, Stream, StreamId, View, ViewId, rejects};
 use crate::statement::{self, Definition};
 use crate::view::{self, CompiledView};
 use crate::{Environment, Error, Result};

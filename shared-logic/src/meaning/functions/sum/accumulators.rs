@@ -17,7 +17,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 
 use super::finish::Finish;
-use crate::functions::counted_rows;
+use crate::meaning::functions::counted_rows;
 
 /// A type that is summed in a wider one.
 pub(super) trait Input: ArrowPrimitiveType<Native: Hash + Eq> + Debug {

@@ -34,7 +34,7 @@ impl Trail {
     const MAX_KEY_BYTES: usize = 8 << 20;
     const MAX_KEY_BYTES_OF_ALL: usize = 32 << 20;
     /// For all views together. Past this, replicas get the whole deltas again.
-    pub(super) const MAX_ENTRY_BYTES: usize = 64 << 20;
+    pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
 
     /// Keeps the entries of the updates from now on, and forgets those of earlier ones.
     pub fn record(&mut self) {
@@ -88,7 +88,7 @@ impl Trail {
 
     /// The entries added since `earlier`, if it is of the same delta and they were all recorded.
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
-    pub(super) fn entries_since(&self, earlier: &Self) -> Option<&[(usize, Block)]> {
+    pub(crate) fn entries_since(&self, earlier: &Self) -> Option<&[(usize, Block)]> {
         let entries = self.recording.as_ref().map_or(&[][..], |recording| &recording.entries);
         entries.get(entries.len().checked_sub(self.updates_since(earlier)?)?..)
     }

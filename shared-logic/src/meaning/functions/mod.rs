@@ -5,7 +5,6 @@
 
 mod approx_distinct;
 mod bounded;
-mod fence;
 mod registered;
 mod sum;
 #[cfg(test)]
@@ -21,7 +20,6 @@ pub use bounded::bound_results;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-pub(crate) use fence::fence;
 pub(crate) use registered::Function;
 pub use registered::Functions;
 

@@ -14,10 +14,12 @@ use datafusion::optimizer::{Optimizer, OptimizerContext};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 
+use super::chain::chain_session;
 use crate::Result;
-use crate::functions::{self, Functions};
+use crate::meaning::functions::{self, Functions};
+use crate::meaning::query::Callable;
 use crate::meaning::rules;
-use crate::sql::{self, Source};
+use crate::plan::{self, Source};
 
 #[derive(Clone)]
 pub struct Environment(Arc<Shared>);
@@ -53,7 +55,7 @@ impl Environment {
         *narrow.config_mut() = wide.config().clone().with_target_partitions(1);
         Self(Arc::new(Shared {
             functions,
-            chains: sql::chain_session(&narrow),
+            chains: chain_session(&narrow),
             wide,
             narrow,
             query_rules: rules::for_queries(),
@@ -66,6 +68,10 @@ impl Environment {
         &self.0.functions
     }
 
+    pub(super) fn callable(&self) -> Callable<'_> {
+        Callable { registered: self.functions(), session: self.session() }
+    }
+
     /// The session for plans that use every core.
     pub fn session(&self) -> &SessionState {
         &self.0.wide
@@ -76,7 +82,7 @@ impl Environment {
         &self.0.narrow
     }
 
-    /// For [chains](sql::is_chain).
+    /// For [chains](super::is_chain).
     pub fn chain_session(&self) -> &SessionState {
         &self.0.chains
     }
@@ -109,7 +115,7 @@ impl Environment {
 
     /// Plans to the end, over empty tables, so that a view that is accepted can be read.
     pub(crate) fn check_runnable(&self, plan: LogicalPlan) -> Result<()> {
-        let bound = sql::expand(plan)?.transform_up(|plan| match &plan {
+        let bound = plan::expand(plan)?.transform_up(|plan| match &plan {
             LogicalPlan::TableScan(scan) if let Some(source) = Source::of(scan) => {
                 let source = provider_as_source(Arc::new(EmptyTable::new(source.schema.clone())));
                 Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan.clone() })))

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-pub(crate) fn fence(value: Expr) -> Expr {
+pub(super) fn fence(value: Expr) -> Expr {
     // It is the claim to be volatile that holds filters back.
     ScalarUDF::from(Fence(Signature::any(1, Volatility::Volatile))).call(vec![value])
 }

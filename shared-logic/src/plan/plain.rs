@@ -18,9 +18,9 @@ use datafusion::logical_expr::{
     lit, when,
 };
 
+use super::fence::fence;
 use super::{AsOfJoin, Source, Table};
 use crate::catalog::{Stream, hidden, timestamp_type};
-use crate::functions::fence;
 use crate::{Error, Result};
 
 pub fn scan(name: impl Into<TableReference>, source: Source) -> DfResult<LogicalPlanBuilder> {
