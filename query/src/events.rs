@@ -74,12 +74,12 @@ impl EventReader {
         let stream =
             manifest.catalog.stream(stream).ok_or_else(|| Error::conflict("the stream was dropped"))?;
         let all = stream.schema_with(&hidden::ALL);
-        let places: Vec<usize> = columns.into_iter().map(|name| all.index_of(name)).try_collect()?;
+        let indices: Vec<usize> = columns.into_iter().map(|name| all.index_of(name)).try_collect()?;
         Ok(Arc::new(Self {
             storage: storage.clone(),
             manifest: manifest.clone(),
             stream: stream.clone(),
-            schema: Arc::new(all.project(&places)?),
+            schema: Arc::new(all.project(&indices)?),
             decoder: OnceLock::new(),
         }))
     }

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use dovetail_shared_logic::catalog::ViewId;
 use dovetail_shared_logic::plan::{Source, Table};
 
-/// Columns are given by their places in the part's rows.
+/// Columns are given by their indices in the part's rows.
 pub struct Picked {
     pub view: ViewId,
     pub part: usize,
@@ -33,7 +33,7 @@ impl Picked {
             }
             LogicalPlan::Projection(projection) => {
                 let input = Self::of(&projection.input)?;
-                let columns = projection.expr.iter().map(|expr| input.place(expr, projection.input.schema()));
+                let columns = projection.expr.iter().map(|expr| input.index(expr, projection.input.schema()));
                 Some(Self { columns: columns.collect::<Option<_>>()?, ..input })
             }
             LogicalPlan::Filter(filter) => {
@@ -53,26 +53,26 @@ impl Picked {
         }
     }
 
-    /// The place of a column of `named`, which is the schema of the picked rows.
-    pub fn place(&self, expr: &Expr, named: &DFSchema) -> Option<usize> {
+    /// The index of a column of `named`, which is the schema of the picked rows.
+    pub fn index(&self, expr: &Expr, named: &DFSchema) -> Option<usize> {
         match expr {
-            Expr::Alias(alias) => self.place(&alias.expr, named),
+            Expr::Alias(alias) => self.index(&alias.expr, named),
             Expr::Column(column) => Some(self.columns[named.maybe_index_of_column(column)?]),
             _ => None,
         }
     }
 
-    /// The places of the columns that `expr` reads, unless it can give two values for one row.
+    /// The indices of the columns that `expr` reads, unless it can give two values for one row.
     pub fn inputs(&self, expr: &Expr, named: &DFSchema) -> Option<Vec<usize>> {
-        let places = expr.column_refs().into_iter().map(|column| named.maybe_index_of_column(column));
-        places.map(|place| Some(self.columns[place?])).collect::<Option<_>>().filter(|_| !expr.is_volatile())
+        let indices = expr.column_refs().into_iter().map(|column| named.maybe_index_of_column(column));
+        indices.map(|index| Some(self.columns[index?])).collect::<Option<_>>().filter(|_| !expr.is_volatile())
     }
 
     fn equality(&self, condition: &Expr, named: &DFSchema) -> Option<(usize, ScalarValue)> {
         let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return None };
         let (column, value) = if left.as_literal().is_some() { (right, left) } else { (left, right) };
-        let place = self.place(column, named)?;
-        Some((place, as_key(value.as_literal()?, self.schema.field(place).data_type())?))
+        let index = self.index(column, named)?;
+        Some((index, as_key(value.as_literal()?, self.schema.field(index).data_type())?))
     }
 }
 

@@ -27,7 +27,7 @@ fn combines(aggregate: &Aggregate, stack: &dyn Fn(ViewId, usize) -> Result<Stack
     let is_combiner = |expr: &Expr| {
         let Expr::AggregateFunction(call) = expr else { return false };
         let ([value], None) = (&call.params.args[..], &call.params.filter) else { return false };
-        picked.place(value, named).and_then(|column| merger.combiner(column)) == Some(call.func.name())
+        picked.index(value, named).and_then(|column| merger.combiner(column)) == Some(call.func.name())
     };
     Some(
         read.iter().all(|&column| column < merger.layout().key_columns)

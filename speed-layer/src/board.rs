@@ -23,14 +23,14 @@ use dovetail_query::Priority;
 use dovetail_shared_logic::Position;
 use dovetail_shared_logic::catalog::{Lane, StreamId, ViewId};
 use dovetail_storage::Storage;
-use dovetail_storage::deltas::Trail;
+use dovetail_storage::Trail;
 use dovetail_storage::manifest::Manifest;
-use dovetail_storage::snapshot::{Snapshot, ViewState};
+use dovetail_storage::snapshot::{Snapshot, States, ViewState};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::budget::Budget;
-use crate::catch_up::{Cohort, States, trails};
+use crate::catch_up::{Cohort, trails};
 use crate::compaction::Compactions;
 use crate::drift::Landing;
 use crate::handoff::{self, Build, Handoff};

@@ -1,18 +1,17 @@
 //! Moving views from one position to a later one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dovetail_query::update::{self, Scan};
-use dovetail_shared_logic::catalog::{View, ViewId};
+use dovetail_shared_logic::catalog::View;
 use dovetail_shared_logic::view::{Events, Room};
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::Trail;
 use dovetail_storage::deltas::INLINE_COMPACTION_BYTES;
 use dovetail_storage::manifest::Manifest;
-use dovetail_storage::snapshot::{Kept, ViewState};
+use dovetail_storage::snapshot::{Kept, States, ViewState};
 use itertools::Itertools;
 use rayon::prelude::*;
 use tokio_util::sync::CancellationToken;
@@ -27,8 +26,6 @@ pub const INLINE_BYTES: usize = 4 * INLINE_COMPACTION_BYTES;
 /// With fewer events times views, an update takes a few milliseconds. Where cores are busy, waiting for other
 /// threads takes longer.
 const SHARED_UPDATE: usize = 1 << 15;
-
-pub type States = BTreeMap<ViewId, ViewState>;
 
 /// What every update works with.
 #[derive(Clone)]

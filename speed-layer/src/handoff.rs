@@ -122,9 +122,8 @@ impl Build {
 fn warm(updater: &Updater, shadows: &Cohort, room: &mut usize) {
     let kept = shadows.views.values().flat_map(|state| &state.kept);
     let parts = kept.flat_map(|kept| kept.compiled.parts.iter().zip(kept.batch_stacks()));
-    let scans = parts
-        .filter(|(part, _)| part.is_scanned())
-        .flat_map(|(_, stack)| stack.scans(&KeyRange::default()));
+    let scans =
+        parts.filter(|(part, _)| part.is_scanned()).flat_map(|(_, stack)| stack.scans(&KeyRange::default()));
     let mut blocks = scans.flatten();
     while *room > 0
         && !updater.stop.is_cancelled()

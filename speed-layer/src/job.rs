@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use dovetail_shared_logic::Position;
 use dovetail_shared_logic::catalog::Lane;
-use dovetail_storage::snapshot::ViewState;
+use dovetail_storage::snapshot::{States, ViewState};
 
-use crate::catch_up::{Cohort, INLINE_BYTES, States, Updater, trails};
+use crate::catch_up::{Cohort, INLINE_BYTES, Updater, trails};
 use crate::compaction::{Merge, Merged};
 use crate::handoff::Build;
 use crate::replay::{self, Replay};

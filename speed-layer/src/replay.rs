@@ -9,10 +9,10 @@ use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{ErrorKind, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::{BatchView, Manifest};
-use dovetail_storage::snapshot::{Kept, ViewState};
+use dovetail_storage::snapshot::{Kept, States, ViewState};
 use itertools::Itertools;
 
-use crate::catch_up::{Cohort, States, Updater};
+use crate::catch_up::{Cohort, Updater};
 use crate::repair;
 
 /// The position that a snapshot of `manifest` has at these offsets of the log. Loads come with the manifest.

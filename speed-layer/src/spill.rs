@@ -13,12 +13,10 @@ use std::time::{Duration, Instant};
 use dovetail_query::update::isolated;
 use dovetail_shared_logic::catalog::ViewId;
 use dovetail_storage::runs::RunFiles;
-use dovetail_storage::snapshot::{Kept, ViewState};
+use dovetail_storage::snapshot::{Kept, States, ViewState};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rayon::prelude::*;
-
-use crate::catch_up::States;
 
 /// Trying at every update would keep a nearly full disk full.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(15);

@@ -18,8 +18,10 @@ use crate::manifest::{BatchView, Manifest};
 pub struct Snapshot {
     pub manifest: Arc<Manifest>,
     pub position: Position,
-    pub views: BTreeMap<ViewId, ViewState>,
+    pub views: States,
 }
+
+pub type States = BTreeMap<ViewId, ViewState>;
 
 impl Snapshot {
     /// Fails if the view reads a stream that has stopped at a gap.

@@ -86,10 +86,10 @@ impl Course {
     }
 }
 
-/// The views that are not yet computed, each with its place.
+/// The views that are not yet computed, each with its index.
 fn pending(views: &[Course]) -> impl Iterator<Item = (usize, &Pending)> {
-    views.iter().enumerate().filter_map(|(place, view)| match view {
-        Course::Pending(pending) => Some((place, pending)),
+    views.iter().enumerate().filter_map(|(index, view)| match view {
+        Course::Pending(pending) => Some((index, pending)),
         Course::Ended { .. } => None,
     })
 }
@@ -108,23 +108,23 @@ impl Split<'_> {
     fn scan(&self, views: &mut [Course]) -> Result<()> {
         let scanned = pending(views).filter(|(_, view)| view.is_scanned());
         let groups = scanned.into_group_map_by(|(_, view)| scan::key(&view.compiled, &view.cut()));
-        let (mut tasks, mut places) = (Vec::new(), Vec::new());
+        let (mut tasks, mut indices) = (Vec::new(), Vec::new());
         for group in groups.into_values() {
             let from = group.iter().fold(Position::default(), |from, (_, view)| view.cut().latest(&from));
             let files = self.files(group.iter().map(|(_, view)| view.compiled.as_ref()), &from)?;
             for share in shares(files, self.cluster.scan_tasks) {
                 let views = group.iter().map(|(_, view)| view.compiled.view.clone()).collect();
                 tasks.push(self.task(share, Step::Scan { views, from: from.clone() }));
-                places.push(group.iter().map(|(place, _)| *place).collect_vec());
+                indices.push(group.iter().map(|(index, _)| *index).collect_vec());
             }
         }
-        for (places, reply) in places.into_iter().zip(self.run(tasks)?) {
+        for (indices, reply) in indices.into_iter().zip(self.run(tasks)?) {
             let Reply::Scanned(results) = reply else { return Err(wrong_reply()) };
-            if results.len() != places.len() {
+            if results.len() != indices.len() {
                 return Err(wrong_reply());
             }
-            for (place, result) in places.into_iter().zip(results) {
-                match (&mut views[place], result) {
+            for (index, result) in indices.into_iter().zip(results) {
+                match (&mut views[index], result) {
                     (Course::Pending(view), Ok(parts)) => {
                         view.gained.iter_mut().zip(parts).for_each(|(gained, files)| gained.extend(files));
                     }
@@ -137,8 +137,8 @@ impl Split<'_> {
     }
 
     fn finish(&self, views: &mut [Course]) -> Result<()> {
-        let (mut tasks, mut places) = (Vec::new(), Vec::new());
-        for (place, pending) in pending(views) {
+        let (mut tasks, mut indices) = (Vec::new(), Vec::new());
+        for (index, pending) in pending(views) {
             let Pending { compiled, base, gained } = pending;
             let files = match (pending.is_scanned(), compiled.is_live()) {
                 (true, _) => Vec::new(),
@@ -148,10 +148,10 @@ impl Split<'_> {
             let step =
                 Step::Finish { view: compiled.view.clone(), base: base.clone(), gained: gained.clone() };
             tasks.push(self.task(files, step));
-            places.push((place, compiled.clone(), base.is_some()));
+            indices.push((index, compiled.clone(), base.is_some()));
         }
-        for ((place, compiled, had_base), reply) in places.into_iter().zip(self.run(tasks)?) {
-            views[place] = match reply {
+        for ((index, compiled, had_base), reply) in indices.into_iter().zip(self.run(tasks)?) {
+            views[index] = match reply {
                 Reply::Finished(finished) => Course::Ended { finished, extended: had_base },
                 Reply::BaseUnreadable if had_base => Course::Pending(Pending::on(compiled, None)),
                 _ => return Err(wrong_reply()),

@@ -191,9 +191,9 @@ fn rejects_meeting(condition: &Condition, decoder: &Decoder, skipped: &RecordBat
     }
     let events = decoder.complete(&RecordBatch::try_from_iter(stored)?)?;
     let schema = decoder.stream().schema_with(&HIDDEN);
-    let places: Vec<usize> =
+    let indices: Vec<usize> =
         schema.fields().iter().map(|field| events.schema_ref().index_of(field.name())).try_collect()?;
-    let events = events.project(&places)?;
+    let events = events.project(&indices)?;
     let doomed = |row: usize| {
         let (text, mut constants) = (texts.value(row), condition.constants.iter());
         match outcomes(condition, &events.slice(row, 1)).ok().and_then(|met| met.iter().next()?) {

@@ -183,14 +183,14 @@ fn check_format(format: &str) -> Option<(Vec<Item<'static>>, bool)> {
 
 /// As chrono's own, but `%f` is a fraction of a second. chrono would read the `5` of `07.5` as nanoseconds.
 fn parse(parsed: &mut Parsed, text: &str, format: &[Item<'static>]) -> ParseResult<()> {
-    let Some(place) = format.iter().position(|item| matches!(item, Item::Numeric(Numeric::Nanosecond, _)))
+    let Some(index) = format.iter().position(|item| matches!(item, Item::Numeric(Numeric::Nanosecond, _)))
     else {
         return chrono::format::parse(parsed, text, format.iter());
     };
-    let rest = chrono::format::parse_and_remainder(parsed, text, format[..place].iter())?;
+    let rest = chrono::format::parse_and_remainder(parsed, text, format[..index].iter())?;
     let (digits, rest) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
     chrono::format::parse(parsed, &format!(".{digits}"), StrftimeItems::new("%.f"))?;
-    chrono::format::parse(parsed, rest, format[place + 1..].iter())
+    chrono::format::parse(parsed, rest, format[index + 1..].iter())
 }
 
 /// With `date_only`, the text may end where the format's time of day begins.

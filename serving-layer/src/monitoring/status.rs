@@ -186,9 +186,7 @@ fn view_statuses(log: &dyn Log, snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewSt
             (status.batch_rows, status.speed_rows) = (state.batch_rows(), state.speed_rows());
             if state.is_recovering() {
                 status.state = ViewCondition::Recovering;
-            } else if let Some(error) =
-                state.failure().or_else(|| snapshot.check_streams(log, view).err())
-            {
+            } else if let Some(error) = state.failure().or_else(|| snapshot.check_streams(log, view).err()) {
                 (status.state, status.error) = (ViewCondition::Failed, Some(error.message));
             }
         }

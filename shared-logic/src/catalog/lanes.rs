@@ -80,6 +80,7 @@ mod tests {
                 streams: streams.iter().map(|&stream| (StreamId(stream), 1)).collect(),
                 views: views.iter().map(u64::to_string).collect(),
                 changelog: None,
+                indexes: Vec::new(),
             };
             (view.name.clone(), Arc::new(view))
         });

@@ -19,7 +19,7 @@ use crate::Result;
 /// A schema of nullable columns named by their index.
 pub(crate) fn nullable_schema(types: impl IntoIterator<Item = DataType>) -> SchemaRef {
     let fields =
-        types.into_iter().enumerate().map(|(place, kind)| Field::new(format!("c{place}"), kind, true));
+        types.into_iter().enumerate().map(|(index, kind)| Field::new(format!("c{index}"), kind, true));
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 

@@ -13,7 +13,7 @@ pub(crate) struct Sorted {
 }
 
 const HEAD: usize = 16;
-/// Longer keys seldom differ in so few places that they could be packed.
+/// Longer keys seldom differ in so few bytes that they could be packed.
 const PACKED_KEY: usize = 4 * HEAD;
 
 impl Sorted {
@@ -29,31 +29,31 @@ impl Sorted {
         let first = differing(0);
         if longest <= PACKED_KEY {
             let bits = [first].into_iter().chain((HEAD..longest).step_by(HEAD).map(differing));
-            let places: Vec<usize> = bits.flat_map(u128::to_be_bytes).positions(|bits| bits != 0).collect();
-            match places.len() {
-                0..=4 => return Self::packed::<u64>(keys, &places),
-                5..=12 => return Self::packed::<u128>(keys, &places),
+            let indices: Vec<usize> = bits.flat_map(u128::to_be_bytes).positions(|bits| bits != 0).collect();
+            match indices.len() {
+                0..=4 => return Self::packed::<u64>(keys, &indices),
+                5..=12 => return Self::packed::<u128>(keys, &indices),
                 _ => {}
             }
         }
         Self::by_heads(keys, shortest.min(first.leading_zeros() as usize / 8), longest)
     }
 
-    /// Sorts integers that hold a key's bytes at the only `places` where keys differ, and then its row.
-    fn packed<N>(keys: &BinaryArray, places: &[usize]) -> Self
+    /// Sorts integers that hold a key's bytes at the only `indices` where keys differ, and then its row.
+    fn packed<N>(keys: &BinaryArray, indices: &[usize]) -> Self
     where
         N: Copy + Ord + From<u32> + Into<u128> + Shl<u32, Output = N> + BitOr<Output = N>,
     {
         let pack = |row: usize| {
             let key = keys.value(row);
-            let bytes = places.iter().map(|&place| key.get(place).map_or(0, |&byte| u32::from(byte)));
+            let bytes = indices.iter().map(|&index| key.get(index).map_or(0, |&byte| u32::from(byte)));
             bytes.fold(N::from(0), |packed, byte| packed << 8 | N::from(byte)) << 32 | N::from(row as u32)
         };
         let mut packed: Vec<N> = (0..keys.len()).map(pack).collect();
         packed.sort();
-        let key = |place: usize| packed[place].into() >> 32;
+        let key = |index: usize| packed[index].into() >> 32;
         Self {
-            starts: starts(packed.len(), |place| key(place - 1) != key(place)),
+            starts: starts(packed.len(), |index| key(index - 1) != key(index)),
             rows: packed.iter().map(|&entry| entry.into() as u32).collect(),
         }
     }
@@ -74,11 +74,11 @@ impl Sorted {
             if has_tails && order.is_eq() { tail(a.2).cmp(tail(b.2)) } else { order }
         };
         heads.sort_by(compare);
-        let starts = starts(heads.len(), |place| compare(&heads[place - 1], &heads[place]).is_ne());
+        let starts = starts(heads.len(), |index| compare(&heads[index - 1], &heads[index]).is_ne());
         Self { rows: heads.iter().map(|entry| entry.2).collect(), starts }
     }
 
-    /// The places in `rows` of each distinct key.
+    /// The indices in `rows` of each distinct key.
     pub fn spans(&self) -> impl Iterator<Item = Range<usize>> + '_ {
         self.starts.windows(2).map(|pair| pair[0] as usize..pair[1] as usize)
     }
@@ -89,13 +89,13 @@ impl Sorted {
     }
 }
 
-/// The places among `rows` sorted keys that open a group, and then `rows`. The first always does.
+/// The indices among `rows` sorted keys that open a group, and then `rows`. The first always does.
 fn starts(rows: usize, opens: impl Fn(usize) -> bool) -> Vec<u32> {
-    // Writing every place and keeping some has no branch, which would be a poor guess here.
+    // Writing every index and keeping some has no branch, which would be a poor guess here.
     let (mut starts, mut groups) = (vec![0; rows + 1], rows.min(1));
-    for place in 1..rows {
-        starts[groups] = place as u32;
-        groups += usize::from(opens(place));
+    for index in 1..rows {
+        starts[groups] = index as u32;
+        groups += usize::from(opens(index));
     }
     starts[groups] = rows as u32;
     starts.truncate(groups + 1);

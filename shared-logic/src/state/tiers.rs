@@ -21,10 +21,10 @@ pub fn idle_tier(runs: &[Arc<dyn Run>], first: usize) -> Option<Range<usize>> {
     /// A larger merge would hold up those that are due when events come again.
     const MOST_BYTES: usize = 64 << 20;
     let (mut newer, mut bytes, mut start) = (0, 0, None);
-    for (place, run) in runs.iter().enumerate().skip(first).rev() {
+    for (index, run) in runs.iter().enumerate().skip(first).rev() {
         bytes += run.memory();
         if bytes <= MOST_BYTES && newer > 0 && run.entries() <= SHARE * newer {
-            start = Some(place);
+            start = Some(index);
         }
         newer += run.entries();
     }

@@ -46,8 +46,8 @@ impl Grammar {
 /// `value` and `top` become ordinary names: as keywords they break `sum(CASE value WHEN …)` and `SELECT top FROM …`.
 /// And `?` is an operator of JSON, with `?|` and `?&`.
 pub(super) fn retokenize(tokens: &mut [TokenWithSpan]) {
-    for place in 0..tokens.len() {
-        let (token, rest) = tokens[place..].split_first_mut().expect("the place is within the tokens");
+    for index in 0..tokens.len() {
+        let (token, rest) = tokens[index..].split_first_mut().expect("the index is within the tokens");
         match (&mut token.token, rest.first_mut().map(|next| &mut next.token)) {
             (Token::Word(word), _) if matches!(word.keyword, VALUE | TOP) => word.keyword = NoKeyword,
             (Token::Placeholder(text), Some(next @ (Token::Pipe | Token::Ampersand))) if text == "?" => {

@@ -131,7 +131,7 @@ pub fn approximate_columns(plan: &LogicalPlan) -> Vec<bool> {
             Ok(match expr {
                 Expr::AggregateFunction(call) => call.func.name().starts_with("approx_"),
                 Expr::Column(column) => {
-                    schema.maybe_index_of_column(column).is_some_and(|place| below[0][place])
+                    schema.maybe_index_of_column(column).is_some_and(|index| below[0][index])
                 }
                 _ => false,
             })

@@ -196,7 +196,7 @@ impl Clauses {
 
 /// Whether rows can leave the aggregate, as they do a frame that moves.
 fn can_slide(function: &Arc<AggregateUDF>, fields: &[FieldRef], is_distinct: bool) -> bool {
-    let args = (0..fields.len()).map(|place| Arc::new(Column::new("", place)) as _).collect();
+    let args = (0..fields.len()).map(|index| Arc::new(Column::new("", index)) as _).collect();
     let call =
         AggregateExprBuilder::new(function.clone(), args).schema(Arc::new(Schema::new(fields))).alias("");
     call.with_distinct(is_distinct).build().and_then(|call| call.create_sliding_accumulator()).is_ok()
@@ -280,10 +280,10 @@ pub(super) fn call(call: &Call, clauses: &Clauses) -> Result<Typed> {
             "first_value",
             vec![value(0)?],
         ),
-        ("nth_value", 2) if let Some(place) = call.args[1].constant_integer().filter(|place| *place != 0) => {
+        ("nth_value", 2) if let Some(index) = call.args[1].constant_integer().filter(|index| *index != 0) => {
             let all = clauses.keeping_form(context, "array_agg", vec![value(0)?])?;
             let form = all.kind.form;
-            Ok(builtin::named(context, "array_element", &[all, Typed::literal(place)])?.with(form))
+            Ok(builtin::named(context, "array_element", &[all, Typed::literal(index)])?.with(form))
         }
         ("arg_min" | "min_by" | "arg_max" | "max_by", 2) if clauses.window.is_none() => {
             let mut known = every.without_nulls(context, call.args)?;

@@ -152,20 +152,20 @@ impl Growth {
 }
 
 /// A constant is an array of one value, which stands for every row.
-fn place(values: &dyn Array, row: usize) -> Option<usize> {
-    Some(row.min(values.len() - 1)).filter(|&place| values.is_valid(place))
+fn index(values: &dyn Array, row: usize) -> Option<usize> {
+    Some(row.min(values.len() - 1)).filter(|&index| values.is_valid(index))
 }
 
 fn number_at(numbers: &Float64Array, row: usize) -> Option<f64> {
-    place(numbers, row).map(|place| numbers.value(place))
+    index(numbers, row).map(|index| numbers.value(index))
 }
 
 fn text_at(texts: &ArrayRef, row: usize) -> Option<&str> {
-    let place = place(texts, row)?;
+    let index = index(texts, row)?;
     match texts.data_type() {
-        DataType::Utf8 => Some(texts.as_string::<i32>().value(place)),
-        DataType::LargeUtf8 => Some(texts.as_string::<i64>().value(place)),
-        DataType::Utf8View => Some(texts.as_string_view().value(place)),
+        DataType::Utf8 => Some(texts.as_string::<i32>().value(index)),
+        DataType::LargeUtf8 => Some(texts.as_string::<i64>().value(index)),
+        DataType::Utf8View => Some(texts.as_string_view().value(index)),
         _ => None,
     }
 }

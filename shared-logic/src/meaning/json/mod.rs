@@ -172,7 +172,7 @@ fn remove(call: &Call) -> Result<Typed> {
         let mut value = json(row, 0)?;
         if is_index {
             let mut items = value.into_items()?;
-            Step::Index(row.int(1)).index(items.len()).map(|place| items.remove(place));
+            Step::Index(row.int(1)).index(items.len()).map(|index| items.remove(index));
             return Ok(Some(Json::Array(items).to_string()));
         }
         for name in row.items(1).as_string::<i32>() {

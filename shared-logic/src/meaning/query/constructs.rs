@@ -107,8 +107,8 @@ impl Scope<'_> {
         fields: impl Iterator<Item = (Option<&'e ast::Ident>, &'e Sql)>,
     ) -> Result<Typed> {
         let mut args = Vec::new();
-        for (place, (name, value)) in fields.enumerate() {
-            let name = name.map_or_else(|| format!("c{place}"), |name| name.value.clone());
+        for (index, (name, value)) in fields.enumerate() {
+            let name = name.map_or_else(|| format!("c{index}"), |name| name.value.clone());
             args.extend([Typed::literal(name.as_str()), self.value(value)?]);
         }
         builtin::named(self.context, "named_struct", &args)

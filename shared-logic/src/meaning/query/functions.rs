@@ -111,14 +111,14 @@ impl Scope<'_> {
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. }
                     if function == "make_interval" =>
                 {
-                    let Some(place) = INTERVAL_PARTS.iter().position(|part| *part == folded(name)) else {
+                    let Some(index) = INTERVAL_PARTS.iter().position(|part| *part == folded(name)) else {
                         refuse!(
                             "make_interval() has no argument {name}; it has {}",
                             INTERVAL_PARTS.join(", ")
                         );
                     };
-                    values.resize(values.len().max(place + 1), Typed::literal(0));
-                    values[place] = self.value(expr)?;
+                    values.resize(values.len().max(index + 1), Typed::literal(0));
+                    values[index] = self.value(expr)?;
                 }
                 _ => refuse!(
                     "{function}() cannot take the argument {arg}: give it plain values, in their order"

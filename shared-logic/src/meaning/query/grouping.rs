@@ -24,7 +24,7 @@ const MAX_SETS: usize = 4096;
 #[derive(Default)]
 pub(super) struct Grouping {
     pub keys: Vec<Typed>,
-    /// If there are several groupings, the places of each one's keys.
+    /// If there are several groupings, the indices of each one's keys.
     sets: Option<Vec<Vec<usize>>>,
 }
 
@@ -41,7 +41,7 @@ impl Grouping {
         Self { keys: keys.into_iter().unique_by(|key| key.expr.clone()).collect(), sets: None }
     }
 
-    fn place(&mut self, key: Typed) -> usize {
+    fn index(&mut self, key: Typed) -> usize {
         self.keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
             self.keys.push(key);
             self.keys.len() - 1
@@ -79,19 +79,19 @@ impl Scope<'_> {
     }
 
     fn sets_of(&self, expr: &Sql, grouping: &mut Grouping) -> Result<Vec<Vec<usize>>> {
-        let mut places = |exprs: &[Sql]| {
-            exprs.iter().map(|expr| Ok(grouping.place(self.group_key(expr)?))).collect::<Result<Vec<_>>>()
+        let mut indices = |exprs: &[Sql]| {
+            exprs.iter().map(|expr| Ok(grouping.index(self.group_key(expr)?))).collect::<Result<Vec<_>>>()
         };
         Ok(match expr {
-            Sql::Tuple(keys) => vec![places(keys)?],
-            Sql::GroupingSets(sets) => sets.iter().map(|set| places(set)).try_collect()?,
+            Sql::Tuple(keys) => vec![indices(keys)?],
+            Sql::GroupingSets(sets) => sets.iter().map(|set| indices(set)).try_collect()?,
             Sql::Rollup(parts) => {
-                let parts: Vec<_> = parts.iter().map(|part| places(part)).try_collect()?;
+                let parts: Vec<_> = parts.iter().map(|part| indices(part)).try_collect()?;
                 (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
             }
             Sql::Cube(parts) if parts.len() > MAX_SETS.ilog2() as usize => return Err(too_many_sets()),
             Sql::Cube(parts) => {
-                let parts: Vec<_> = parts.iter().map(|part| places(part)).try_collect()?;
+                let parts: Vec<_> = parts.iter().map(|part| indices(part)).try_collect()?;
                 parts
                     .into_iter()
                     .powerset()
@@ -101,7 +101,7 @@ impl Scope<'_> {
                     .rev()
                     .collect()
             }
-            _ => vec![places(std::slice::from_ref(expr))?],
+            _ => vec![indices(std::slice::from_ref(expr))?],
         })
     }
 
@@ -219,7 +219,7 @@ fn by_sets(
     set_id: &str,
 ) -> Result<LogicalPlan> {
     let columns = keys.iter().map(|key| ident(key.qualified_name().1)).collect_vec();
-    let sets = sets.iter().map(|set| set.iter().map(|&place| columns[place].clone()).collect()).collect();
+    let sets = sets.iter().map(|set| set.iter().map(|&index| columns[index].clone()).collect()).collect();
     let exprs = [columns_of(&input), keys].concat();
     let plan =
         aggregate(project(input, exprs)?, vec![Expr::GroupingSet(GroupingSet::GroupingSets(sets))], calls)?;
@@ -233,15 +233,15 @@ fn by_sets(
 
 /// The value of `grouping(args)`. A set's id has a bit for each key in `bits`, the last one lowest.
 fn absent_keys(args: &[Expr], keys: &[Typed], bits: &[usize], set_id: &str) -> Result<Expr> {
-    let places: Option<Vec<_>> =
+    let indices: Option<Vec<_>> =
         args.iter().map(|arg| keys.iter().position(|key| key.expr == *arg)).collect();
-    let places = places.filter(|places| (1..32).contains(&places.len()));
-    let places =
-        places.ok_or_else(|| Error::invalid("grouping() takes from 1 to 31 of the keys of GROUP BY"))?;
+    let indices = indices.filter(|indices| (1..32).contains(&indices.len()));
+    let indices =
+        indices.ok_or_else(|| Error::invalid("grouping() takes from 1 to 31 of the keys of GROUP BY"))?;
     if bits.is_empty() {
         return Ok(Typed::literal(0).expr);
     }
-    let shifts = places.iter().filter_map(|place| bits.iter().rev().position(|bit| bit == place));
+    let shifts = indices.iter().filter_map(|index| bits.iter().rev().position(|bit| bit == index));
     let args = [Typed::new(ident(set_id), Type::BIGINT)]
         .into_iter()
         .chain(shifts.map(|shift| Typed::literal(shift as i64)));

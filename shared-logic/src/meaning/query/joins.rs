@@ -207,11 +207,11 @@ fn shared_column(side: &mut Relation, name: &str, is_merged: bool) -> Result<Typ
     let found = found.ok_or_else(|| {
         Error::invalid(format!("the column \"{name}\" of USING must be on both sides of the join"))
     })?;
-    let place = side.columns.iter().position(|column| std::ptr::eq(column, found)).unwrap_or_default();
+    let index = side.columns.iter().position(|column| std::ptr::eq(column, found)).unwrap_or_default();
     if is_merged {
-        side.columns[place].visibility = Visibility::Qualified;
+        side.columns[index].visibility = Visibility::Qualified;
     }
-    Ok(side.columns[place].value.clone())
+    Ok(side.columns[index].value.clone())
 }
 
 fn is_function(factor: &TableFactor) -> bool {

@@ -97,9 +97,9 @@ impl Scope<'_> {
             let items = self.unnest(rows, arrays, false)?;
             for expr in exprs.iter_mut() {
                 replace(expr, |part| {
-                    let place =
+                    let index =
                         arguments(part, SET).and_then(|args| sets.iter().position(|set| *set == args[0]));
-                    Ok(place.map(|place| items[place].expr.clone()))
+                    Ok(index.map(|index| items[index].expr.clone()))
                 })?;
             }
         }
@@ -110,7 +110,7 @@ impl Scope<'_> {
         self.unnest_numbered(rows, arrays, keeps_empty, false)
     }
 
-    /// If `is_numbered`, the last item is the row's place, from 1.
+    /// If `is_numbered`, the last item is the row's index, from 1.
     fn unnest_numbered(
         &self,
         rows: &mut Relation,
@@ -137,9 +137,9 @@ impl Scope<'_> {
             )?
             .build()?;
         if is_numbered || is_ordered {
-            let place = crate::meaning::logic::coalesce(self.context, items.split_off(count))?;
-            rows.order.keys.extend(is_ordered.then(|| place.expr.clone().sort(true, false)));
-            items.extend(is_numbered.then_some(place));
+            let index = crate::meaning::logic::coalesce(self.context, items.split_off(count))?;
+            rows.order.keys.extend(is_ordered.then(|| index.expr.clone().sort(true, false)));
+            items.extend(is_numbered.then_some(index));
         }
         Ok(items)
     }

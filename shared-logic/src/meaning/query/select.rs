@@ -248,7 +248,7 @@ impl Scope<'_> {
         let Sql::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) = expr else {
             return Ok(None);
         };
-        let item = digits.parse::<usize>().ok().and_then(|place| self.aliases.get(place.checked_sub(1)?));
+        let item = digits.parse::<usize>().ok().and_then(|index| self.aliases.get(index.checked_sub(1)?));
         item.map(Some).ok_or_else(|| {
             Error::invalid(format!(
                 "{clause} {digits} is no position in the select list, which has {} items",

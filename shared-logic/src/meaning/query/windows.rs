@@ -65,7 +65,7 @@ pub(super) fn call(call: &Call, clauses: &Clauses) -> Result<Typed> {
         },
         ("first_value" | "last_value", 1) => Ok(apply(vec![value()?], value()?.kind)),
         ("nth_value", 2) => match positive(1)? {
-            Some(place) => Ok(apply(vec![value()?, Typed::literal(place)], value()?.kind)),
+            Some(index) => Ok(apply(vec![value()?, Typed::literal(index)], value()?.kind)),
             None => Typed::null(&value()?.kind),
         },
         ("lag" | "lead", 1..=3) => {
@@ -198,12 +198,12 @@ impl Scope<'_> {
         name: &ast::Ident,
         known: &[ast::NamedWindowDefinition],
     ) -> Result<ast::WindowSpec> {
-        let Some(place) = known.iter().position(|window| folded(&window.0) == folded(name)) else {
+        let Some(index) = known.iter().position(|window| folded(&window.0) == folded(name)) else {
             refuse!("there is no window \"{}\"", folded(name));
         };
-        match &known[place].1 {
-            ast::NamedWindowExpr::NamedWindow(other) => self.named_window(other, &known[..place]),
-            ast::NamedWindowExpr::WindowSpec(spec) => self.inherited(spec, &known[..place]),
+        match &known[index].1 {
+            ast::NamedWindowExpr::NamedWindow(other) => self.named_window(other, &known[..index]),
+            ast::NamedWindowExpr::WindowSpec(spec) => self.inherited(spec, &known[..index]),
         }
     }
 

@@ -177,7 +177,7 @@ impl<const WORDS: usize> Numbering for Packed<WORDS> {
     }
 
     fn keys(self: Box<Self>) -> Result<Vec<ArrayRef>> {
-        let column = |place: usize| concat(&self.firsts.iter().map(|batch| &*batch[place]).collect_vec());
+        let column = |index: usize| concat(&self.firsts.iter().map(|batch| &*batch[index]).collect_vec());
         Ok((0..self.firsts.first().map_or(0, Vec::len)).map(column).try_collect()?)
     }
 }

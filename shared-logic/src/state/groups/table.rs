@@ -19,7 +19,7 @@ pub(super) struct Table<const WORDS: usize> {
     slots: Vec<u32>,
     /// A filler, and then the key of each number.
     keys: Vec<Key<WORDS>>,
-    /// The places of keys that have NULL words, by which those are. No slot leads to them.
+    /// The indices of keys that have NULL words, by which those are. No slot leads to them.
     with_nulls: HashMap<(Key<WORDS>, u8), u32>,
     hashing: RandomState,
 }
@@ -56,7 +56,7 @@ impl<const WORDS: usize> Table<WORDS> {
         for (pass, (keys, nulls, groups)) in passes.enumerate() {
             self.make_room(keys.len());
             homes.iter_mut().zip(keys).for_each(|(home, key)| *home = self.home(key));
-            groups.iter_mut().zip(&homes).for_each(|(place, &home)| *place = self.slots[home] as usize);
+            groups.iter_mut().zip(&homes).for_each(|(index, &home)| *index = self.slots[home] as usize);
             let mut count = 0;
             for (row, (key, &nulls, group)) in itertools::izip!(keys, nulls, &mut *groups).enumerate() {
                 unsettled[count] = row;
@@ -65,15 +65,15 @@ impl<const WORDS: usize> Table<WORDS> {
             }
             for &row in &unsettled[..count] {
                 let (key, next) = (&keys[row], self.keys.len() as u32);
-                let place = match nulls[row] {
+                let index = match nulls[row] {
                     0 => self.probe(key, homes[row], next),
                     nulls => *self.with_nulls.entry((*key, nulls)).or_insert(next),
                 };
-                if place == next {
+                if index == next {
                     self.keys.push(*key);
                     firsts.push((pass * PASS_ROWS + row) as u32);
                 }
-                groups[row] = place as usize - 1;
+                groups[row] = index as usize - 1;
             }
         }
         firsts
@@ -87,7 +87,7 @@ impl<const WORDS: usize> Table<WORDS> {
         (hasher.finish().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize & (self.slots.len() - 1)
     }
 
-    /// The place of `key`. If it has none, it is given `next`.
+    /// The index of `key`. If it has none, it is given `next`.
     #[inline]
     fn probe(&mut self, key: &Key<WORDS>, mut slot: usize, next: u32) -> u32 {
         while self.slots[slot] != 0 {
@@ -108,13 +108,13 @@ impl<const WORDS: usize> Table<WORDS> {
         }
         self.slots = vec![0; needed.next_power_of_two()];
         let mut with_nulls = itertools::sorted(self.with_nulls.values().copied()).peekable();
-        for place in (1..self.keys.len() as u32).filter(|place| with_nulls.next_if_eq(place).is_none()) {
+        for index in (1..self.keys.len() as u32).filter(|index| with_nulls.next_if_eq(index).is_none()) {
             // The keys are distinct, so none need be compared.
-            let mut slot = self.home(&self.keys[place as usize]);
+            let mut slot = self.home(&self.keys[index as usize]);
             while self.slots[slot] != 0 {
                 slot = (slot + 1) & (self.slots.len() - 1);
             }
-            self.slots[slot] = place;
+            self.slots[slot] = index;
         }
     }
 }

@@ -21,8 +21,8 @@ pub(super) struct Clock<'a> {
     pub trusted: Range<i64>,
     /// Whether the query reads the timestamp through this key.
     pub is_used: bool,
-    /// The key's place, its column in the scan of the view, and its type.
-    pub place: usize,
+    /// The key's index, its column in the scan of the view, and its type.
+    pub index: usize,
     pub key: Expr,
     pub kind: DataType,
 }
@@ -77,7 +77,7 @@ impl Clock<'_> {
             Ok(stack.merger.layout().encode(&[key.to_array()?], 1)?.value(0).to_vec())
         };
         // NULL sorts first, so a leading key needs a look only at the two ends.
-        let ranges = match self.place {
+        let ranges = match self.index {
             0 => vec![
                 KeyRange { low: Vec::new(), high: encode(&first)? },
                 KeyRange { low: encode(&end)?, high: Vec::new() },
@@ -87,7 +87,7 @@ impl Clock<'_> {
         let (first, end) = (first.to_scalar()?, end.to_scalar()?);
         let any = |found: BooleanArray| found.true_count() > 0;
         for block in ranges.iter().flat_map(|range| stack.scans(range)).flatten() {
-            let keys = block?.entries.column(self.place).clone();
+            let keys = block?.entries.column(self.index).clone();
             if keys.null_count() > 0 || any(lt(&keys, &first)?) || any(gt_eq(&keys, &end)?) {
                 return Ok(false);
             }

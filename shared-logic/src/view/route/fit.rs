@@ -41,8 +41,8 @@ impl Candidate<'_> {
     }
 
     /// A column of the view's state. It has a table's name, unlike the stream's columns.
-    pub fn column(&self, place: usize) -> Expr {
-        Column::new(Some(self.table()), self.summary.states.field(place).name()).into()
+    pub fn column(&self, index: usize) -> Expr {
+        Column::new(Some(self.table()), self.summary.states.field(index).name()).into()
     }
 }
 
@@ -82,16 +82,16 @@ struct Keys<'a> {
 impl<'a> Keys<'a> {
     fn new(candidate: &'a Candidate<'a>, set: &'a [Expr]) -> Self {
         let is_key = |name: &str| set.iter().filter_map(Expr::try_as_col).any(|key| key.name() == name);
-        let clocks = set.iter().enumerate().filter_map(|(place, key)| {
+        let clocks = set.iter().enumerate().filter_map(|(index, key)| {
             let Step { column, grid, trusted, is_start } = Step::of(key, &candidate.summary.shape.schema)?;
             let (key, kind) =
-                (candidate.column(place), candidate.summary.states.field(place).data_type().clone());
+                (candidate.column(index), candidate.summary.states.field(index).data_type().clone());
             (is_start && !is_key(column)).then_some(Clock {
                 column,
                 grid,
                 trusted,
                 is_used: false,
-                place,
+                index,
                 key,
                 kind,
             })
@@ -168,7 +168,7 @@ impl<'a> Keys<'a> {
 
     fn group_key(&mut self, key: &Expr) -> Option<Expr> {
         match self.set.iter().position(|kept| kept == key) {
-            Some(place) => Some(self.candidate.column(place)),
+            Some(index) => Some(self.candidate.column(index)),
             None => self.restate(key),
         }
     }
@@ -188,9 +188,9 @@ impl<'a> Keys<'a> {
 
     /// A group of floats holds both zeros, which an expression could tell apart.
     fn key(&self, expr: &Expr) -> Option<Expr> {
-        let place = self.set.iter().position(|key| key == expr && key.as_literal().is_none())?;
-        let kind = self.candidate.summary.states.field(place).data_type();
-        (!kind.is_floating() && !kind.is_nested()).then(|| self.candidate.column(place))
+        let index = self.set.iter().position(|key| key == expr && key.as_literal().is_none())?;
+        let kind = self.candidate.summary.states.field(index).data_type();
+        (!kind.is_floating() && !kind.is_nested()).then(|| self.candidate.column(index))
     }
 
     /// An expression that is the same throughout each bucket can be computed from the bucket's start.

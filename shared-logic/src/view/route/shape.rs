@@ -142,10 +142,10 @@ impl<'a> Chain<'a> {
             let mut fits = true;
             let below = expr.transform_up(|expr| {
                 let Expr::Column(column) = &expr else { return Ok(Transformed::no(expr)) };
-                let place = node.schema().index_of_column(column)?;
+                let index = node.schema().index_of_column(column)?;
                 Ok(Transformed::yes(match node {
                     LogicalPlan::Projection(Projection { expr: outputs, .. }) => {
-                        let output = outputs[place].clone().unalias();
+                        let output = outputs[index].clone().unalias();
                         let Some(left) = room.checked_sub(count_nodes(&output) - 1) else {
                             fits = false;
                             return Ok(Transformed::new(expr, false, TreeNodeRecursion::Stop));

@@ -27,7 +27,7 @@ type Plan = Vec<(Source, usize)>;
 struct Followed {
     source: Source,
     decoder: RecordDecoder,
-    /// For each partition, its place in the fetcher and its next offset.
+    /// For each partition, its index in the fetcher and its next offset.
     partitions: BTreeMap<Partition, (usize, u64)>,
     /// How many records are still to come of each request that has come in part.
     partial: HashMap<u64, usize>,
@@ -71,13 +71,13 @@ fn follow(shared: &Shared) -> Result<()> {
             let start =
                 (source.topic.name.as_str(), partition, next.saturating_sub(source.topic.base(partition)));
             // Streams may share a topic. It is then fetched once, from where the earliest stands.
-            let place = starts.iter().position(|&(name, number, _)| (name, number) == (start.0, start.1));
-            let place = place.unwrap_or_else(|| {
+            let index = starts.iter().position(|&(name, number, _)| (name, number) == (start.0, start.1));
+            let index = index.unwrap_or_else(|| {
                 starts.push(start);
                 starts.len() - 1
             });
-            starts[place] = starts[place].min(start);
-            followed.partitions.insert(partition, (place, next));
+            starts[index] = starts[index].min(start);
+            followed.partitions.insert(partition, (index, next));
             shared.cache.lock().followed.insert((source.stream.id, partition), next);
         }
         streams.push(followed);
@@ -130,9 +130,9 @@ fn take(shared: &Shared, streams: &mut [Followed], messages: &[Vec<Message>]) ->
 impl Followed {
     fn decode(&self, messages: &[Vec<Message>]) -> Result<Vec<(Partition, Fetched)>> {
         let topic = &self.source.topic;
-        let decode = |(&partition, &(place, next)): (&Partition, &(usize, u64))| {
+        let decode = |(&partition, &(index, next)): (&Partition, &(usize, u64))| {
             let known = |message: &&Message| message.is_before(next.saturating_sub(topic.base(partition)));
-            let new = &messages[place][messages[place].iter().take_while(known).count()..];
+            let new = &messages[index][messages[index].iter().take_while(known).count()..];
             (!new.is_empty())
                 .then(|| Ok((partition, chunk::decode(topic, &self.decoder, partition, next, new)?)))
         };

@@ -136,7 +136,7 @@ impl Reader {
         };
         let mut cursor =
             match parked.iter().position(|cursor| cursor.next == next && cursor.source == self.source) {
-                Some(place) => parked.swap_remove(place),
+                Some(index) => parked.swap_remove(index),
                 None => {
                     let start = next.checked_sub(topic.base(partition));
                     let start = start.ok_or_else(|| failed(&"the offset is of an earlier topic"))?;
