@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
-use dovetail_query::Layer;
 use dovetail_serving_layer::{Role, SqlRequest};
 use dovetail_shared_logic::meaning::{Audience, Zone};
 use futures::TryStreamExt;
@@ -34,6 +33,8 @@ pub struct Answer {
     pub position: Position,
     /// The materialized views that were read.
     pub views: Vec<String>,
+    /// What the user of a statement should know, such as that a new view starts from the retained events.
+    pub notices: Vec<String>,
 }
 
 impl Query {
@@ -51,6 +52,13 @@ impl Query {
     /// of one that did not wait.
     pub fn after(mut self, position: Position) -> Self {
         self.request.after = Some(position);
+        self
+    }
+
+    /// Answers from the events up to an earlier point, views included: the position of a query's answer, or a time of
+    /// arrival such as `2026-04-01T00:00:00Z`.
+    pub fn as_of(mut self, point: impl ToString) -> Self {
+        self.request.as_of = Some(point.to_string());
         self
     }
 
@@ -102,16 +110,7 @@ impl Query {
 }
 
 pub(crate) fn request(sql: &str) -> SqlRequest {
-    SqlRequest {
-        sql: sql.into(),
-        params: Vec::new(),
-        after: None,
-        layer: Layer::Merged,
-        routing: true,
-        zone: Zone::UTC,
-        audience: Audience::Columns,
-        backfill_rate: None,
-    }
+    SqlRequest::new(sql, Audience::Columns)
 }
 
 pub(crate) async fn answer(serving: Arc<Serving>, request: SqlRequest, role: Role) -> Result<Answer> {
@@ -120,7 +119,13 @@ pub(crate) async fn answer(serving: Arc<Serving>, request: SqlRequest, role: Rol
         let outcome = service.statements.execute(request, role).await?;
         let schema = outcome.rows.schema();
         let batches = outcome.rows.try_collect().await?;
-        Ok(Answer { schema, batches, position: outcome.position, views: outcome.views })
+        Ok(Answer {
+            schema,
+            batches,
+            position: outcome.position,
+            views: outcome.views,
+            notices: outcome.notices,
+        })
     };
     serving.service.host.on_query_runtime(answering).await
 }

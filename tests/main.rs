@@ -1,13 +1,16 @@
 //! End-to-end tests of the real binary and the library. They form one target, since each target links DataFusion anew.
 
 mod access;
+mod alterations;
 mod as_sent;
 mod backup;
 mod ballista;
 mod batch_runs;
 mod change_feed;
+mod closing;
 mod command_line;
 mod console;
+mod costs;
 mod damage;
 mod definitions;
 mod deployment;
@@ -36,6 +39,7 @@ mod prompt;
 mod queries;
 mod repair;
 mod replacement;
+mod retention;
 mod routing;
 mod scaled;
 mod shop;

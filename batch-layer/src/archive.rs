@@ -17,7 +17,7 @@ use dovetail_shared_logic::{Error, Partition, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::{Checkpoint, Manifest, MasterFile, Writer};
 use dovetail_storage::master::MasterWriter;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 /// Continuous archiving waits until this many events have gathered, or for this long.
 const GATHER_EVENTS: u64 = 1_000_000;
@@ -36,6 +36,8 @@ pub struct Archiver {
     threads: usize,
     /// Since when [`Archiver::tick`] has seen events waiting. Its lock makes archiving take turns.
     gathering: Mutex<Option<Instant>>,
+    /// Jobs that replace master files share it, since they must start again if one is merged. Compaction takes it alone.
+    pub(crate) rewriting: RwLock<()>,
 }
 
 /// The events that one thread writes at a time.
@@ -68,7 +70,12 @@ impl Archiver {
     }
 
     pub fn with_threads(storage: Storage, threads: usize) -> Self {
-        Self { storage, threads, gathering: Mutex::new(None) }
+        Self { storage, threads, gathering: Mutex::new(None), rewriting: RwLock::default() }
+    }
+
+    /// Keeps files from being added to the master dataset for as long as the result lives.
+    pub(crate) fn pause(&self) -> impl Sized {
+        self.gathering.lock()
     }
 
     /// Returns a manifest whose archive covers `up_to` for every stream that still exists and has no gap.
@@ -135,8 +142,12 @@ impl Archiver {
         writer.commit(|latest| {
             let has_room = skipped_offset(latest) == skipped_offset(&manifest);
             for (piece, files) in pieces.iter().zip(&files) {
-                // A column or an accepted gap may have changed which records are events.
-                let is_current = latest.topic(piece.stream.id) == manifest.topic(piece.stream.id);
+                // An alteration or an accepted gap may have changed what the events are.
+                let is_current = latest.topic(piece.stream.id) == manifest.topic(piece.stream.id)
+                    && latest
+                        .catalog
+                        .stream(piece.stream.id)
+                        .is_some_and(|it| it.revision() == piece.stream.revision());
                 if is_current && (has_room || files.rejects.is_empty()) {
                     land(latest, piece, files);
                 }
@@ -236,12 +247,12 @@ fn land(manifest: &mut Manifest, piece: &Piece, files: &Written) {
         let archive = manifest.archive_mut(id);
         archive.offsets.insert(piece.partition, piece.offsets.end);
         archive.checkpoints.extend(files.checkpoint.map(|checkpoint| (piece.partition, checkpoint)));
-        archive.files.extend_from_slice(&files.events);
+        archive.files.extend(files.events.iter().cloned());
         for file in &files.rejects {
             let end = skipped_offset(manifest).max(file.offsets.end);
             let archive = manifest.archive_mut(StreamId::REJECTS);
             archive.offsets.insert(Partition::SKIPPED, end);
-            archive.files.push(file.clone());
+            archive.files.insert(file.clone());
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Clean-up: deletes what no held manifest, registered writer or unfinished job needs, in any process.
 //!
+//! Commits queue the files that they free. Files that no commit ever took are found by listing, but for those of the
+//! master dataset, which is too large for that: their writers leave a note of them.
+//!
 //! It always looks at what exists first, and at what is needed second. A file or an event is needed from
 //! before it exists, so whatever the second look does not claim is garbage for good.
 
@@ -8,9 +11,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dovetail_shared_logic::catalog::{StreamId, ViewId};
-use dovetail_shared_logic::{Partition, Position, Result};
-use dovetail_storage::jobs::{Job, Task, ViewReport};
-use dovetail_storage::manifest::{Manifest, Writer};
+use dovetail_shared_logic::{ErrorKind, Partition, Position, Result};
+use dovetail_storage::jobs::{Job, JobId, Task, ViewReport};
+use dovetail_storage::manifest::{Manifest, Named, Writer};
+use dovetail_storage::store::document;
 use dovetail_storage::{Storage, jobs, manifest, master, runs};
 use itertools::Itertools;
 use tokio::sync::watch;
@@ -28,8 +32,10 @@ pub(crate) struct Cleaner {
     grace: Duration,
     /// How many manifests had been released at the last sweep. Only a release makes garbage.
     released: u64,
-    /// The erasure counts for which the log has been sealed.
-    erasures: Vec<(StreamId, u64)>,
+    /// The removals of events for which the log has been sealed.
+    removals: Vec<(StreamId, (u64, u64))>,
+    /// The last `DELETE` for which the master dataset has been rid of old versions.
+    versions_gone: Option<JobId>,
     job_changes: watch::Receiver<()>,
     last_full_pass: Option<Instant>,
 }
@@ -38,7 +44,15 @@ impl Cleaner {
     /// A superseded manifest, with all that it needs, is kept for `grace`.
     pub(crate) fn new(storage: Storage, grace: Duration) -> Self {
         let job_changes = storage.jobs.subscribe();
-        Self { storage, grace, released: 0, erasures: Vec::new(), job_changes, last_full_pass: None }
+        Self {
+            storage,
+            grace,
+            released: 0,
+            removals: Vec::new(),
+            versions_gone: None,
+            job_changes,
+            last_full_pass: None,
+        }
     }
 
     /// Touches a local disk only if something has changed since the last pass.
@@ -53,10 +67,13 @@ impl Cleaner {
         let released = released(&manifests.held_anywhere()?);
         let mut swept = BTreeSet::new();
         if last_full_pass.is_none() || released != self.released {
-            self.sweep(&[master::FOLDER, runs::FOLDER, UPLOADS])?;
+            let freed = self.delete_freed();
+            self.sweep(&[runs::FOLDER, runs::history::FOLDER, UPLOADS])?;
+            self.follow_notes()?;
             self.storage.manifests.delete_released()?;
             self.trim_log()?;
-            swept.extend([master::FOLDER, runs::FOLDER, UPLOADS, manifest::FOLDER]);
+            freed?;
+            swept.extend([runs::FOLDER, runs::history::FOLDER, UPLOADS, manifest::FOLDER]);
             self.released = released;
         }
         if last_full_pass.is_none() || self.job_changes.has_changed().unwrap_or(false) {
@@ -65,44 +82,93 @@ impl Cleaner {
             self.prune_jobs()?;
             swept.extend([UPLOADS, jobs::FOLDER]);
         }
-        if self.storage.jobs.newest(purge::is_pending).is_some() {
+        if let Some(erasure) = self.storage.jobs.newest(purge::is_pending).map(|job| job.id) {
+            // Files that were deleted before the first erasure have kept their versions.
+            if self.versions_gone.as_ref() != Some(&erasure) {
+                self.delete_old_versions([master::FOLDER])?;
+                self.versions_gone = Some(erasure);
+            }
             self.trim_log()?;
             purge::purge(&self.storage, self.grace)?;
         }
-        self.delete_old_versions(&swept)?;
+        self.delete_old_versions(swept)?;
         self.last_full_pass = last_full_pass.or_else(|| Some(Instant::now()));
         revoked
+    }
+
+    /// Deletes the files that were freed before the oldest manifest that is held, and takes them off the queue.
+    fn delete_freed(&self) -> Result<()> {
+        let held = self.storage.manifests.held_anywhere()?;
+        let Some((oldest, latest)) = held.first().zip(held.last()) else { return Ok(()) };
+        let due = latest.freed.iter().filter(|&(_, &number)| number <= oldest.number).collect_vec();
+        if due.is_empty() {
+            return Ok(());
+        }
+        let named = Named::by(&held);
+        self.delete(due.iter().map(|(path, _)| path.as_str()).filter(|path| !named.contains(path)))?;
+        let dequeue = |manifest: &mut Manifest| {
+            for &(path, number) in &due {
+                if manifest.freed.get(path) == Some(number) {
+                    manifest.freed.remove(path);
+                }
+            }
+            Ok(())
+        };
+        self.storage.manifests.commit(dequeue).map(drop)
+    }
+
+    /// Deletes the master files that their writers have left without a commit.
+    fn follow_notes(&self) -> Result<()> {
+        let Storage { store, manifests, .. } = &self.storage;
+        let notes = store.list(master::PENDING)?;
+        let latest = [manifests.refresh()?];
+        let is_claimed = claims(&latest);
+        for note in notes.iter().filter(|note| Writer::id_in(note).is_some() && !is_claimed(note)) {
+            // A damaged note must not hold up the others. Its files, if no commit took them, only waste space.
+            let paths: Vec<String> = match document::read(&**store, note) {
+                Err(error) if error.kind == ErrorKind::Damaged => Vec::new(),
+                paths => paths?.unwrap_or_default(),
+            };
+            self.delete(paths.iter().map(String::as_str).filter(|path| !is_claimed(path)))?;
+            store.delete(note)?;
+        }
+        Ok(())
+    }
+
+    /// A file that no writer named is not ours to delete.
+    fn delete<'a>(&self, paths: impl Iterator<Item = &'a str>) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for path in paths.filter(|path| Writer::id_in(path).is_some()) {
+            self.storage.store.delete(path)?;
+            folders.extend(path.rsplit_once('/').map(|(folder, _)| folder));
+        }
+        self.delete_old_versions(folders)
     }
 
     fn sweep(&self, folders: &[&str]) -> Result<()> {
         let Storage { store, manifests, jobs, .. } = &self.storage;
         let paths: Vec<String> =
             folders.iter().map(|folder| store.list(folder)).flatten_ok().try_collect()?;
-        let held = manifests.held_anywhere()?;
+        let latest = [manifests.refresh()?];
         jobs.refresh()?;
-        let named: HashSet<&str> = held.iter().flat_map(|manifest| manifest.paths()).collect();
-        let is_being_written = |path: &str| held.last().is_none_or(|latest| latest.is_being_written(path));
+        let is_claimed = claims(&latest);
         // An upload passes from its writer to its job, so jobs are looked at last.
         let is_being_loaded = |path: &str| {
             let loads = |task: &Task| matches!(task, Task::Load(load) if load.upload == path);
             jobs.newest(|job| !job.is_finished() && loads(&job.task)).is_some()
         };
-        // A file that no writer named is not ours to delete.
-        for path in paths.iter().filter(|path| Writer::id_in(path).is_some()) {
-            if !named.contains(path.as_str()) && !is_being_written(path) && !is_being_loaded(path) {
-                store.delete(path)?;
-            }
-        }
-        Ok(())
+        self.delete(
+            paths.iter().map(String::as_str).filter(|path| !is_claimed(path) && !is_being_loaded(path)),
+        )
     }
 
     /// A versioned bucket would keep erased events. Until the first erasure, its old versions are left alone.
-    fn delete_old_versions(&self, folders: &BTreeSet<&str>) -> Result<()> {
+    fn delete_old_versions<'a>(&self, folders: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let is_erasure = |job: &Job| matches!(job.task, Task::Erase(_)) && job.commit.is_some();
         if self.storage.jobs.newest(is_erasure).is_none() {
             return Ok(());
         }
-        folders.iter().try_for_each(|folder| self.storage.store.delete_old_versions(folder))
+        folders.into_iter().try_for_each(|folder| self.storage.store.delete_old_versions(folder))
     }
 
     fn trim_log(&mut self) -> Result<()> {
@@ -113,13 +179,13 @@ impl Cleaner {
         log.trim(&unneeded)?;
 
         // The open segment cannot be trimmed. End it if nothing in it is needed, or if it may hold erased
-        // events, which must not wait for it to fill.
-        let archives = held.last().into_iter().flat_map(|latest| &latest.archives);
-        let erasures =
-            archives.map(|(&id, archive)| (id, archive.erasures)).filter(|&(_, n)| n > 0).collect_vec();
-        if unneeded == end || erasures != self.erasures {
+        // or expired events, which must not wait for it to fill.
+        let removals =
+            held.last().into_iter().flat_map(|it| it.archives.keys().map(|&id| (id, it.removals(id))));
+        let removals = removals.filter(|&(_, removals)| removals != (0, 0)).collect_vec();
+        if unneeded == end || removals != self.removals {
             log.seal()?;
-            self.erasures = erasures;
+            self.removals = removals;
             log.trim(&unneeded)?;
         }
         Ok(())
@@ -142,6 +208,12 @@ impl Cleaner {
             keyed.contains(&job.id) || compared.contains(&job.id) || purge::is_pending(job)
         })
     }
+}
+
+/// Whether the latest manifest names a path, has it in its queue, or lets its writer commit.
+fn claims(latest: &[Arc<Manifest>; 1]) -> impl Fn(&str) -> bool {
+    let named = Named::by(latest);
+    move |path| named.contains(path) || latest[0].freed.contains_key(path) || latest[0].is_being_written(path)
 }
 
 /// How many manifests there have been that are no longer held.
@@ -202,6 +274,8 @@ mod tests {
             (1, 2, true)
         );
         drop(lease);
+        // The first pass commits that it has deleted the file, and so supersedes one more manifest.
+        cleaner.pass().unwrap();
         cleaner.pass().unwrap();
         assert_eq!(
             (count(&fixture, "master"), count(&fixture, "manifests"), log_holds(&fixture, 1)),
@@ -257,6 +331,27 @@ mod tests {
     }
 
     #[test]
+    fn master_files_that_no_commit_took_are_found_by_their_note() {
+        let (fixture, mut cleaner) = start(Duration::ZERO);
+        fixture.send_and_archive(0..1);
+        let Storage { store, manifests, .. } = &fixture.storage;
+        let (writer, stream) = (manifests.writer().unwrap(), manifests.latest().catalog.streams["e"].clone());
+        let mut copy = master::MasterWriter::new(store, &writer, &stream, Partition::FIRST);
+        let original = master::MasterReader::open(store, &fixture.files()[0]).unwrap();
+        let columns = ["ts", "n", "_ingested_at", "_offset"];
+        original.read(0, &columns).unwrap().for_each(|events| copy.write(&events.unwrap()).unwrap());
+        copy.finish().unwrap();
+        cleaner.pass().unwrap();
+        assert_eq!((count(&fixture, master::FOLDER), count(&fixture, master::PENDING)), (2, 1));
+
+        drop(writer);
+        cleaner.pass().unwrap();
+        cleaner.pass().unwrap();
+        assert_eq!((count(&fixture, master::FOLDER), count(&fixture, master::PENDING)), (1, 0));
+        assert_eq!(fixture.archived("n"), [0]);
+    }
+
+    #[test]
     fn an_upload_stays_until_its_job_ends() {
         let (fixture, mut cleaner) = start(Duration::ZERO);
         let Storage { store, jobs, manifests, .. } = &fixture.storage;
@@ -268,6 +363,7 @@ mod tests {
             limits: Default::default(),
             stream: STREAM,
             stream_name: "e".into(),
+            table: None,
             key: None,
             format: Format::Json,
             on_error: OnError::Refuse,

@@ -10,11 +10,12 @@ use dovetail_formats::Decoder;
 use dovetail_shared_logic::catalog::Stream;
 use dovetail_shared_logic::{Partition, Result};
 use dovetail_storage::Storage;
-use dovetail_storage::jobs::Task;
 use dovetail_storage::manifest::{Manifest, MasterFile};
 use dovetail_storage::master::{MasterReader, MasterWriter};
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
+
+use crate::archive::Archiver;
 
 /// A tier merges when it has this many files, and the next tier's files are this many times as large.
 const FAN_IN: usize = 8;
@@ -32,11 +33,8 @@ struct Merge {
 }
 
 /// Makes one merge if any is due, and says whether one was.
-pub(crate) fn compact(storage: &Storage, stop: &CancellationToken) -> Result<bool> {
-    // An erasure has to start again if a file that it rewrites is merged.
-    if storage.jobs.newest(|job| matches!(job.task, Task::Erase(_)) && !job.is_finished()).is_some() {
-        return Ok(false);
-    }
+pub(crate) fn compact(storage: &Storage, archiver: &Archiver, stop: &CancellationToken) -> Result<bool> {
+    let Some(_alone) = archiver.rewriting.try_write() else { return Ok(false) };
     // The lease on the inputs.
     let manifest = storage.manifests.latest();
     let Some(merge) = choose(&manifest) else { return Ok(false) };
@@ -72,13 +70,8 @@ impl Merge {
             if stop.is_cancelled() {
                 return Ok(());
             }
-            let reader = MasterReader::open(&storage.store, input)?;
-            let schema = reader.schema();
-            let columns = schema.fields().iter().map(|field| field.name().as_str()).collect_vec();
-            for row_group in 0..reader.row_groups() {
-                for batch in reader.read(row_group, &columns)? {
-                    master.write(&decoder.complete(&batch?)?)?;
-                }
+            for events in MasterReader::open(&storage.store, input)?.all() {
+                master.write(&decoder.complete(&events?)?)?;
             }
         }
         let outputs = master.finish()?;
@@ -87,12 +80,12 @@ impl Merge {
             // Otherwise the output could bring erased events back, or hold some a second time.
             let is_current = manifest.archives.get(&self.stream.id).is_some_and(|archive| {
                 archive.erasures == self.erasures
-                    && self.inputs.iter().all(|input| archive.files.contains(input))
+                    && self.inputs.iter().all(|input| archive.files.contains(&input.path))
             });
             if is_current {
                 let files = &mut manifest.archive_mut(self.stream.id).files;
-                files.retain(|file| !self.inputs.contains(file));
-                files.extend_from_slice(&outputs);
+                self.inputs.iter().for_each(|input| _ = files.remove(&input.path));
+                files.extend(outputs.iter().cloned());
             }
             Ok(())
         })?;
@@ -114,10 +107,10 @@ mod tests {
     #[test]
     fn a_full_tier_merges_across_an_added_column() {
         let (fixture, stop) = (with_files(7), CancellationToken::new());
-        assert!(!compact(&fixture.storage, &stop).unwrap());
+        assert!(!compact(&fixture.storage, &Archiver::new(fixture.storage.clone()), &stop).unwrap());
         fixture.add_column();
         fixture.send_and_archive(7..8);
-        assert!(compact(&fixture.storage, &stop).unwrap());
+        assert!(compact(&fixture.storage, &Archiver::new(fixture.storage.clone()), &stop).unwrap());
         assert_eq!(
             fixture.files().iter().map(|file| (file.offsets.clone(), file.rows)).collect_vec(),
             [(0..8, 8)]
@@ -130,7 +123,9 @@ mod tests {
         let manifest = with_files(8).storage.manifests.latest();
         let is_due = |change: fn(&mut [MasterFile])| {
             let mut manifest = Manifest::clone(&manifest);
-            change(&mut manifest.archive_mut(STREAM).files);
+            let mut files = manifest.files(STREAM).cloned().collect_vec();
+            change(&mut files);
+            manifest.archive_mut(STREAM).files = files.into_iter().collect();
             choose(&manifest).is_some()
         };
         assert!(is_due(|_| {}));
@@ -144,7 +139,7 @@ mod tests {
     fn a_merge_gives_up_if_the_archive_changed_under_it() {
         let changes: [fn(&mut Manifest); 2] = [
             |manifest| manifest.archive_mut(STREAM).erasures += 1,
-            |manifest| manifest.archive_mut(STREAM).files.truncate(7),
+            |manifest| manifest.archive_mut(STREAM).files = manifest.files(STREAM).skip(1).cloned().collect(),
         ];
         for change in changes {
             let fixture = with_files(8);

@@ -46,7 +46,7 @@ impl Fixture {
             |&(name, kind): &(&str, _)| Column { name: name.into(), kind, not_null: false, computed: None };
         let options = StreamOptions { event_time: Some("ts".into()), ..StreamOptions::default() };
         let columns = columns.iter().map(column).collect();
-        let stream = Arc::new(Stream { id: STREAM, name: "e".into(), columns, options });
+        let stream = Arc::new(Stream::new(STREAM, "e", columns, options));
         self.commit(|manifest| {
             Arc::make_mut(&mut manifest.catalog).streams.insert("e".into(), stream.clone());
         });
@@ -75,7 +75,7 @@ impl Fixture {
     }
 
     pub fn files(&self) -> Vec<MasterFile> {
-        self.storage.manifests.latest().archives[&STREAM].files.clone()
+        self.storage.manifests.latest().files(STREAM).cloned().collect()
     }
 
     /// The sorted values of `column` in the master dataset.

@@ -41,7 +41,7 @@ impl BatchSteps {
 
     /// Makes one merge of master files if any is due, and says whether one was.
     pub fn compact(&self) -> Result<bool> {
-        compact(&self.worker.storage, &self.worker.stop)
+        compact(&self.worker.storage, &self.worker.archiver, &self.worker.stop)
     }
 
     /// Makes one pass, with no grace period.

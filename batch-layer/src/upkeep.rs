@@ -34,11 +34,11 @@ pub(crate) async fn run(
     let mut cleaner = Cleaner::new(storage.clone(), grace);
     let cleanup_pause = if storage.peers.is_some() { SHARED_CLEANUP_PAUSE } else { PAUSE };
     let mut scheduler = Scheduler::new(storage.clone(), schedule);
-    let stop_compacting = stop.clone();
+    let (stop_compacting, rival) = (stop.clone(), archiver.clone());
     let unless_busy = |pause| move |busy| if busy { Duration::ZERO } else { pause };
     tokio::join!(
         repeat("archiving", &stop, move || archiver.tick().map(unless_busy(PAUSE))),
-        repeat("compaction", &stop, move || compact(&storage, &stop_compacting)
+        repeat("compaction", &stop, move || compact(&storage, &rival, &stop_compacting)
             .map(unless_busy(COMPACTION_PAUSE))),
         repeat("clean-up", &stop, move || cleaner.pass().map(|()| cleanup_pause)),
         // Never a long sleep: the wall clock may jump, and a run may fail.
@@ -89,7 +89,7 @@ mod tests {
         let schedule = Schedule::parse("* * * * * *", "UTC").unwrap();
         let upkeep = tokio::spawn(run(storage.clone(), archiver, schedule, Duration::ZERO, stop.clone()));
 
-        manifests.wait_for(|manifest| manifest.archives[&STREAM].files.len() == 1).await.unwrap();
+        manifests.wait_for(|manifest| manifest.files(STREAM).count() == 1).await.unwrap();
         jobs.changed().await.unwrap();
         stop.cancel();
         upkeep.await.unwrap();

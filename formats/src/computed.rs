@@ -13,7 +13,7 @@ use super::convert::convert;
 use super::dialect::Dialect;
 use super::output::{Fault, Faults};
 use super::{Decoder, object};
-use dovetail_shared_logic::catalog::{Column, Stream, hidden};
+use dovetail_shared_logic::catalog::{Column, Stream, hidden, of_revision};
 use dovetail_shared_logic::{Result, sql};
 
 #[derive(Debug)]
@@ -30,17 +30,21 @@ impl Computed {
     pub fn compile(stream: &Stream) -> Vec<Self> {
         let columns = &stream.columns;
         let compile = |index: usize, text: &str| {
-            let inputs: Vec<_> = (0..columns.len())
-                .filter(|&input| input < index || columns[input].computed.is_none())
-                .collect();
-            let schema =
-                Arc::new(Schema::new(inputs.iter().map(|&i| columns[i].field()).collect::<Vec<_>>()));
-            let expression = sql::row_expression(text, stream, &schema, &columns[index].kind.data_type())
-                .map_err(|error| error.within(format_args!("computed column \"{}\"", columns[index].name)));
-            Self { index, inputs, schema, expression }
+            let inputs =
+                (0..columns.len()).filter(|&input| input < index || columns[input].computed.is_none());
+            Self::new(stream, inputs.collect(), index, &columns[index], text)
         };
         let computed = columns.iter().enumerate();
         computed.filter_map(|(index, column)| Some(compile(index, column.computed.as_ref()?))).collect()
+    }
+
+    /// `text` reads the columns of `stream` at `inputs`, and gives the values of `column`, which is to have `index`.
+    pub fn new(stream: &Stream, inputs: Vec<usize>, index: usize, column: &Column, text: &str) -> Self {
+        let schema =
+            Arc::new(Schema::new(Vec::from_iter(inputs.iter().map(|&input| stream.columns[input].field()))));
+        let expression = sql::row_expression(text, stream, &schema, &column.kind.data_type())
+            .map_err(|error| error.within(format_args!("computed column \"{}\"", column.name)));
+        Self { index, inputs, schema, expression }
     }
 
     /// Rows on which the expression fails become NULL, and are added to `faults`.
@@ -111,7 +115,7 @@ pub fn complete(decoder: &Decoder, stored: &RecordBatch) -> Result<RecordBatch> 
         fields.push(Arc::new(declared[index].field()));
         arrays.push(columns[index].clone());
     }
-    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+    Ok(RecordBatch::try_new(of_revision(&Schema::new(fields), decoder.stream.revision()), arrays)?)
 }
 
 fn from_extra(decoder: &Decoder, index: usize, extras: &ArrayRef) -> Result<ArrayRef> {

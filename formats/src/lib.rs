@@ -24,6 +24,7 @@ mod output;
 mod plain;
 pub mod records;
 pub mod results;
+mod revised;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -32,9 +33,9 @@ mod window;
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use bytes::Bytes;
 use parquet::file::reader::ChunkReader;
@@ -46,9 +47,10 @@ use self::delimited::Delimited;
 pub use self::header::{HEADER_LINES, NO_HEADER};
 use self::json::Json;
 pub use self::limits::EventLimits;
-use self::output::Output;
+use self::output::{Faults, Output};
+use self::revised::Earlier;
 use self::time::TimeRules;
-use dovetail_shared_logic::catalog::{self, Column, Stream, Undeclared};
+use dovetail_shared_logic::catalog::{self, Column, Stream, Undeclared, hidden, revision_of};
 use dovetail_shared_logic::change::Change;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 
@@ -146,6 +148,8 @@ pub struct Decoder {
     time: TimeRules,
     computed: Vec<Computed>,
     limits: EventLimits,
+    /// Made when the first events of an earlier revision are read.
+    earlier: OnceLock<Result<Option<Box<Earlier>>>>,
 }
 
 impl Decoder {
@@ -173,6 +177,7 @@ impl Decoder {
             time: TimeRules::new(&stream.options)?,
             computed: Computed::compile(&stream),
             limits: EventLimits::HIGHEST,
+            earlier: OnceLock::new(),
             stream,
         })
     }
@@ -181,6 +186,7 @@ impl Decoder {
     fn checked(stream: Arc<Stream>) -> Result<Self> {
         let decoder = Self::new(stream)?;
         decoder.computed.iter().try_for_each(|computed| computed.expression.clone().map(drop))?;
+        decoder.earlier()?.map_or(Ok(()), Earlier::check)?;
         Ok(decoder)
     }
 
@@ -260,10 +266,53 @@ impl Decoder {
         columnar::parquet(Output::new(self, on_error, sink), file)
     }
 
-    /// Appends to stored events the declared columns that they lack, because those were added later.
-    /// Values come from `_extra` or from the column's expression, and are NULL where that fails.
+    /// Brings stored events to the stream's revision, and appends the declared columns that they lack because those were
+    /// added later. Such values come from `_extra` or from the column's expression, and are NULL where that fails.
     pub fn complete(&self, stored: &RecordBatch) -> Result<RecordBatch> {
-        computed::complete(self, stored)
+        self.revise(stored, &mut Faults::new())
+    }
+
+    /// As [`Self::complete`], but fails on an event that the stream's last alteration does not allow.
+    pub fn complete_strictly(&self, stored: &RecordBatch) -> Result<RecordBatch> {
+        let mut faults = Faults::new();
+        let events = self.revise(stored, &mut faults)?;
+        if let Some((_, fault)) = faults.pop_first() {
+            return Err(Error { column: fault.column, ..Error::invalid(fault.message) });
+        }
+        // A tombstone has only its key.
+        let extra = events.column_by_name(hidden::EXTRA).map(AsArray::as_string::<i32>);
+        let is_whole = |row: usize| extra.is_none_or(|extra| extra.value(row) != hidden::TOMBSTONE);
+        for (Column { name, .. }, reason) in self.stream.columns.iter().zip(&self.required) {
+            let values = &events[name.as_str()];
+            if let Some(reason) = reason.filter(|_| values.null_count() > 0)
+                && (0..values.len()).any(|row| values.is_null(row) && is_whole(row))
+            {
+                return Err(Error::invalid(format!(
+                    "the column {name} {reason}, but an event would have no value for it"
+                )));
+            }
+        }
+        Ok(events)
+    }
+
+    /// `faults` gets those of the last step.
+    fn revise(&self, stored: &RecordBatch, faults: &mut Faults) -> Result<RecordBatch> {
+        let revision = revision_of(stored.schema_ref());
+        if revision == self.stream.revision() {
+            return computed::complete(self, stored);
+        }
+        let earlier = self.earlier()?.filter(|_| revision < self.stream.revision());
+        let earlier = earlier.ok_or_else(|| self.too_new())?;
+        computed::complete(self, &earlier.advance(self, &earlier.decoder.complete(stored)?, faults)?)
+    }
+
+    fn earlier(&self) -> Result<Option<&Earlier>> {
+        let earlier = self.earlier.get_or_init(|| Ok(Earlier::of(&self.stream)?.map(Box::new)));
+        earlier.as_ref().map(Option::as_deref).map_err(Clone::clone)
+    }
+
+    fn too_new(&self) -> Error {
+        Error::unavailable(format!("the stream {} has just been altered; try again", self.stream.name))
     }
 
     /// The column that a field fills.

@@ -12,8 +12,8 @@ use dovetail_shared_logic::{Error, Result};
 /// What is wrong with one event, and what to do about it.
 #[derive(Debug)]
 pub struct Fault {
-    column: Option<String>,
-    message: String,
+    pub column: Option<String>,
+    pub message: String,
 }
 
 /// The first fault of each bad row in a batch.

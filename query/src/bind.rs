@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::BinaryArray;
+use arrow::array::{BinaryArray, RecordBatch};
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, TableScan};
-use dovetail_shared_logic::catalog::ViewId;
+use dovetail_shared_logic::catalog::{SystemTable, ViewId};
 use dovetail_shared_logic::plan::{self, Source, Table};
 use dovetail_shared_logic::sql;
 use dovetail_shared_logic::state::Stack;
-use dovetail_shared_logic::{Position, Result};
+use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::Manifest;
 
@@ -27,7 +27,11 @@ pub struct Binding<'a> {
     pub stack: &'a dyn Fn(ViewId, usize) -> Result<Stack>,
     /// If set, parts are read at these keys alone.
     pub keys: Option<&'a Touched>,
+    pub system: Option<&'a SystemRows>,
 }
+
+/// Makes the rows of a system table, or refuses its reader.
+pub type SystemRows = Arc<dyn Fn(SystemTable) -> Result<RecordBatch> + Send + Sync>;
 
 /// Some keys of a view's results, each with its part.
 pub type Touched = [(usize, BinaryArray)];
@@ -62,6 +66,10 @@ impl Binding<'_> {
                     }),
                     lease: manifest,
                 }),
+                Table::System(table) => {
+                    let refused = || Error::invalid(format!("{} cannot be read here", table.name()));
+                    Arc::new(MemTable::try_new(schema, vec![vec![self.system.ok_or_else(refused)?(table)?]])?)
+                }
                 Table::Events(stream) | Table::Current(stream) => {
                     reads_events = true;
                     let (storage, position) = (self.storage.clone(), self.position.clone());

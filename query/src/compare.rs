@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Sort};
 use dovetail_shared_logic::meaning::Resolved;
 use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::state::{Block, KeyRange, align};
-use dovetail_shared_logic::view::{Difference, approximate_columns};
+use dovetail_shared_logic::view::{CompiledView, Difference, approximate_columns};
 use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::snapshot::{Kept, Snapshot};
 use futures::{StreamExt, TryStreamExt};
@@ -129,7 +129,8 @@ pub fn drift(served: &Kept, recomputed: &Kept) -> Result<Comparison> {
 }
 
 impl Engine {
-    /// Compares a served view with its SQL run plainly over raw events. Both results are sorted, which can spill.
+    /// Compares a served view with its SQL run plainly over raw events, or with a recomputation from its expired
+    /// history if it has any. Both results are sorted, which can spill.
     pub async fn verify(&self, snapshot: &Arc<Snapshot>, name: &str) -> Result<Comparison> {
         let catalog = &snapshot.manifest.catalog;
         let view =
@@ -139,7 +140,13 @@ impl Engine {
         let position = state.map_or(&snapshot.position, |state| &state.batch.cut);
         let Resolved { plan, columns, .. } = Planner::inlining(self.environment(), catalog).view(view)?;
         let approximate = approximate_columns(&plan);
-        let recomputed = self.recompute(&snapshot.manifest, position, sorted(plan, &approximate)).await?;
+        let recomputed = if snapshot.manifest.histories.contains_key(&view.id) {
+            let live = CompiledView::live(self.environment(), catalog, view)?;
+            let finish = sorted(live.finish.plan.clone(), &approximate);
+            self.rebuild(&snapshot.manifest, position, live, finish).await?
+        } else {
+            self.recompute(&snapshot.manifest, position, sorted(plan, &approximate)).await?
+        };
         let served = self.read(snapshot, sorted(compiled.finish.plan.clone(), &approximate), None).await?;
         let mut sides = [shown(served, &columns)?, shown(recomputed, &columns)?].map(StreamExt::fuse);
         let none = RecordBatch::new_empty(sides[0].get_ref().schema());

@@ -26,12 +26,12 @@ use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::bind::{Binding, Bound, Touched};
+use crate::bind::{Binding, Bound, SystemRows, Touched};
 use crate::cuts::batch_position;
 use crate::indexes::narrowness;
 use crate::lookup::look_up;
-use crate::paced;
 use crate::routing::route;
+use crate::{AsOf, paced};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Layer {
@@ -48,6 +48,9 @@ pub struct Request {
     /// The values of `$1`, `$2`… Text is read as the type that its place calls for.
     pub params: Vec<ScalarValue>,
     pub layer: Layer,
+    /// If set, views too are computed from the events up to there.
+    pub as_of: Option<AsOf>,
+    pub system: Option<SystemRows>,
     /// Whether an aggregate on a stream may be answered from a view that the query does not name.
     pub routing: bool,
     /// The session's time zone.
@@ -58,12 +61,14 @@ pub struct Request {
 pub struct Answer {
     pub rows: SendableRecordBatchStream,
     pub position: Position,
+    pub columns: Vec<Output>,
     /// The materialized views that were read.
     pub views: Vec<String>,
 }
 
 pub struct Engine {
-    storage: Storage,
+    pub(crate) storage: Storage,
+    pub(crate) memory_bytes: usize,
     context: Arc<TaskContext>,
 }
 
@@ -74,7 +79,7 @@ impl Engine {
             .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
             .build_arc()?;
         let context = Arc::new(TaskContext::from(storage.environment.session()).with_runtime(runtime));
-        Ok(Arc::new(Self { storage, context }))
+        Ok(Arc::new(Self { storage, memory_bytes, context }))
     }
 
     pub fn environment(&self) -> &Environment {
@@ -105,13 +110,20 @@ impl Engine {
                 let compiled = &snapshot.kept(view)?.compiled;
                 Ok(indexes.get(&view.id).map_or(&compiled.finish, |&index| &compiled.indexes[index]).clone())
             };
-            let planner = Planner::serving(self.environment(), &snapshot.manifest.catalog, &served);
+            let planner = match request.as_of {
+                None => Planner::serving(self.environment(), &snapshot.manifest.catalog, &served),
+                Some(_) => Planner::inlining(self.environment(), &snapshot.manifest.catalog),
+            };
             Ok((planner.query(&query, Parameters::Given(&request.params), request.zone)?, read.take()))
         };
         let (Resolved { plan, columns, .. }, read) = resolve(&BTreeMap::new())?;
-        let position = match request.layer {
-            Layer::Merged => snapshot.position.clone(),
-            Layer::Batch => batch_position(snapshot, &read)?,
+        let position = match (&request.as_of, request.layer) {
+            (None, Layer::Merged) => snapshot.position.clone(),
+            (None, Layer::Batch) => batch_position(snapshot, &read)?,
+            (Some(point), Layer::Merged) => point.clone().position(&self.storage, snapshot, &plan).await?,
+            (Some(_), Layer::Batch) => {
+                return Err(Error::invalid("as_of reads no batch view: leave layer out"));
+            }
         };
         let presenter = Presenter::new(&columns, request.audience, request.zone)?;
         let mut views: BTreeSet<_> = read.into_keys().collect();
@@ -126,12 +138,13 @@ impl Engine {
             return Ok(Answer {
                 rows: presented(at_hand(rows), presenter),
                 position,
+                columns,
                 views: checked(views)?,
             });
         }
         let routed = match request.layer {
             // Routing is a shortcut, so only the query as it is written may be refused.
-            Layer::Merged if request.routing => {
+            Layer::Merged if request.routing && request.as_of.is_none() => {
                 self.routed(snapshot, &plan, &mut views).await.unwrap_or(None)
             }
             _ => None,
@@ -139,7 +152,8 @@ impl Engine {
         let (bound, physical) = match routed {
             Some(routed) => routed,
             None => {
-                let bind = |plan| self.bind(snapshot, plan, request.layer, &position, None);
+                let bind =
+                    |plan| self.bind(snapshot, plan, request.layer, &position, None, request.system.as_ref());
                 let (mut bound, mut chosen) = (bind(plan)?, BTreeMap::new());
                 for view in views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name)) {
                     for index in 0..view.indexes.len() {
@@ -163,7 +177,7 @@ impl Engine {
             None => presented(execute_stream(physical, self.context.clone())?, presenter),
             Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
         };
-        Ok(Answer { rows, position, views })
+        Ok(Answer { rows, position, columns, views })
     }
 
     /// The plans that answer some of `plan` from views that it does not name, which are added to `views`.
@@ -174,7 +188,7 @@ impl Engine {
         views: &mut BTreeSet<String>,
     ) -> Result<Option<(Bound, Arc<dyn ExecutionPlan>)>> {
         let Some(routed) = route(&self.storage, snapshot, plan)? else { return Ok(None) };
-        let bound = self.bind(snapshot, routed.plan, Layer::Merged, &snapshot.position, None)?;
+        let bound = self.bind(snapshot, routed.plan, Layer::Merged, &snapshot.position, None, None)?;
         let physical = self.physical(&bound).await?;
         views.extend(routed.views);
         Ok(Some((bound, physical)))
@@ -188,8 +202,18 @@ impl Engine {
         plan: LogicalPlan,
     ) -> Result<SendableRecordBatchStream> {
         let stack = |_, _| Err(Error::internal("a recomputation must not read a view's state"));
-        let bound =
-            Binding { storage: &self.storage, manifest, position, stack: &stack, keys: None }.bind(plan)?;
+        self.run(manifest, position, plan, &stack).await
+    }
+
+    pub(crate) async fn run(
+        &self,
+        manifest: &Arc<Manifest>,
+        position: &Position,
+        plan: LogicalPlan,
+        stack: &(dyn Fn(ViewId, usize) -> Result<Stack> + Sync),
+    ) -> Result<SendableRecordBatchStream> {
+        let bound = Binding { storage: &self.storage, manifest, position, stack, keys: None, system: None }
+            .bind(plan)?;
         Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
     }
 
@@ -212,7 +236,7 @@ impl Engine {
         plan: LogicalPlan,
         keys: Option<&Touched>,
     ) -> Result<SendableRecordBatchStream> {
-        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys)?;
+        let bound = self.bind(snapshot, plan, Layer::Merged, &snapshot.position, keys, None)?;
         Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
     }
 
@@ -223,10 +247,18 @@ impl Engine {
         layer: Layer,
         position: &Position,
         keys: Option<&Touched>,
+        system: Option<&SystemRows>,
     ) -> Result<Bound> {
         let stack = |view, part| stack(snapshot, layer, view, part);
-        Binding { storage: &self.storage, manifest: &snapshot.manifest, position, stack: &stack, keys }
-            .bind(plan)
+        Binding {
+            storage: &self.storage,
+            manifest: &snapshot.manifest,
+            position,
+            stack: &stack,
+            keys,
+            system,
+        }
+        .bind(plan)
     }
 
     async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {

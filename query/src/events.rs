@@ -8,9 +8,9 @@ use arrow::array::{
     ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
 };
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{Int32Type, Int64Type, SchemaRef, TimestampMicrosecondType};
+use arrow::datatypes::{Int32Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
 use dovetail_formats::Decoder;
-use dovetail_shared_logic::catalog::{Stream, StreamId, hidden};
+use dovetail_shared_logic::catalog::{Stream, StreamId, hidden, revision_of};
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::log::Batches;
@@ -59,7 +59,7 @@ pub struct EventReader {
     manifest: Arc<Manifest>,
     stream: Arc<Stream>,
     schema: SchemaRef,
-    /// Finds the values of columns that were added after an event was stored.
+    /// Finds the values of columns that were added or retyped after an event was stored.
     decoder: OnceLock<Result<Decoder>>,
 }
 
@@ -95,11 +95,13 @@ impl EventReader {
         for (_, partition, end) in to.iter().filter(|&(stream, ..)| stream == id) {
             let start = from.offset(id, partition);
             let archived = archive.and_then(|archive| archive.offsets.get(&partition)).copied().unwrap_or(0);
-            let files =
-                archive.filter(|_| start < archived.min(end)).into_iter().flat_map(|archive| &archive.files);
-            for file in files.filter(|file| file.partition == partition) {
-                let overlaps = file.offsets.start < end && start < file.offsets.end;
-                if overlaps && file.min_time <= *times.end() && *times.start() <= file.max_time {
+            let files = self.manifest.files(id).take(if start < archived.min(end) { usize::MAX } else { 0 });
+            let files = files.filter(|file| file.partition == partition && start < file.offsets.end);
+            for file in files.sorted_by_key(|file| file.offsets.start) {
+                if file.offsets.start < end
+                    && file.min_time <= *times.end()
+                    && *times.start() <= file.max_time
+                {
                     let offsets =
                         (file.offsets.start < start || end < file.offsets.end).then_some(start..end);
                     let of = file.rows.div_ceil(PIECE_EVENTS) as usize;
@@ -146,21 +148,24 @@ impl EventReader {
         times: &Times,
     ) -> Result<Batches> {
         let reader = MasterReader::open(&self.storage.store, file)?;
-        let mut columns = self.schema.fields().iter().map(|field| field.name().clone()).collect_vec();
+        let stored = reader.schema();
+        let names = self.stored_names(&stored);
+        let mut columns = match &names {
+            Some(names) => names.iter().map(|&name| name.to_owned()).collect_vec(),
+            None => stored.fields().iter().map(|field| field.name().clone()).collect(),
+        };
         if self.schema.fields().find(hidden::ORDER).is_some() {
             columns.extend([hidden::INGESTED_AT, hidden::PARTITION, hidden::OFFSET].map(String::from));
-        }
-        if self.lacks_columns(&reader.schema()) {
-            columns = reader.schema().fields().iter().map(|field| field.name().clone()).collect();
         }
         if offsets.is_some() || columns.is_empty() {
             columns.push(hidden::OFFSET.into());
         }
         let offsets = offsets.map(|offsets| offsets.start as i64..offsets.end as i64);
+        let time = self.stored_name(&stored, self.stream.event_time());
         let may_hold = |group: &usize| {
             let bounds = offsets.as_ref().zip(reader.bounds(*group, hidden::OFFSET));
             bounds.is_none_or(|(wanted, held)| *held.start() < wanted.end && wanted.start <= *held.end())
-                && reader.bounds(*group, self.stream.event_time()).is_none_or(|held| times.meet(&held))
+                && time.and_then(|time| reader.bounds(*group, time)).is_none_or(|held| times.meet(&held))
         };
         let groups = (first..reader.row_groups()).step_by(of).filter(may_hold).collect_vec();
         let batches = groups
@@ -177,24 +182,38 @@ impl EventReader {
         })))
     }
 
-    fn lacks_columns(&self, stored: &SchemaRef) -> bool {
-        let declared =
-            self.schema.fields().iter().filter(|field| !hidden::ALL.contains(&field.name().as_str()));
-        declared.into_iter().any(|field| stored.fields().find(field.name()).is_none())
+    /// What events with the `stored` schema call a column, if they hold its values as they are now.
+    fn stored_name<'a>(&'a self, stored: &Schema, name: &'a str) -> Option<&'a str> {
+        if hidden::ALL.contains(&name) {
+            return Some(name);
+        }
+        self.stream.name_in(revision_of(stored), name).filter(|name| stored.fields().find(name).is_some())
+    }
+
+    fn stored_names(&self, stored: &Schema) -> Option<Vec<&str>> {
+        // A change of type may move a value there.
+        let is_stale = revision_of(stored) != self.stream.revision()
+            && self.schema.fields().find(hidden::EXTRA).is_some();
+        let names = self.schema.fields().iter().map(|field| self.stored_name(stored, field.name()));
+        names.collect::<Option<_>>().filter(|_| !is_stale)
     }
 
     fn conform(&self, mut stored: RecordBatch) -> Result<RecordBatch> {
-        if self.lacks_columns(stored.schema_ref()) {
-            let decoder = self.decoder.get_or_init(|| Decoder::new(self.stream.clone()));
-            stored = decoder.as_ref().map_err(Clone::clone)?.complete(&stored)?;
-        }
-        let rows = stored.num_rows();
-        let columns = self.schema.fields().iter().map(|field| {
-            match (field.name().as_str(), stored.column_by_name(field.name())) {
-                (hidden::ORDER, _) => order(&stored),
-                (hidden::LOAD_ID, None) => Ok(new_null_array(field.data_type(), rows)),
-                (name, _) => stored_column(&stored, name).cloned(),
+        let names = match self.stored_names(stored.schema_ref()) {
+            Some(names) => names,
+            None => {
+                let decoder = self.decoder.get_or_init(|| Decoder::new(self.stream.clone()));
+                stored = decoder.as_ref().map_err(Clone::clone)?.complete(&stored)?;
+                self.schema.fields().iter().map(|field| field.name().as_str()).collect()
             }
+        };
+        let rows = stored.num_rows();
+        let columns = self.schema.fields().iter().zip(names).map(|(field, name)| match name {
+            hidden::ORDER => order(&stored),
+            hidden::LOAD_ID if stored.column_by_name(name).is_none() => {
+                Ok(new_null_array(field.data_type(), rows))
+            }
+            name => stored_column(&stored, name).cloned(),
         });
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns.try_collect()?, &options)?)

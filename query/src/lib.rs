@@ -4,6 +4,7 @@
 //! [`Engine`] runs queries over them. [`events`] and [`update`] are what the batch and speed layers share:
 //! one reader of events, wherever they are stored, and one way of adding them to views.
 
+mod as_of;
 mod bind;
 mod bounds;
 pub mod changes;
@@ -21,10 +22,13 @@ mod picked;
 mod pieces;
 mod priority;
 mod read_ahead;
+mod rebuild;
 mod routing;
 mod scan;
 pub mod update;
 
+pub use as_of::AsOf;
+pub use bind::SystemRows;
 pub use compare::Comparison;
 pub use describe::Description;
 pub use engine::{Answer, Engine, Layer, Request};

@@ -80,7 +80,7 @@ pub fn apply(kept: &mut Kept, events: &Events, room: Room, compact_bytes: usize)
     if !events.keys().any(|&stream| kept.compiled.reads(stream)) {
         return Ok(());
     }
-    isolated(|| kept.update(events, room, compact_bytes))
+    kept.compiled.clone().work.time(|| isolated(|| kept.update(events, room, compact_bytes)))
 }
 
 /// Runs one view's work, so that a function that panics on its data fails that view and nothing else.

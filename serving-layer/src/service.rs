@@ -9,11 +9,13 @@ use futures::{Stream, StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 use crate::host::{Host, Options};
+use crate::monitoring::journal::Journal;
 use crate::monitoring::status::Monitor;
 use crate::reads::feed::ChangeFeeds;
 use crate::reads::filter::Filter;
 use crate::reads::queries::Queries;
 use crate::statements::Statements;
+use crate::writes::copies::Copies;
 use crate::writes::dashboards::Dashboards;
 use crate::writes::definitions::Definitions;
 use crate::writes::ingest::Ingest;
@@ -45,15 +47,19 @@ impl Service {
         let jobs = Arc::new(Jobs { host: host.clone() });
         let queries = Arc::new(Queries { host: host.clone() });
         let definitions = Arc::new(Definitions { host: host.clone(), jobs: jobs.clone() });
+        let loads =
+            Arc::new(Loads { host: host.clone(), jobs: jobs.clone(), submission: Default::default() });
         Arc::new(Self {
             statements: Statements {
                 host: host.clone(),
                 queries: queries.clone(),
                 definitions: definitions.clone(),
+                copies: Copies { host: host.clone(), loads: loads.clone() },
+                journal: Journal::new(host.options.slow_query),
             },
             ingest: Arc::new(Ingest { host: host.clone(), decoders: Default::default() }),
             dashboards: Arc::new(Dashboards { host: host.clone() }),
-            loads: Arc::new(Loads { host: host.clone(), jobs: jobs.clone(), submission: Default::default() }),
+            loads,
             feeds: Arc::new(ChangeFeeds {
                 host: host.clone(),
                 queries: queries.clone(),

@@ -3,18 +3,24 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use chrono::Utc;
 use datafusion::common::ScalarValue;
-use dovetail_query::{Layer, Request};
-use dovetail_shared_logic::meaning::{Audience, Parameters, Zone};
+use dovetail_query::{Answer, AsOf, Layer, Request};
+use dovetail_shared_logic::catalog::timestamp_type;
+use dovetail_shared_logic::meaning::{Audience, Parameters, Zone, read_value};
 use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::statement::{self, Definition, Statement};
 use dovetail_shared_logic::{Error, Place, Result};
+use dovetail_storage::snapshot::Snapshot;
 
 use crate::access::Role;
-use crate::host::Host;
 use crate::host::position::ReplyPosition;
+use crate::host::{Host, blocking};
+use crate::monitoring::journal::Journal;
+use crate::monitoring::tables;
 use crate::reads::describe;
 use crate::reads::queries::{Outcome, Queries};
+use crate::writes::copies::Copies;
 use crate::writes::definitions::Definitions;
 
 pub struct SqlRequest {
@@ -23,6 +29,8 @@ pub struct SqlRequest {
     pub params: Vec<ScalarValue>,
     /// A position that the answer must include.
     pub after: Option<ReplyPosition>,
+    /// A position or a time of arrival, from whose events a query is to be answered.
+    pub as_of: Option<String>,
     pub layer: Layer,
     /// Whether an aggregate on a stream may be answered from a view that the query does not name.
     pub routing: bool,
@@ -34,10 +42,36 @@ pub struct SqlRequest {
     pub backfill_rate: Option<u64>,
 }
 
+impl SqlRequest {
+    /// With no parameters, in UTC, for the newest answer.
+    pub fn new(sql: impl Into<String>, audience: Audience) -> Self {
+        Self {
+            sql: sql.into(),
+            params: Vec::new(),
+            after: None,
+            as_of: None,
+            layer: Layer::Merged,
+            routing: true,
+            zone: Zone::UTC,
+            audience,
+            backfill_rate: None,
+        }
+    }
+}
+
 pub struct Statements {
     pub(crate) host: Arc<Host>,
     pub(crate) queries: Arc<Queries>,
     pub(crate) definitions: Arc<Definitions>,
+    pub(crate) copies: Copies,
+    pub(crate) journal: Arc<Journal>,
+}
+
+/// A statement that may run, and what its query is to read.
+struct Admitted {
+    request: SqlRequest,
+    role: Role,
+    as_of: Option<AsOf>,
 }
 
 impl Statements {
@@ -47,57 +81,139 @@ impl Statements {
     pub async fn execute(&self, request: SqlRequest, role: Role) -> Result<Outcome> {
         role.require(&[Role::Read])?;
         self.host.options.limits.sql.admit(&request.sql)?;
+        let running = self.journal.begin(&request.sql);
+        running.follow(self.dispatch(request, role).await)
+    }
+
+    async fn dispatch(&self, request: SqlRequest, role: Role) -> Result<Outcome> {
         let statement = statement::parse(&request.sql)?;
-        if matches!(statement, Statement::Define(_) | Statement::Delete { .. }) {
+        if statement.writes() {
             role.require(&[])?;
-            if !request.params.is_empty() {
-                return Err(Error::invalid("only queries take params; write the values into the statement"));
-            }
         }
-        let snapshot = match &request.after {
+        let is_change = matches!(statement, Statement::Define(_) | Statement::Delete { .. });
+        if is_change && (!request.params.is_empty() || request.as_of.is_some()) {
+            return Err(Error::invalid(
+                "only queries take params and as_of; write the values into the statement",
+            ));
+        }
+        let mut snapshot = match &request.after {
             Some(position) => self.host.snapshot_after(position).await?,
             None => self.host.snapshot()?,
         };
-        let catalog = &snapshot.manifest.catalog;
+        let mut as_of = None;
+        if let Some(point) = &request.as_of {
+            let (point, needed) = self.look_back(point, request.zone).await?;
+            (as_of, snapshot) = (Some(point), self.host.snapshot_after(&needed).await?);
+        }
+        let (admitted, manifest) = (Admitted { request, role, as_of }, &snapshot.manifest);
         let batch = match statement {
             Statement::Query(_) | Statement::Explain { .. } => {
-                let SqlRequest { ref sql, ref params, layer, routing, zone, audience, .. } = request;
                 let mut parsed = Some(statement);
                 let query = |snapshot| {
                     // Parsing again after a wait spares every other query a copy of its statement.
-                    let statement = parsed.take().map_or_else(|| statement::parse(sql), Ok);
-                    async move {
-                        let (statement, params) = (statement?, params.clone());
-                        let request = Request { statement, params, layer, routing, zone, audience };
-                        self.queries.query(&snapshot, request).await
-                    }
+                    let statement = parsed.take().map_or_else(|| statement::parse(&admitted.request.sql), Ok);
+                    let request = statement.map(|statement| self.request(&admitted, &snapshot, statement));
+                    async move { self.queries.query(&snapshot, request?).await }
                 };
                 return self.host.once_recovered(snapshot, query).await;
             }
+            Statement::Insert { stream, columns, query } => {
+                let (_, answer) = self.answer(&admitted, snapshot, Statement::Query(query)).await?;
+                return counted(self.copies.insert(&stream, &columns, answer).await?);
+            }
+            Statement::Freeze { name, if_not_exists: true, .. }
+                if manifest.catalog.streams.get(&name).is_some_and(|table| table.frozen.is_some()) =>
+            {
+                return counted((0, ReplyPosition::of(&snapshot)));
+            }
+            Statement::Freeze { name, query, .. } => {
+                let parsed = Statement::Query(Box::new(statement::parse_query(&query)?));
+                let answered = self.answer(&admitted, snapshot, parsed).await;
+                let (manifest, answer) =
+                    answered.map_err(|error| error.at(self.fault_in(&admitted.request.sql, &query)))?;
+                return counted(self.copies.freeze(&name, &query, manifest, answer).await?);
+            }
             Statement::Define(definition) => {
                 drop(snapshot);
-                let query = match &definition {
-                    Definition::CreateView { query, .. } => Some(query.clone()),
-                    _ => None,
-                };
-                let placed =
-                    |error: Error| error.at(query.and_then(|query| self.fault_in(&request.sql, &query)));
-                let (altered, position) =
-                    self.definitions.define(definition, request.backfill_rate).await.map_err(placed)?;
-                return Ok(Outcome::of(describe::alterations(&altered)?, position));
+                return self.define(&admitted.request, definition).await;
             }
             Statement::Delete { stream, predicate } => {
                 drop(snapshot);
-                let (deleted, position) = self.definitions.erase(&stream, predicate).await?;
-                let count: ArrayRef = Arc::new(Int64Array::from(vec![deleted as i64]));
-                return Ok(Outcome::of(RecordBatch::try_from_iter([("count", count)])?, position));
+                let (deleted, position, notice) = self.definitions.erase(&stream, predicate).await?;
+                self.journal.forget_before(Utc::now());
+                return Ok(Outcome { notices: Vec::from_iter(notice), ..counted((deleted, position))? });
             }
-            Statement::ShowStreams => describe::streams(catalog)?,
-            Statement::ShowViews => describe::views(catalog)?,
-            Statement::Describe(name) => describe::columns(self.host.environment(), catalog, &name)?,
-            Statement::ExplainView(name) => describe::upkeep(self.host.environment(), catalog, &name)?,
+            Statement::ShowStreams => describe::streams(&manifest.catalog)?,
+            Statement::ShowTables => describe::tables(&manifest.catalog)?,
+            Statement::ShowViews => describe::views(&manifest.catalog)?,
+            Statement::Describe(name) => {
+                describe::columns(self.host.environment(), &manifest.catalog, &name)?
+            }
+            Statement::ExplainView(name) => describe::upkeep(self.host.environment(), manifest, &name)?,
         };
         Ok(Outcome::of(batch, ReplyPosition::of(&snapshot)))
+    }
+
+    /// Reads an `as_of`. Also returns a position that has all events up to it.
+    async fn look_back(&self, point: &str, zone: Zone) -> Result<(AsOf, ReplyPosition)> {
+        if let Ok(position) = point.parse::<ReplyPosition>() {
+            return Ok((AsOf::Position(position.position.clone()), position));
+        }
+        let Ok(ScalarValue::TimestampMicrosecond(Some(time), _)) = read_value(point, &timestamp_type(), zone)
+        else {
+            return Err(Error::invalid(format!(
+                "as_of is a position from a reply, or a time such as 2026-04-01T00:00:00Z, and not {point:?}"
+            )));
+        };
+        let end = move |host: &Host| {
+            if time > host.storage.log.now() {
+                return Err(Error::invalid(
+                    "as_of lies in the future, so more events may yet arrive before it",
+                ));
+            }
+            Ok(ReplyPosition {
+                position: host.storage.log.acknowledged()?,
+                manifest: host.storage.manifests.refresh()?.number,
+            })
+        };
+        Ok((AsOf::Time(time), blocking(&self.host, end).await?))
+    }
+
+    fn request(&self, admitted: &Admitted, snapshot: &Arc<Snapshot>, statement: Statement) -> Request {
+        let SqlRequest { ref params, layer, routing, zone, audience, .. } = admitted.request;
+        let (host, journal, snapshot, role) =
+            (self.host.clone(), self.journal.clone(), snapshot.clone(), admitted.role);
+        let system = Arc::new(move |table| tables::rows(&host, &journal, &snapshot, role, table));
+        let (params, as_of) = (params.clone(), admitted.as_of.clone());
+        Request { statement, params, layer, as_of, system: Some(system), routing, zone, audience }
+    }
+
+    /// The rows of a query that are to be stored, with the number of its manifest. They may be all of a stream, so the
+    /// query timeout does not apply.
+    async fn answer(
+        &self,
+        admitted: &Admitted,
+        snapshot: Arc<Snapshot>,
+        query: Statement,
+    ) -> Result<(u64, Answer)> {
+        let answer = |snapshot: Arc<Snapshot>| {
+            let request =
+                Request { audience: Audience::Columns, ..self.request(admitted, &snapshot, query.clone()) };
+            async move { Ok((snapshot.manifest.number, self.host.engine.query(&snapshot, request).await?)) }
+        };
+        self.host.once_recovered(snapshot, answer).await
+    }
+
+    async fn define(&self, request: &SqlRequest, definition: Definition) -> Result<Outcome> {
+        let query = match &definition {
+            Definition::CreateView { query, .. } => Some(query.clone()),
+            _ => None,
+        };
+        let placed = |error: Error| error.at(query.and_then(|query| self.fault_in(&request.sql, &query)));
+        let (altered, position) =
+            self.definitions.define(definition, request.backfill_rate).await.map_err(placed)?;
+        let notices = altered.iter().filter_map(|altered| altered.notice.clone()).collect();
+        Ok(Outcome { notices, ..Outcome::of(describe::alterations(&altered)?, position) })
     }
 
     /// Where in `sql` the `query` of its view fails to plan. A definition's own error cannot tell: its place
@@ -110,4 +226,9 @@ impl Statements {
             .err()?
             .place
     }
+}
+
+fn counted((count, position): (u64, ReplyPosition)) -> Result<Outcome> {
+    let count: ArrayRef = Arc::new(Int64Array::from(vec![count.cast_signed()]));
+    Ok(Outcome::of(RecordBatch::try_from_iter([("count", count)])?, position))
 }

@@ -165,6 +165,10 @@ impl Board {
                 self.compactions.note_events();
             }
             Outcome::Built { shadows, is_level } => {
+                for (view, shadow) in &shadows.views {
+                    let so_far = self.served.views.get(view).map(ViewState::work).unwrap_or_default();
+                    shadow.kept.iter().for_each(|kept| kept.compiled.work.add(so_far));
+                }
                 self.handoff.as_mut().expect("a handoff awaits all its shadows").keep(shadows, is_level);
                 return self.look();
             }

@@ -43,7 +43,11 @@ impl Updater {
         if self.stop.is_cancelled() {
             return Err(Error::unavailable("the server is stopping"));
         }
-        let is_dropped = || !self.storage.manifests.latest().catalog.views.contains_key(&view.name);
+        let is_dropped = || {
+            let catalog = &self.storage.manifests.latest().catalog;
+            !catalog.views.contains_key(&view.name)
+                && catalog.materialized().all(|renamed| renamed.id != view.id)
+        };
         if started.elapsed() > self.drop_grace && is_dropped() {
             return Err(Error::not_found("it is being dropped"));
         }

@@ -56,7 +56,7 @@ pub fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>)
     }
     let is_due = |job: &Job| {
         matches!(&job.task, Task::Run(run) if !run.reconciled)
-            && (job.commit.as_ref().is_some_and(|commit| manifest.commits.contains(commit))
+            && (job.commit.as_ref().is_some_and(|commit| manifest.has_commit(commit))
                 || job.manifest.is_some_and(|number| number <= manifest.number))
     };
     while let Some(Job { id, task: Task::Run(mut run), .. }) = storage.jobs.newest(is_due) {

@@ -31,7 +31,7 @@ use crate::replay::{self, Replay};
 const CLOSE_ENOUGH: u64 = 20_000;
 const MOST_ROUNDS: usize = 8;
 
-/// The views of `manifest` that cannot keep their delta from `current`: their batch view is new, or a load
+/// The views of `manifest` that cannot keep their delta from `current`: their batch view or their names are new, or a load
 /// has landed on a stream that they read. So are those that are due for repair.
 pub fn stale_views(storage: &Storage, current: &Snapshot, manifest: &Manifest) -> Vec<Arc<View>> {
     let loads = manifest.archived();
@@ -43,6 +43,7 @@ pub fn stale_views(storage: &Storage, current: &Snapshot, manifest: &Manifest) -
         current.views.get(&view.id).is_some_and(|state| {
             let has_failed = state.kept.is_err() && !state.is_recovering();
             manifest.batch_views.get(&view.id) == Some(&state.batch)
+                && !manifest.redefines(&current.manifest, view)
                 && !repair::is_due(storage, state)
                 && (has_failed || !manifest.catalog.followed_by(view).into_iter().any(is_loaded))
         })

@@ -140,6 +140,7 @@ impl Settings {
             limits: self.limits.of_serving(),
             memory_limit: self.limits.memory_limit.as_u64(),
             query_timeout: self.limits.query_timeout,
+            slow_query: self.limits.slow_query,
             max_spill_size: self.limits.max_spill_size,
             batch_schedule: batch_schedule.into(),
             batch_time_zone: self.batch_time_zone.clone(),
@@ -312,7 +313,7 @@ mod tests {
         };
         let shown = |all: wiring::Settings| {
             let sizes = (all.limits, all.memory_limit, all.max_spill_size);
-            let times = (all.query_timeout, all.batch_deadline, all.cleanup_grace);
+            let times = (all.query_timeout, all.slow_query, all.batch_deadline, all.cleanup_grace);
             let texts = (all.batch_schedule, all.batch_time_zone, all.backends.namespace);
             format!("{sizes:?} {times:?} {texts:?} {:?}", all.backends.roles)
         };

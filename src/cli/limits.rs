@@ -20,6 +20,9 @@ pub struct Limits {
     /// The longest that a query may work
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout)]
     pub query_timeout: Duration,
+    /// A statement that takes this long is logged, without its constants
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = timeout)]
+    pub slow_query: Duration,
     /// The temporary disk space for queries that outgrow their memory
     #[arg(long, value_name = "SIZE", default_value = "20GiB", value_parser = size_up_to(usize::MAX))]
     pub max_spill_size: usize,

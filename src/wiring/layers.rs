@@ -75,6 +75,7 @@ impl Layers {
                 limits: settings.limits,
                 resources: settings.resources(),
                 query_timeout: settings.query_timeout,
+                slow_query: settings.slow_query,
                 schedule: settings.batch_schedule.clone(),
                 run_after: Arc::new(move |time| schedule.next_after(time)),
                 batch_deadline: settings.batch_deadline,

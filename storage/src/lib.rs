@@ -42,8 +42,8 @@ use runs::RunFiles;
 use store::{LocalStore, Store};
 pub use trail::Trail;
 
-/// The version of the formats of the log, master files, manifests and job records.
-const FORMAT: u32 = 1;
+/// The version of the formats of all that is stored, but for batch views. Every earlier one is read too.
+const FORMAT: u32 = 2;
 
 #[derive(Clone)]
 pub struct Storage {
@@ -174,7 +174,7 @@ fn damage(path: impl Display, fault: impl Display) -> Error {
 
 fn check_format(path: &str, format: u32) -> Result<()> {
     match format {
-        FORMAT => Ok(()),
+        1..=FORMAT => Ok(()),
         0 => Err(damage(path, "it has no format version")),
         _ => Err(Error::damaged(format!(
             "{path} has format version {format}, and this release reads up to {FORMAT}: upgrade Dovetail"

@@ -3,7 +3,6 @@
 //! One thread follows their changes. Whoever changes a manifest or a job record then rewrites one tiny file,
 //! so the others read that, and list folders only when it differs. A second thread renews the leases.
 
-use std::collections::HashSet;
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -19,7 +18,7 @@ use crate::bell::Bell;
 use crate::clock::Clock;
 use crate::jobs::Jobs;
 use crate::leases::Leases;
-use crate::manifest::Manifests;
+use crate::manifest::{Manifests, Named};
 use crate::store::{LocalStore, Store};
 
 const SIGNAL: &str = "signal";
@@ -60,7 +59,7 @@ impl Peers {
         let history = Arc::downgrade(&manifests);
         store.explain_missing(Box::new(move |path| {
             let newest = history.upgrade().and_then(|manifests| manifests.refresh().ok());
-            newest.is_none_or(|newest| newest.paths().all(|named| named != path))
+            newest.is_none_or(|newest| !Named::by(&[newest]).contains(path))
         }));
         let peers = Arc::new(Self {
             store: store.clone(),
@@ -119,7 +118,7 @@ impl Peers {
     /// Copies must not outlast their files, which may hold erased events.
     fn drop_unneeded_copies(&self) {
         let held = self.manifests.held();
-        let named: HashSet<&str> = held.iter().flat_map(|manifest| manifest.paths()).collect();
+        let named = Named::by(&held);
         let is_being_written = |path: &str| held.last().is_some_and(|latest| latest.is_being_written(path));
         self.store.keep_copies(&|path| named.contains(path) || is_being_written(path));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::state::{KeyRange, Run, Stack, delta_tier};
@@ -76,6 +77,11 @@ impl ViewState {
     /// The entries of the view's results in its delta. A key counts once for each run that holds it.
     pub fn speed_rows(&self) -> u64 {
         self.kept.as_ref().map_or(0, |kept| result_entries(&kept.compiled, &kept.stacks)) - self.batch_rows()
+    }
+
+    /// The time that the speed layer has spent on its updates.
+    pub fn work(&self) -> Duration {
+        self.kept.as_ref().map_or(Duration::ZERO, |kept| kept.compiled.work.total())
     }
 
     /// What its delta holds in memory.

@@ -171,7 +171,7 @@ fn a_mutated_master_file_or_batch_view_reads_as_written_or_is_named() {
     type Reader<'a> = Box<dyn Fn(&dyn Fn()) -> Result<Vec<RecordBatch>> + 'a>;
     let mut readers: Vec<(&str, Reader)> = Vec::new();
     let store = &storage.store;
-    for file in manifest.archives.values().flat_map(|archive| &archive.files) {
+    for file in manifest.archives.values().flat_map(|archive| archive.files.iter()) {
         let read = move |meanwhile: &dyn Fn()| -> Result<Vec<RecordBatch>> {
             let reader = MasterReader::open(store, file)?;
             meanwhile();

@@ -146,7 +146,13 @@ fn each_kafka_record_is_one_event_or_one_reject() {
         let sent = Form::Sent { columns: 4 };
         let form = *[sent, sent, sent, Form::Tombstone].choose(rng).unwrap();
         let records = (0..).zip(&texts).zip([sent, form, sent]);
-        let records = records.map(|((offset, text), form)| Record { offset, time: rng.random(), form, text });
+        let records = records.map(|((offset, text), form)| Record {
+            revision: 0,
+            offset,
+            time: rng.random(),
+            form,
+            text,
+        });
         let stretch = decoder.decode(Partition::FIRST, 0, &records.collect_vec()).unwrap();
         let rows = rows_of(&[stretch.events]);
         assert_eq!(rows.len() + stretch.rejects.map_or(0, |rejects| rejects.num_rows()), 3);

@@ -71,7 +71,7 @@ fn mutate(rng: &mut StdRng, input: &[u8], pieces: &[&[u8]]) -> Vec<u8> {
 fn stream(columns: &str) -> Arc<Stream> {
     match statement::parse(&format!("CREATE STREAM fuzzed ({columns})")).unwrap() {
         Statement::Define(Definition::CreateStream { name, columns, options, .. }) => {
-            Arc::new(Stream { id: StreamId(1), name, columns, options: *options })
+            Arc::new(Stream::new(StreamId(1), name, columns, *options))
         }
         other => panic!("{other:?}"),
     }

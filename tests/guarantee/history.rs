@@ -58,6 +58,8 @@ pub struct History<'a> {
     reference: Box<dyn Reference>,
     streams: &'a [Stream],
     slots: Vec<Slot<'a>>,
+    /// Then every view is there from the start, and nothing is erased or replaced.
+    expires: bool,
 }
 
 impl<'a> History<'a> {
@@ -81,7 +83,17 @@ impl<'a> History<'a> {
         for stream in streams {
             server.define(&[&stream.definition()]);
         }
-        Self { seed, step: 0, journal: Vec::new(), dice, server, reference, streams, slots }
+        Self { seed, step: 0, journal: Vec::new(), dice, server, reference, streams, slots, expires: false }
+    }
+
+    pub fn expiring(mut self) -> Self {
+        for stream in self.streams {
+            self.server.define(&[&format!("ALTER STREAM {} SET (retention = '1 second')", stream.name)]);
+        }
+        self.slots.iter_mut().for_each(|slot| slot.birth = 0);
+        self.note("events expire".into());
+        self.expires = true;
+        self
     }
 
     pub fn play(mut self) {
@@ -101,8 +113,10 @@ impl<'a> History<'a> {
             self.check();
         }
         for view in self.server.post("/v1/verify", json!({})).ok()["views"].as_array().unwrap() {
-            assert_eq!(view["differing_rows"], 0, "{view}");
+            assert_eq!((&view["differing_rows"], &view["error"]), (&json!(0), &Value::Null), "{view}");
         }
+        let has_expired = |stream: &Stream| self.server.status("streams", stream.name)["expired_events"] != 0;
+        assert_eq!(self.streams.iter().any(has_expired), self.expires);
     }
 
     fn take(&mut self, step: Step) {
@@ -118,6 +132,7 @@ impl<'a> History<'a> {
                 let (stream, events) = self.events();
                 self.server.load(stream.name, &[NDJSON], events);
             }
+            Step::Erase | Step::Replace if self.expires => drop(self.server.full_run()),
             Step::Erase => self.erase(),
             Step::FullRun => drop(self.server.full_run()),
             Step::IncrementalRun => drop(self.server.incremental_run()),
@@ -213,7 +228,7 @@ impl<'a> History<'a> {
                 let query = format!("SELECT * FROM {name} WHERE {}", filter(&mut self.dice, &expected));
                 self.compare(name, &query, &self.reference.query(&query));
             }
-            if self.dice.chance(0.1) {
+            if self.dice.chance(0.1) && !self.expires {
                 self.compare(name, &sql, &expected);
             }
         }

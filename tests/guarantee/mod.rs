@@ -4,6 +4,8 @@
 //! step every view is compared with a recomputation over the events sent: by Postgres, or by
 //! stock DataFusion in the families that need nothing installed.
 //!
+//! The first seed is played again on streams whose events expire at each full run, which no view may show.
+//!
 //! `DOVETAIL_TEST_SEEDS=100..200` runs those seeds in place of the fixed one, and `=137` replays one.
 
 mod aggregates;
@@ -132,8 +134,11 @@ fn play(
     views: &[View],
 ) {
     let cluster = matches!(engine, Engine::Ballista).then(|| Cluster::start(2));
-    for seed in seeds(usual) {
+    for (number, seed) in seeds(usual).enumerate() {
         let launch = cluster.as_ref().map_or_else(Launch::serve, Cluster::server);
         History::new(launch, reference(), seed, streams, views).play();
+        if number == 0 && cluster.is_none() {
+            History::new(Launch::serve(), reference(), seed, streams, views).expiring().play();
+        }
     }
 }

@@ -59,6 +59,9 @@ fn calmly(world: &mut World, steps: &[Step]) {
 
 fn random_history(world: &mut World) {
     calmly(world, &[Step::Restart, Step::Define, Step::Job]);
+    if world.rng.random_bool(0.3) {
+        calmly(world, &[Step::Settle, Step::Define, Step::Settle, Step::Retain, Step::Settle]);
+    }
     let is_fragmented = world.rng.random_bool(0.05);
     calmly(world, &[if is_fragmented { Step::Fragment } else { Step::Ingest }]);
     for _ in 0..STEPS {
@@ -136,7 +139,7 @@ fn a_seed_gives_the_same_history_each_time() {
 }
 
 /// Steps that set the scene, and then the step to be struck.
-const SCENES: [&[Step]; 12] = {
+const SCENES: [&[Step]; 14] = {
     use Step::*;
     [
         &[Restart],
@@ -148,6 +151,8 @@ const SCENES: [&[Step]; 12] = {
         &[Restart, Ingest, Define, Job],
         &[Restart, Define, Job, Ingest, FullRun, Job],
         &[Restart, Define, Job, Ingest, Archive, IncrementalRun, Job, Speed, Speed],
+        &[Restart, Define, Settle, Retain, Settle, Ingest, Ingest, FullRun, Job],
+        &[Restart, Define, Settle, Retain, Settle, Ingest, Ingest, FullRun, Job, Speed, Speed, CleanUp],
         &[Restart, Load],
         &[Restart, Load, Job],
         &[Restart, Ingest, Speed, Erase, Job],

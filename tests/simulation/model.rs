@@ -1,6 +1,6 @@
 //! What clients have asked for and been told, and so what queries may show. It shares no logic with Dovetail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use dovetail_serving_layer::ReplyPosition;
 use itertools::Itertools;
@@ -14,6 +14,15 @@ pub struct Event {
     pub id: i64,
     pub item: i64,
     pub units: i64,
+}
+
+impl Event {
+    pub const OLD_UNITS: i64 = 8;
+
+    /// Whether it is dated so long ago that a retention removes it.
+    pub fn is_old(&self) -> bool {
+        self.units == Self::OLD_UNITS
+    }
 }
 
 pub type Row = Vec<Value>;
@@ -165,6 +174,10 @@ pub struct Model {
     events: [BTreeMap<i64, Event>; 2],
     offsets: [u64; 2],
     pub views: [Option<usize>; 2],
+    /// Whether the streams have a retention. From then on, no view changes and no old event is erased.
+    pub has_retention: bool,
+    /// The events that have left their stream for their age. Views go on counting them.
+    expired: BTreeSet<i64>,
 }
 
 impl Model {
@@ -183,7 +196,8 @@ impl Model {
             self.unsettled()
                 .any(|change| matches!(&change.effect, Effect::Erase { ids, .. } if ids.contains(id)))
         };
-        self.events[stream].keys().copied().filter(|id| !is_doomed(id)).collect()
+        let lasting = self.events[stream].values().filter(|event| !(self.has_retention && event.is_old()));
+        lasting.map(|event| event.id).filter(|id| !is_doomed(id)).collect()
     }
 
     /// Checks the guarantee, and notes which changes have now been shown.
@@ -222,7 +236,13 @@ impl Model {
         }
 
         let events = self.events.each_ref().map(|events| events.values().cloned().collect_vec());
-        assert_eq!(answers.events, events, "the events that queries show, and those that they should");
+        let is_gone = |&(stream, event): &(usize, &Event)| event.is_old() && !holds(stream, event.id);
+        let all =
+            events.iter().enumerate().flat_map(|(stream, events)| events.iter().map(move |it| (stream, it)));
+        self.expired.extend(all.filter(|_| self.has_retention).filter(is_gone).map(|(_, event)| event.id));
+        let mut retained = events.clone();
+        retained.iter_mut().for_each(|events| events.retain(|event| !self.expired.contains(&event.id)));
+        assert_eq!(answers.events, retained, "the events that queries show, and those that they should");
         assert_eq!(answers.offsets, self.offsets, "the position, and the number of events logged");
         let sorted = |rows: &[Row]| rows.iter().map(|row| json!(row).to_string()).sorted().collect_vec();
         for ((name, served), definition) in VIEWS.iter().zip(&answers.views).zip(self.views) {
@@ -230,6 +250,12 @@ impl Model {
             let expected = definition.map(|number| (number, sorted(&(DEFINITIONS[number].rows)(&events))));
             assert_eq!(served, expected, "the definition and rows of {name}");
         }
+    }
+
+    /// For when a full run has landed since the last event.
+    pub fn check_expired(&self) {
+        let mut old = self.events.iter().flat_map(BTreeMap::values).filter(|event| event.is_old());
+        assert!(old.all(|event| self.expired.contains(&event.id)), "an old event is still in its stream");
     }
 
     /// For when the speed layer has caught up.

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use dovetail_batch_layer::BatchSteps;
-use dovetail_query::{Engine, Layer};
+use dovetail_query::Engine;
 use dovetail_serving_layer::{Limits, Options, Outcome, Resources, Role, Service, SqlRequest, Tokens};
+use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::statement::limits::{MAX_BYTES, MAX_NESTING, STACK_BYTES, SqlLimits};
 use dovetail_shared_logic::{Partition, Result};
 use dovetail_speed_layer::SpeedSteps;
@@ -51,6 +52,7 @@ impl Process {
         let options = Options {
             tokens: Tokens::default(),
             query_timeout: PATIENCE,
+            slow_query: PATIENCE,
             batch_engine: "embedded",
             schedule: String::new(),
             run_after: Arc::new(|_| None),
@@ -113,16 +115,7 @@ impl Process {
 }
 
 pub async fn execute(service: Arc<Service>, sql: String) -> Result<Outcome> {
-    let request = SqlRequest {
-        zone: dovetail_shared_logic::meaning::Zone::UTC,
-        audience: dovetail_shared_logic::meaning::Audience::Columns,
-        sql,
-        params: Vec::new(),
-        after: None,
-        layer: Layer::Merged,
-        routing: false,
-        backfill_rate: None,
-    };
+    let request = SqlRequest { routing: false, ..SqlRequest::new(sql, Audience::Columns) };
     service.statements.execute(request, Role::Admin).await
 }
 

@@ -22,6 +22,10 @@ pub async fn create_stream(service: Arc<Service>, name: &str) -> Result<ReplyPos
     Ok(execute(service, sql).await?.position)
 }
 
+pub async fn retain(service: Arc<Service>, name: &str) -> Result<ReplyPosition> {
+    execute(service, format!("ALTER STREAM {name} SET (retention = '500 years')")).await.map(|_| at_once())
+}
+
 pub async fn change(service: Arc<Service>, storage: Storage, effect: Effect) -> Result<ReplyPosition> {
     let sql = match effect {
         Effect::Ingest { stream, events } => {
@@ -69,7 +73,14 @@ pub async fn run(service: Arc<Service>, incremental: bool) -> Result<ReplyPositi
 
 /// Every seventh event is a day late, so that some steps write two master files.
 fn body(events: &[Event]) -> Bytes {
-    let object = |&Event { id, item, units }: &Event| json!({"ts": at(if id % 7 == 6 { -1440 } else { id }), "id": id, "item": item, "units": units});
+    let object = |event @ &Event { id, item, units }: &Event| {
+        let ts = if event.is_old() {
+            "1400-01-01T00:00:00Z".into()
+        } else {
+            at(if id % 7 == 6 { -1440 } else { id })
+        };
+        json!({"ts": ts, "id": id, "item": item, "units": units})
+    };
     ndjson(&events.iter().map(object).collect_vec()).into()
 }
 

@@ -26,6 +26,8 @@ pub enum Step {
     Erase,
     /// Creates, replaces or drops a view.
     Define,
+    /// Gives the streams a retention, once the views are defined.
+    Retain,
     FullRun,
     IncrementalRun,
     /// The batch layer does its oldest job.
@@ -124,11 +126,16 @@ impl World {
     pub fn finish(&mut self) {
         self.step(Step::Restart, None, Crash::PowerLoss);
         self.step(Step::Settle, None, Crash::PowerLoss);
+        if self.model.has_retention {
+            [Step::FullRun, Step::Settle].into_iter().for_each(|step| _ = self.step(step, None, Crash::Kill));
+            self.model.check_expired();
+        }
         let process = self.process();
         process.batch.clean_up().unwrap();
         let (store, manifest) = (&process.storage.store, process.storage.manifests.latest());
-        let stored =
-            ["master", "views", "uploads"].into_iter().flat_map(|folder| store.list(folder).unwrap());
+        let stored = ["master", "views", "history", "uploads", "pending"]
+            .into_iter()
+            .flat_map(|folder| store.list(folder).unwrap());
         assert_eq!(
             stored.collect::<BTreeSet<_>>(),
             manifest.paths().map(String::from).collect(),
@@ -158,7 +165,16 @@ impl World {
             }
             Step::Resend => return self.resend(),
             Step::Erase => return self.erase(stream),
+            Step::Define if self.model.has_retention => return,
             Step::Define => return self.define(),
+            Step::Retain => {
+                self.model.has_retention = true;
+                for name in STREAMS {
+                    let reply = requests::retain(self.service(), name).boxed_local();
+                    self.requests.push(Request { reply, change: None, is_repeat: false, failures });
+                }
+                return;
+            }
             Step::FullRun | Step::IncrementalRun => {
                 let reply = requests::run(self.service(), step == Step::IncrementalRun).boxed_local();
                 return self.requests.push(Request { reply, change: None, is_repeat: false, failures });
@@ -195,8 +211,17 @@ impl World {
 
     fn events(&mut self, count: i64) -> Vec<Event> {
         self.next_id += count;
-        let event = |id| Event { id, item: self.rng.random_range(0..4), units: self.rng.random_range(1..9) };
-        (self.next_id - count..self.next_id).map(event).collect()
+        let event = |id| Event {
+            id,
+            item: self.rng.random_range(0..4),
+            units: self.rng.random_range(1..Event::OLD_UNITS),
+        };
+        let mut events: Vec<_> = (self.next_id - count..self.next_id).map(event).collect();
+        // The model knows a request by its first event, so that one stays.
+        if let [_, .., last] = &mut events[..] {
+            last.units = Event::OLD_UNITS;
+        }
+        events
     }
 
     fn ask(&mut self, effect: Effect) {

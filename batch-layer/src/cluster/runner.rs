@@ -136,10 +136,10 @@ impl Pace for Attempt {
 
 fn perform(context: &Context, order: &Order) -> Result<Reply> {
     match &order.step {
-        Step::Scan { views, from } => scan_share(context, &order.catalog, views, from),
+        Step::Scan { views, from } => scan_share(context, &order.manifest.catalog, views, from),
         Step::Finish { view, base, gained } => finish(
             context,
-            CompiledView::new(&context.storage.environment, &order.catalog, view)?,
+            CompiledView::new(&context.storage.environment, &order.manifest.catalog, view)?,
             base.as_ref(),
             gained,
         ),
@@ -152,10 +152,10 @@ fn scan_share(context: &Context, catalog: &Catalog, views: &[Arc<View>], from: &
         .map(|view| CompiledView::new(&context.storage.environment, catalog, view).map(Arc::new))
         .try_collect()?;
     let gained = scan::collect(context, &views, from)?;
-    let written = views
-        .iter()
-        .zip(gained)
-        .map(|(view, runs)| views_own(runs.and_then(|runs| isolated(|| write_share(context, view, runs)))));
+    let written = views.iter().zip(gained).map(|(view, runs)| {
+        let files = runs.and_then(|runs| view.work.time(|| isolated(|| write_share(context, view, runs))));
+        views_own(files.map(|files| (files, view.work.total())))
+    });
     Ok(Reply::Scanned(written.try_collect()?))
 }
 

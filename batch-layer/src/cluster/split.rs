@@ -24,16 +24,16 @@ pub(crate) fn compute(
     cluster: &Cluster,
     tracker: &Tracker,
     manifest: &Arc<Manifest>,
-    catalog: &Catalog,
     writer: &Writer,
     targets: Vec<Target>,
 ) -> Result<Vec<Computed>> {
-    let mut bare = Manifest { batch_views: Default::default(), ..Manifest::clone(manifest) };
+    let catalog = &manifest.catalog;
+    let (batch_views, histories) = Default::default();
+    let mut bare = Manifest { batch_views, histories, ..Manifest::clone(manifest) };
     for archive in bare.archives.values_mut().map(Arc::make_mut) {
-        archive.files.clear();
-        archive.load_keys.clear();
+        (archive.files, archive.load_keys) = Default::default();
     }
-    let split = Split { cluster, tracker, manifest, bare, catalog: Arc::new(catalog.clone()), writer };
+    let split = Split { cluster, tracker, manifest, bare, writer };
     let mut views =
         targets.iter().map(|target| Course::new(&tracker.storage.environment, catalog, target)).collect_vec();
     // A view whose base proves unreadable takes a second round, without it.
@@ -100,7 +100,6 @@ struct Split<'a> {
     manifest: &'a Arc<Manifest>,
     /// The manifest without its files.
     bare: Manifest,
-    catalog: Arc<Catalog>,
     writer: &'a Writer,
 }
 
@@ -125,7 +124,8 @@ impl Split<'_> {
             }
             for (index, result) in indices.into_iter().zip(results) {
                 match (&mut views[index], result) {
-                    (Course::Pending(view), Ok(parts)) => {
+                    (Course::Pending(view), Ok((parts, work))) => {
+                        view.compiled.work.add(work);
                         view.gained.iter_mut().zip(parts).for_each(|(gained, files)| gained.extend(files));
                     }
                     (view @ Course::Pending(_), Err(error)) => *view = Course::failed(error),
@@ -152,7 +152,11 @@ impl Split<'_> {
         }
         for ((index, compiled, had_base), reply) in indices.into_iter().zip(self.run(tasks)?) {
             views[index] = match reply {
-                Reply::Finished(finished) => Course::Ended { finished, extended: had_base },
+                Reply::Finished(finished) => {
+                    let finished =
+                        finished.map(|it| Finished { work: it.work + compiled.work.total(), ..it });
+                    Course::Ended { finished, extended: had_base }
+                }
                 Reply::BaseUnreadable if had_base => Course::Pending(Pending::on(compiled, None)),
                 _ => return Err(wrong_reply()),
             };
@@ -180,12 +184,16 @@ impl Split<'_> {
         let events = files.iter().map(|(_, file)| file.rows).sum();
         let mut manifest = self.bare.clone();
         for (stream, file) in files {
-            manifest.archive_mut(stream).files.push(file);
+            manifest.archive_mut(stream).files.insert(file);
+        }
+        if let Step::Finish { view, .. } = &step {
+            manifest
+                .histories
+                .extend(self.manifest.histories.get(&view.id).map(|history| (view.id, history.clone())));
         }
         let order = Order {
             writer: self.writer.id(),
             manifest: Arc::new(manifest),
-            catalog: self.catalog.clone(),
             events_per_second: self.tracker.events_per_second(),
             step,
         };

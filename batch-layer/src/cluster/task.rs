@@ -1,8 +1,9 @@
 //! What passes between a job and the executors. Both run the same release, so none of it is versioned.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use dovetail_shared_logic::catalog::{Catalog, View};
+use dovetail_shared_logic::catalog::View;
 use dovetail_shared_logic::state::LAYOUT_VERSION;
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::manifest::{BatchView, Manifest, RunFile};
@@ -53,10 +54,8 @@ fn release() -> String {
 pub struct Order {
     /// The id of the job's writer.
     pub writer: String,
-    /// Lists only the master files that this task must read.
+    /// Lists only the files that this task must read. It may have definitions that are not yet committed.
     pub manifest: Arc<Manifest>,
-    /// The views' definitions, which a backfill has not yet committed.
-    pub catalog: Arc<Catalog>,
     pub events_per_second: Option<u64>,
     pub step: Step,
 }
@@ -72,7 +71,8 @@ pub enum Step {
 /// An inner error is one view's own.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    Scanned(Vec<Result<PartFiles>>),
+    /// With the time that each view took.
+    Scanned(Vec<Result<(PartFiles, Duration)>>),
     Finished(Result<Finished>),
     /// The view must be computed in full.
     BaseUnreadable,

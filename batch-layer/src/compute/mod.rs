@@ -1,6 +1,7 @@
 //! Computing batch views from the master dataset.
 //!
-//! A full computation makes one scan of each stream for all views, and then finishes each view part by part.
+//! A full computation makes one scan of each stream for all views, adds their expired history, and then
+//! finishes each view part by part.
 //! Extending a batch view takes the same path over the new events if the view is additive, and otherwise
 //! updates it as the speed layer would. Either way the new runs are stacked on the old, and the top of the
 //! stack is written as one file. With a [`crate::cluster`], executors take the same steps.
@@ -10,6 +11,7 @@ pub(crate) mod scan;
 mod state;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dovetail_query::Engine;
 use dovetail_query::update::isolated;
@@ -33,16 +35,8 @@ pub(crate) struct Target {
 
 impl Target {
     /// Whether the view may depend on one of the `chosen` streams.
-    pub fn reads(&self, catalog: &Catalog, chosen: impl Fn(StreamId) -> bool + Copy) -> bool {
-        fn reads(view: &View, catalog: &Catalog, chosen: impl Fn(StreamId) -> bool + Copy) -> bool {
-            view.streams.keys().any(|&stream| chosen(stream))
-                || view
-                    .views
-                    .iter()
-                    .filter_map(|name| catalog.views.get(name))
-                    .any(|view| reads(view, catalog, chosen))
-        }
-        reads(&self.view, catalog, chosen)
+    pub fn reads(&self, catalog: &Catalog, chosen: impl Fn(StreamId) -> bool) -> bool {
+        catalog.read_by(&self.view).into_iter().any(chosen)
     }
 }
 
@@ -53,6 +47,7 @@ pub(crate) struct Computed {
     pub rows: u64,
     /// Whether it was computed from all events, with no earlier batch view.
     pub recomputed: bool,
+    pub work: Option<Duration>,
     /// Why there is no batch view, or the error of a row in it.
     pub error: Option<Error>,
 }
@@ -61,9 +56,10 @@ impl Computed {
     pub fn new(view: Arc<View>, finished: Result<Finished>, extended: bool) -> Self {
         let rows = finished.as_ref().map_or(0, |finished| finished.rows);
         let recomputed = finished.is_ok() && !extended;
+        let work = finished.as_ref().ok().map(|finished| finished.work);
         let error =
             finished.as_ref().map_or_else(|error| Some(error.clone()), |finished| finished.failure.clone());
-        Self { view, batch: finished.map(|finished| Arc::new(finished.batch)), rows, recomputed, error }
+        Self { view, batch: finished.map(|finished| Arc::new(finished.batch)), rows, recomputed, work, error }
     }
 
     pub fn named_error(&self) -> Option<Error> {
@@ -85,12 +81,12 @@ pub(crate) struct Context<'a> {
     pub thread_bytes: usize,
 }
 
-/// Computes views of `catalog` over everything that the context's manifest has archived. One view's failure is its own.
-pub(crate) fn compute(context: &Context, catalog: &Catalog, targets: Vec<Target>) -> Result<Vec<Computed>> {
+/// Computes views of the context's manifest over everything that it has archived. One view's failure is its own.
+pub(crate) fn compute(context: &Context, targets: Vec<Target>) -> Result<Vec<Computed>> {
     let begin = |target: &Target| {
         Ok(State::new(
             context,
-            CompiledView::new(&context.storage.environment, catalog, &target.view)?,
+            CompiledView::new(&context.storage.environment, &context.manifest.catalog, &target.view)?,
             target.base.clone(),
         ))
     };

@@ -48,7 +48,7 @@ pub(crate) fn collect(
         let check = || context.pace.advance(0);
         let room = context.room(&check);
         let collectors = views.iter().map(|view| Some(Collectors::new(view, room))).collect();
-        let mut thread = Thread { room, gained: &gained, collectors };
+        let mut thread = Thread { views, room, gained: &gained, collectors };
         while let Some((stream, reader, piece)) = scan.pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
             if gained.iter().all(|gained| gained.lock().is_err()) {
                 break;
@@ -59,7 +59,7 @@ pub(crate) fn collect(
                 context.pace.advance(events.num_rows() as u64)?;
             }
         }
-        thread.close(views);
+        thread.close();
         Ok(())
     };
     rayon::broadcast(read).into_iter().collect::<Result<()>>()?;
@@ -68,6 +68,7 @@ pub(crate) fn collect(
 
 /// What one thread has collected for each view that has not failed.
 struct Thread<'a> {
+    views: &'a [Arc<CompiledView>],
     room: Room<'a>,
     gained: &'a [Gained],
     collectors: Vec<Option<Collectors<'a>>>,
@@ -77,7 +78,7 @@ impl Thread<'_> {
     /// Runs `work` for one view. If it fails there or in another thread, the view's collectors go.
     fn attempt(&mut self, view: usize, work: impl FnOnce(&mut Collectors) -> Result<()>) {
         let Some(collectors) = &mut self.collectors[view] else { return };
-        let outcome = isolated(|| work(collectors));
+        let outcome = self.views[view].work.time(|| isolated(|| work(collectors)));
         let mut gained = self.gained[view].lock();
         if let (Ok(_), Err(error)) = (&*gained, outcome) {
             *gained = Err(error);
@@ -96,7 +97,8 @@ impl Thread<'_> {
         }
     }
 
-    fn close(mut self, views: &[Arc<CompiledView>]) {
+    fn close(mut self) {
+        let views = self.views;
         for (view, gained) in self.gained.iter().enumerate() {
             self.attempt(view, |collectors| {
                 for part in 0..views[view].parts.len() {

@@ -1,12 +1,14 @@
 //! One view on its way to a batch view.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use dovetail_query::update::{self, Scan};
 use dovetail_shared_logic::state::{Blocks, LAYOUT_VERSION, Run, batch_tier};
 use dovetail_shared_logic::view::{Collectors, CompiledView, Part, Room, Spill};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
 use dovetail_storage::manifest::{BatchView, RunFile};
+use dovetail_storage::runs::history;
 use dovetail_storage::snapshot::Kept;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,8 @@ pub(crate) struct Finished {
     pub rows: u64,
     /// The error of a row on which the view's SQL fails. The batch view holds it too.
     pub failure: Option<Error>,
+    /// The time that all its steps took.
+    pub work: Duration,
 }
 
 impl Spill for Context<'_> {
@@ -70,11 +74,20 @@ impl State {
 
     pub fn finish(mut self, context: &Context) -> Result<Finished> {
         let (view, check) = (self.kept.compiled.clone(), || context.pace.advance(0));
+        let (scanning, started) = (view.work.total(), Instant::now());
         let cut = context.manifest.archived().only(|stream| view.reads(stream));
         if !view.is_live() {
             self.run_query(context, &cut)?;
         } else if !self.is_scanned() {
             self.update(context, &cut)?;
+        } else if self.base.cut == Position::default() {
+            let expired =
+                history::stacks(&*context.storage.store, &view, &context.manifest.history(view.view.id))?;
+            self.kept
+                .stacks
+                .iter_mut()
+                .zip(expired)
+                .for_each(|(stack, expired)| stack.runs.extend(expired.runs));
         }
         // What the scan has left in memory is written part by part, so the collectors get half.
         let room = Room { bytes: context.thread_bytes / 2, ..context.room(&check) };
@@ -98,7 +111,7 @@ impl State {
             parts: self.listed,
             error: None,
         };
-        Ok(Finished { batch, rows, failure })
+        Ok(Finished { batch, rows, failure, work: scanning + started.elapsed() })
     }
 
     /// Keeps the rows of a batch-mode view's query.
@@ -106,7 +119,14 @@ impl State {
         let (Context { engine, runtime, stop, pace, manifest, .. }, view) =
             (context, self.kept.compiled.clone());
         let Some(plan) = view.plain.clone() else { return Ok(()) };
-        let mut rows = runtime.block_on(engine.recompute(manifest, cut, plan))?;
+        let mut rows = if manifest.histories.contains_key(&view.view.id) {
+            let live = CompiledView::live(engine.environment(), &manifest.catalog, &view.view)?;
+            let finish = live.finish.plan.clone();
+            let rebuilding = stop.run_until_cancelled(engine.rebuild(manifest, cut, live, finish));
+            runtime.block_on(rebuilding).unwrap_or_else(|| Err(Error::unavailable("the job was stopped")))?
+        } else {
+            runtime.block_on(engine.recompute(manifest, cut, plan))?
+        };
         let mut count = 0;
         while let Some(rows) =
             runtime.block_on(stop.run_until_cancelled(rows.try_next())).transpose()?.flatten()

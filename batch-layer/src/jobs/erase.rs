@@ -3,63 +3,77 @@
 //! Skipped events of the stream go too, if they meet the condition as far as they can be read. What else may
 //! quote the events is left to [`crate::purge`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringArray};
-use arrow::compute::{filter_record_batch, not};
 use dovetail_formats::Decoder;
-use dovetail_query::events::{EventReader, Piece};
-use dovetail_shared_logic::catalog::{Stream, StreamId, hidden, rejects};
+use dovetail_shared_logic::catalog::{Stream, StreamId, ViewId, hidden, of_revision, rejects};
 use dovetail_shared_logic::sql::Condition;
-use dovetail_shared_logic::{Error, ErrorKind, Partition, Result};
+use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::jobs::{Erase, Task};
-use dovetail_storage::manifest::{BatchView, Manifest, MasterFile, Writer};
-use dovetail_storage::master::{HIDDEN, MasterWriter};
+use dovetail_storage::manifest::{BatchView, History, Manifest, Writer};
+use dovetail_storage::master::HIDDEN;
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde_json::value::RawValue;
 
+use super::rewrite::{Copier, Marks, Rewrite};
 use super::work::{check_no_landing, outdated, until_current};
-use super::{Landing, Work};
+use super::{Landing, Work, forget};
 use crate::compute::Target;
 
 pub(super) fn run(work: &Work, erase: &Erase) -> Result<Landing> {
     // A bucket that will not give up old versions must refuse the job, not only its clean-up. The job's own record
     // has such a version by now.
     work.worker.storage.store.delete_old_versions(dovetail_storage::jobs::FOLDER)?;
+    let _no_compaction = work.worker.archiver.rewriting.read();
     until_current(|| attempt(work, erase))
 }
 
-fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
-    let current =
-        work.worker.archiver.archive(&work.worker.storage.log.acknowledged_in_full(&[erase.stream])?)?;
-    let stream =
-        current.catalog.stream(erase.stream).ok_or_else(|| Error::conflict("the stream was dropped"))?;
-    // Events beyond a gap are not archived, and would outlive the erasure.
-    work.worker.storage.log.check(&current, stream.id)?;
-    let condition =
-        Condition::new(erase.predicate.as_deref().unwrap_or("true"), stream, &stream.schema_with(&HIDDEN))?;
-    let writer = work.worker.storage.manifests.writer()?;
-    let mut rewrites =
-        vec![Rewrite::new(work, &current, &writer, stream, &|events| meets(&condition, events))?];
-    if stream.id != StreamId::REJECTS {
-        let decoder = Decoder::new(stream.clone())?;
-        let doomed = |skipped: &RecordBatch| rejects_meeting(&condition, &decoder, skipped);
-        rewrites.push(Rewrite::new(work, &current, &writer, rejects(), &doomed)?);
-    }
-    let deleted = rewrites[0].deleted;
-    rewrites.retain(|rewrite| rewrite.deleted > 0);
+/// What one `DELETE` removes.
+#[derive(Default)]
+pub(super) struct Removal {
+    /// Events, or entries of history.
+    pub count: u64,
+    pub rewrites: Vec<Rewrite>,
+    pub histories: BTreeMap<ViewId, Arc<History>>,
+}
 
-    let mut staged = Manifest::clone(&current);
-    rewrites.iter().try_for_each(|rewrite| rewrite.apply(&mut staged))?;
-    let affected = |manifest: &Manifest| {
+impl Removal {
+    fn apply(&self, manifest: &mut Manifest) -> Result<()> {
+        self.rewrites.iter().try_for_each(|rewrite| rewrite.apply(manifest))?;
+        manifest.histories.extend(self.histories.clone());
+        let of_histories =
+            self.histories.values().flat_map(|history| &history.shares).map(|share| share.stream);
+        for stream in self.rewrites.iter().map(|rewrite| rewrite.stream).chain(of_histories).unique() {
+            manifest.archive_mut(stream).erasures += 1;
+        }
+        Ok(())
+    }
+
+    fn affected(&self, manifest: &Manifest) -> Vec<Target> {
         let targets = manifest.catalog.materialized().map(|view| Target { view: view.clone(), base: None });
-        let rewritten = |stream| rewrites.iter().any(|rewrite| rewrite.stream == stream);
-        targets.filter(|target| target.reads(&manifest.catalog, rewritten)).collect_vec()
+        let rewritten = |stream| self.rewrites.iter().any(|rewrite| rewrite.stream == stream);
+        let is_affected =
+            |it: &Target| self.histories.contains_key(&it.view.id) || it.reads(&manifest.catalog, rewritten);
+        targets.filter(is_affected).collect()
+    }
+}
+
+fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
+    let storage = &work.worker.storage;
+    let current = work.worker.archiver.archive(&storage.log.acknowledged_in_full(&[erase.stream])?)?;
+    let (writer, condition) = (storage.manifests.writer()?, erase.predicate.as_deref());
+    let removal = match erase.view {
+        Some(view) => forget::removal(work, &current, &writer, view, condition)?,
+        None => of_events(work, &current, &writer, erase.stream, condition.unwrap_or("true"))?,
     };
+    let mut staged = Manifest::clone(&current);
+    removal.apply(&mut staged)?;
+
     let mut batches = BTreeMap::new();
-    for computed in work.compute(&Arc::new(staged), &current.catalog, &writer, affected(&current))? {
+    for computed in work.compute(&Arc::new(staged), &writer, removal.affected(&current))? {
         let batch = match computed.batch {
             Ok(batch) => batch,
             // The view's old state must go even so, since it holds what was erased.
@@ -73,95 +87,60 @@ fn attempt(work: &Work, erase: &Erase) -> Result<Landing> {
 
     let record = |task: &mut Task| {
         if let Task::Erase(erase) = task {
-            (erase.deleted, erase.arrival) = (deleted, Some(work.worker.storage.log.now()));
+            (erase.deleted, erase.arrival) = (removal.count, Some(storage.log.now()));
         }
     };
     let number = work.land(writer, record, |manifest| {
         check_no_landing(&current, manifest)?;
-        if affected(manifest).iter().any(|target| !batches.contains_key(&target.view.id)) {
+        // A view that has landed meanwhile may have taken over history, or read the events.
+        if manifest.histories != current.histories
+            || removal.affected(manifest).iter().any(|target| !batches.contains_key(&target.view.id))
+        {
             return Err(outdated());
         }
-        rewrites.iter().try_for_each(|rewrite| rewrite.apply(manifest))?;
+        removal.apply(manifest)?;
         manifest.batch_views.extend(batches.clone());
         Ok(())
     })?;
     Ok(Landing { manifest: number, error: None })
 }
 
-/// Marks the events to remove. It has no NULLs.
-type Doomed<'a> = &'a (dyn Fn(&RecordBatch) -> Result<BooleanArray> + Sync);
-
-/// The files of one stream that hold doomed events, and those that take their place.
-struct Rewrite {
+fn of_events(
+    work: &Work,
+    manifest: &Arc<Manifest>,
+    writer: &Writer,
     stream: StreamId,
-    removed: BTreeSet<String>,
-    added: Vec<MasterFile>,
-    deleted: u64,
-}
-
-impl Rewrite {
-    fn new(
-        work: &Work,
-        manifest: &Arc<Manifest>,
-        writer: &Writer,
-        stream: &Stream,
-        doomed: Doomed,
-    ) -> Result<Self> {
-        let storage = &work.worker.storage;
-        let schema = stream.schema_with(&HIDDEN);
-        let reader = EventReader::new(
-            storage,
-            manifest,
-            stream.id,
-            schema.fields().iter().map(|f| f.name().as_str()),
-        )?;
-        let files = manifest.archives.get(&stream.id).map_or(&[][..], |archive| &archive.files);
+    text: &str,
+) -> Result<Removal> {
+    let stream = manifest.catalog.stream(stream).ok_or_else(|| Error::conflict("the stream was dropped"))?;
+    // Events beyond a gap are not archived, and would outlive the erasure.
+    work.worker.storage.log.check(manifest, stream.id)?;
+    let condition = Condition::new(text, stream, &stream.schema_with(&HIDDEN))?;
+    let without = |stream: &Stream, doomed: Marks| -> Result<(Rewrite, u64)> {
+        let (copier, files) =
+            (Copier::new(work, manifest, writer, stream)?, manifest.files(stream.id).collect_vec());
         work.tracker.expect(files.iter().map(|file| file.rows).sum());
-        let rewrite = |file: &MasterFile| -> Result<Option<(String, Vec<MasterFile>, u64)>> {
-            let mut deleted = 0;
-            for events in reader.read(&Piece::whole(file)) {
-                let events = events?;
-                deleted += doomed(&events)?.true_count() as u64;
-                work.tracker.advance(events.num_rows() as u64)?;
-            }
-            if deleted == 0 {
-                return Ok(None);
-            }
-            let mut master =
-                MasterWriter::new(&storage.store, writer, stream, file.partition).mixed(file.date.is_none());
-            for events in reader.read(&Piece::whole(file)) {
-                let events = events?;
-                master.write(&filter_record_batch(&events, &not(&doomed(&events)?)?)?)?;
-            }
-            let mut kept = master.finish()?;
-            if file.partition == Partition::LOADS {
-                kept.iter_mut().for_each(|kept| kept.offsets = file.offsets.clone());
-            }
-            Ok(Some((file.path.clone(), kept, deleted)))
+        let sift = |&file: &_| match copier.count(file, doomed)? {
+            0 => Ok(None),
+            count => Ok(Some((file, copier.without(file, doomed)?, count))),
         };
-        let mut all = Self { stream: stream.id, removed: BTreeSet::new(), added: Vec::new(), deleted: 0 };
-        for (path, kept, deleted) in
-            files.par_iter().map(rewrite).collect::<Result<Vec<_>>>()?.into_iter().flatten()
+        let (mut rewrite, mut deleted) = (Rewrite::new(stream.id), 0);
+        for (file, kept, count) in
+            files.par_iter().map(sift).collect::<Result<Vec<_>>>()?.into_iter().flatten()
         {
-            all.removed.insert(path);
-            all.added.extend(kept);
-            all.deleted += deleted;
+            rewrite.replace(file, kept);
+            deleted += count;
         }
-        Ok(all)
+        Ok((rewrite, deleted))
+    };
+    let (events, count) = without(stream, &|events| meets(&condition, events))?;
+    let mut rewrites = vec![events];
+    if stream.id != StreamId::REJECTS && stream.frozen.is_none() {
+        let decoder = Decoder::new(stream.clone())?;
+        rewrites.push(without(rejects(), &|skipped| rejects_meeting(&condition, &decoder, skipped))?.0);
     }
-
-    fn apply(&self, manifest: &mut Manifest) -> Result<()> {
-        let archive = manifest.archive_mut(self.stream);
-        let before = archive.files.len();
-        archive.files.retain(|file| !self.removed.contains(&file.path));
-        // Compaction has copied doomed events into another file.
-        if before - archive.files.len() != self.removed.len() {
-            return Err(outdated());
-        }
-        archive.files.extend(self.added.iter().cloned());
-        archive.erasures += 1;
-        Ok(())
-    }
+    rewrites.retain(|rewrite| !rewrite.removed.is_empty());
+    Ok(Removal { count, rewrites, ..Removal::default() })
 }
 
 fn meets(condition: &Condition, events: &RecordBatch) -> Result<BooleanArray> {
@@ -189,12 +168,23 @@ fn rejects_meeting(condition: &Condition, decoder: &Decoder, skipped: &RecordBat
     for name in HIDDEN.into_iter().filter(|&name| name != hidden::EXTRA) {
         stored.push((name, column(name)?.clone()));
     }
-    let events = decoder.complete(&RecordBatch::try_from_iter(stored)?)?;
+    let stored = RecordBatch::try_from_iter(stored)?;
+    // Each may have been sent under any revision, with the names that its columns had then.
+    let readings = (0..=decoder.stream().revision()).map(|revision| {
+        decoder.complete(&RecordBatch::try_new(
+            of_revision(stored.schema_ref(), revision),
+            stored.columns().to_vec(),
+        )?)
+    });
     let schema = decoder.stream().schema_with(&HIDDEN);
-    let indices: Vec<usize> =
-        schema.fields().iter().map(|field| events.schema_ref().index_of(field.name())).try_collect()?;
-    let events = events.project(&indices)?;
-    let doomed = |row: usize| {
+    let in_order = |events: Result<RecordBatch>| -> Result<RecordBatch> {
+        let events = events?;
+        let indices: Vec<usize> =
+            schema.fields().iter().map(|field| events.schema_ref().index_of(field.name())).try_collect()?;
+        Ok(events.project(&indices)?)
+    };
+    let readings: Vec<_> = readings.map(in_order).try_collect()?;
+    let doomed = |events: &RecordBatch, row: usize| {
         let (text, mut constants) = (texts.value(row), condition.constants.iter());
         match outcomes(condition, &events.slice(row, 1)).ok().and_then(|met| met.iter().next()?) {
             Some(true) => true,
@@ -203,8 +193,10 @@ fn rejects_meeting(condition: &Condition, decoder: &Decoder, skipped: &RecordBat
             None => constants.any(|constant| has_word(text, constant)),
         }
     };
+    let Stream { name, former_names, .. } = &**decoder.stream();
+    let is_own = |row: usize| former_names.iter().chain([name]).any(|name| name == streams.value(row));
     Ok((0..skipped.num_rows())
-        .map(|row| Some(streams.value(row) == decoder.stream().name && doomed(row)))
+        .map(|row| Some(is_own(row) && readings.iter().any(|it| doomed(it, row))))
         .collect())
 }
 

@@ -15,7 +15,7 @@ use dovetail_storage::jobs::{Load, Task};
 use dovetail_storage::manifest::{Manifest, MasterFile, Writer};
 use dovetail_storage::master::MasterWriter;
 
-use super::work::{check_no_landing, until_current};
+use super::work::{check_no_landing, outdated, until_current};
 use super::{Landing, Work};
 use crate::compute::Target;
 
@@ -29,7 +29,12 @@ pub(super) fn run(work: &Work, load: &Load) -> Result<Landing> {
 fn attempt(work: &Work, load: &Load) -> Result<Landing> {
     let storage = &work.worker.storage;
     let dropped = || Error::conflict(format!("the stream {} was dropped", load.stream_name));
-    let stream = storage.manifests.latest().catalog.stream(load.stream).ok_or_else(dropped)?.clone();
+    // The stream's definition, which for a table is not yet in `manifest`.
+    let define = |manifest: &mut Manifest| {
+        load.table.iter().try_for_each(|table| manifest.apply(&storage.environment, table))?;
+        manifest.catalog.stream(load.stream).cloned().ok_or_else(dropped)
+    };
+    let stream = define(&mut Manifest::clone(&storage.manifests.latest()))?;
     let writer = storage.manifests.writer()?;
     let arrival = storage.log.now();
     let mut events = Output::new(work, &writer, &stream, arrival);
@@ -51,13 +56,16 @@ fn attempt(work: &Work, load: &Load) -> Result<Landing> {
     // The batch views hold the entries that the files take here, so the commit checks that they are still free.
     let current = work.archive()?;
     let mut staged = Manifest::clone(&current);
+    if define(&mut staged)?.revision() != stream.revision() {
+        return Err(outdated());
+    }
     add_files(&mut staged, &files);
     let live = current.catalog.materialized().filter(|view| view.mode != Some(Mode::Batch));
     let targets =
         live.map(|view| Target { view: view.clone(), base: current.batch_views.get(&view.id).cloned() });
     let loaded = |stream| files.iter().any(|(id, files)| *id == stream && !files.is_empty());
     let targets = targets.filter(|target| target.reads(&current.catalog, loaded)).collect();
-    let computed = work.compute(&Arc::new(staged), &current.catalog, &writer, targets)?;
+    let computed = work.compute(&Arc::new(staged), &writer, targets)?;
     // A view that fails on the new events is left to fail in the speed layer, as it would on any events.
     if let Some(error) =
         computed.iter().filter_map(|view| view.named_error()).find(|e| e.kind == ErrorKind::Unavailable)
@@ -71,7 +79,9 @@ fn attempt(work: &Work, load: &Load) -> Result<Landing> {
         }
     };
     let number = work.land(writer, record, |manifest| {
-        manifest.catalog.stream(stream.id).ok_or_else(dropped)?;
+        if define(manifest)?.revision() != stream.revision() {
+            return Err(outdated());
+        }
         check_no_landing(&current, manifest)?;
         add_files(manifest, &files);
         if let Some(key) = &load.key

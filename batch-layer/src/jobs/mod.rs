@@ -2,7 +2,10 @@
 
 mod backfill;
 mod erase;
+mod expire;
+mod forget;
 mod load;
+mod rewrite;
 mod run;
 mod threads;
 mod work;

@@ -1,4 +1,4 @@
-//! A batch run: new batch views at a new cut.
+//! A batch run: new batch views at a new cut. A full one also removes the events that have [expired](super::expire).
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use dovetail_shared_logic::catalog::Mode;
 use dovetail_storage::jobs::{Run, Task, ViewReport};
 use itertools::Itertools;
 
-use super::work::{check_no_landing, until_current};
+use super::expire::Expiring;
+use super::work::{check_no_landing, outdated, until_current};
 use super::{Landing, Work};
 use crate::compute::Target;
 
@@ -34,13 +35,25 @@ fn attempt(work: &Work, run: &Run) -> Result<Landing> {
             base: manifest.batch_views.get(&view.id).filter(|_| extend).cloned(),
         })
     });
-    let computed = work.compute(&manifest, &manifest.catalog, &writer, targets.collect())?;
+    let computed = work.compute(&manifest, &writer, targets.collect())?;
+
+    let is_full = !run.incremental && run.only.is_none();
+    let expires =
+        is_full && manifest.catalog.streams.values().any(|stream| stream.options.retention.is_some());
+    let _no_compaction = expires.then(|| work.worker.archiver.rewriting.read());
+    let landing = |view| computed.iter().any(|computed| computed.view.id == view && computed.batch.is_ok());
+    let latest = work.worker.storage.manifests.latest();
+    let expiring = Expiring { work, writer: &writer, computed: &manifest, latest, landing: &landing };
+    let expiries = if expires { expiring.all() } else { Vec::new() };
+    let (expiries, held_up): (Vec<_>, Vec<_>) = expiries.into_iter().partition_result();
+    drop(expiring);
 
     let reports = computed.iter().map(|computed| ViewReport {
         name: computed.view.name.clone(),
         id: computed.view.id,
         rows: computed.rows,
         recomputed: Some(computed.recomputed),
+        seconds: computed.work.map(|time| time.as_secs_f64()),
         drifted_rows: None,
         drift_samples: Vec::new(),
         error: computed.error.as_ref().map(ToString::to_string),
@@ -48,10 +61,17 @@ fn attempt(work: &Work, run: &Run) -> Result<Landing> {
     let record = |task: &mut Task| {
         if let Task::Run(run) = task {
             run.views = reports.clone().collect_vec();
+            run.expired = expiries.iter().map(|expiry| (expiry.stream.name.clone(), expiry.events)).collect();
         }
     };
     let number = work.land(writer, record, |latest| {
         check_no_landing(&manifest, latest)?;
+        for expiry in &expiries {
+            if !expiry.fits(latest) {
+                return Err(outdated());
+            }
+            expiry.apply(latest)?;
+        }
         for computed in &computed {
             if let Ok(batch) = &computed.batch {
                 latest.batch_views.insert(computed.view.id, Arc::clone(batch));
@@ -59,5 +79,6 @@ fn attempt(work: &Work, run: &Run) -> Result<Landing> {
         }
         Ok(())
     })?;
-    Ok(Landing { manifest: number, error: computed.iter().find_map(|computed| computed.named_error()) })
+    let error = computed.iter().filter_map(|computed| computed.named_error()).chain(held_up).next();
+    Ok(Landing { manifest: number, error })
 }

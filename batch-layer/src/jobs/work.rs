@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use dovetail_shared_logic::catalog::Catalog;
 use dovetail_shared_logic::{Error, Partition, Result};
 use dovetail_storage::jobs::{JobId, Task};
 use dovetail_storage::manifest::{Manifest, Writer};
@@ -24,20 +23,24 @@ impl<'a> Work<'a> {
         Self { worker, tracker: Tracker::new(&worker.storage, &worker.stop, id, runtime), plans }
     }
 
-    /// Computes views of `catalog` over everything that `manifest` has archived, here or on the cluster.
+    /// Computes views of `manifest` over everything that it has archived, here or on the cluster.
     pub fn compute(
         &self,
         manifest: &Arc<Manifest>,
-        catalog: &Catalog,
         writer: &Writer,
         targets: Vec<Target>,
     ) -> Result<Vec<Computed>> {
-        let worker = self.worker;
         #[cfg(feature = "ballista")]
-        if let Some(cluster) = &worker.cluster {
-            return crate::cluster::compute(cluster, &self.tracker, manifest, catalog, writer, targets);
+        if let Some(cluster) = &self.worker.cluster {
+            return crate::cluster::compute(cluster, &self.tracker, manifest, writer, targets);
         }
-        let context = Context {
+        compute(&self.context(manifest, writer), targets)
+    }
+
+    /// For work in this process.
+    pub fn context<'c>(&'c self, manifest: &'c Arc<Manifest>, writer: &'c Writer) -> Context<'c> {
+        let worker = self.worker;
+        Context {
             storage: &worker.storage,
             engine: &worker.engine,
             runtime: &self.plans,
@@ -46,8 +49,7 @@ impl<'a> Work<'a> {
             manifest,
             writer,
             thread_bytes: worker.memory_bytes / rayon::current_num_threads(),
-        };
-        compute(&context, catalog, targets)
+        }
     }
 
     /// Archives everything acknowledged so far, and returns a manifest that has it.
@@ -77,13 +79,13 @@ pub(super) fn outdated() -> Error {
     Error::new(dovetail_shared_logic::ErrorKind::Busy, "other jobs kept changing the same data; try again")
 }
 
-/// Refuses a commit if a load or an erasure has landed since its work began. One worker does all such jobs, so
+/// Refuses a commit if a load, an erasure or an expiry has landed since its work began. One worker does all such jobs, so
 /// that takes a second batch process, as when one wakes from a stall.
 pub(super) fn check_no_landing(begun: &Manifest, manifest: &Manifest) -> Result<()> {
     let landings = |manifest: &Manifest, stream| {
         let archive = manifest.archives.get(stream);
         let loads = archive.and_then(|archive| archive.offsets.get(&Partition::LOADS));
-        (loads.copied().unwrap_or(0), archive.map_or(0, |archive| archive.erasures))
+        (loads.copied().unwrap_or(0), manifest.removals(*stream))
     };
     let is_same =
         manifest.archives.keys().all(|stream| landings(begun, stream) == landings(manifest, stream));

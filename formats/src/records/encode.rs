@@ -14,12 +14,13 @@ use itertools::Itertools;
 
 use crate::column::is_json;
 use crate::rows::Extra;
-use dovetail_shared_logic::catalog::{ColumnType, Stream, hidden};
+use dovetail_shared_logic::catalog::{ColumnType, Stream, hidden, revision_of};
 use dovetail_shared_logic::{Error, Result};
 
 /// The records of one request.
 pub struct Encoded {
-    /// How many of the stream's columns the events have.
+    pub revision: usize,
+    /// How many of that revision's columns the events have.
     pub columns: usize,
     /// Whether `JSON` columns and `_extra` are written as strings, since some value would not read back.
     pub quoted: bool,
@@ -40,6 +41,8 @@ struct Cells<'a> {
 impl Encoded {
     /// `events` have one schema, and may be of an earlier definition of `stream`.
     pub fn new(stream: &Stream, events: &[RecordBatch]) -> Result<Self> {
+        let revision = events.first().map_or(0, |events| revision_of(events.schema_ref()));
+        let stream = &stream.at(revision);
         let mut batches = events.iter().map(|batch| cells(stream, batch)).collect_vec();
         let mut json = batches.iter().flatten().filter(|cells| cells.kind == ColumnType::Json);
         let quoted = json.any(|cells| !cells.values.as_string::<i32>().iter().flatten().all(reads_back));
@@ -59,7 +62,7 @@ impl Encoded {
                 records.push((start..middle, middle..bytes.len()));
             }
         }
-        Ok(Self { columns, quoted, keyed: !stream.key().is_empty(), bytes, records })
+        Ok(Self { revision, columns, quoted, keyed: !stream.key().is_empty(), bytes, records })
     }
 
     /// Each record's key, if the stream has one, and its value.

@@ -25,14 +25,14 @@ use super::time::MICROS;
 use super::window::Lines;
 use super::{Decoded, Decoder, OnError, Reject, json, rejects_batch};
 use dovetail_shared_logic::catalog::{
-    self, Column, ColumnType, Stream, StreamOptions, Undeclared, hidden, timestamp_type,
+    self, Column, ColumnType, Stream, StreamOptions, Undeclared, hidden, of_revision, timestamp_type,
 };
 use dovetail_shared_logic::{Partition, Result};
 
 /// How a record is to be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Form {
-    /// From another producer. It is accepted or rejected by the stream's first so many columns.
+    /// From another producer. It is accepted or rejected by the first so many columns that the stream has ever had.
     Sent { columns: usize },
     /// Written as [`Encoded`], and so already accepted.
     Stored { columns: usize, quoted: bool },
@@ -44,6 +44,8 @@ pub struct Record<'a> {
     pub offset: u64,
     /// Its timestamp, in microseconds.
     pub time: i64,
+    /// That of the stream's definition by which it is read.
+    pub revision: usize,
     pub form: Form,
     /// Its value, or the key of a tombstone.
     pub text: &'a [u8],
@@ -69,26 +71,27 @@ pub struct Stretch {
 pub struct RecordDecoder {
     whole: Decoder,
     schema: SchemaRef,
-    by_form: Mutex<BTreeMap<Form, Arc<Decoder>>>,
+    by_form: Mutex<BTreeMap<(usize, Form), Arc<Decoder>>>,
 }
 
 impl RecordDecoder {
     pub fn new(stream: Arc<Stream>) -> Result<Self> {
         let schema =
             stream.schema_with(&[hidden::EXTRA, hidden::INGESTED_AT, hidden::PARTITION, hidden::OFFSET]);
+        let schema = of_revision(&schema, stream.revision());
         Ok(Self { whole: Decoder::new(stream)?, schema, by_form: Mutex::default() })
     }
 
     /// `records` are in order of offset, and so are the events and the rejects. A reject names its record by
     /// Kafka's own offset, which is less by `base`.
     pub fn decode(&self, partition: Partition, base: u64, records: &[Record]) -> Result<Stretch> {
-        let mut groups = BTreeMap::<Form, Vec<&Record>>::new();
-        for alike in records.chunk_by(|a, b| a.form == b.form) {
-            groups.entry(alike[0].form).or_default().extend(alike);
+        let mut groups = BTreeMap::<(usize, Form), Vec<&Record>>::new();
+        for alike in records.chunk_by(|a, b| (a.revision, a.form) == (b.revision, b.form)) {
+            groups.entry((alike[0].revision, alike[0].form)).or_default().extend(alike);
         }
         let (mut batches, mut rejected) = (Vec::new(), Vec::new());
-        for (form, mut records) in groups {
-            let Decoded { events, rejects } = self.decode_alike(form, &records)?;
+        for ((revision, form), mut records) in groups {
+            let Decoded { events, rejects } = self.decode_alike(revision, form, &records)?;
             let mut rejects = rejects.into_iter().peekable();
             let mut line = 0;
             records.retain(|&record| {
@@ -113,12 +116,15 @@ impl RecordDecoder {
     }
 
     /// A reject's line is the place of its record, from 1.
-    fn decode_alike(&self, form: Form, records: &[&Record]) -> Result<Decoded> {
+    fn decode_alike(&self, revision: usize, form: Form, records: &[&Record]) -> Result<Decoded> {
         let stream = self.whole.stream();
-        if form == Form::Tombstone {
-            return tombstone::decode(stream, records, || self.decoder(form));
+        if revision > stream.revision() {
+            return Err(self.whole.too_new());
         }
-        let mut decoded = each(&*self.decoder(form)?, records.iter().map(|record| record.text))?;
+        if form == Form::Tombstone {
+            return tombstone::decode(&stream.at(revision), records, || self.decoder(revision, form));
+        }
+        let mut decoded = each(&*self.decoder(revision, form)?, records.iter().map(|record| record.text))?;
         if matches!(form, Form::Stored { .. }) {
             // The stored `_extra` was read as a column, and the decoder's own is empty.
             for batch in &mut decoded.events {
@@ -128,15 +134,17 @@ impl RecordDecoder {
         Ok(decoded)
     }
 
-    fn decoder(&self, form: Form) -> Result<Arc<Decoder>> {
+    fn decoder(&self, revision: usize, form: Form) -> Result<Arc<Decoder>> {
         let mut by_form = self.by_form.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(decoder) = by_form.get(&form) {
+        if let Some(decoder) = by_form.get(&(revision, form)) {
             return Ok(decoder.clone());
         }
-        let stream = self.whole.stream();
+        let stream = &self.whole.stream().at(revision);
         let first = |count: usize| stream.columns.iter().take(count);
         let (columns, options) = match form {
-            Form::Sent { columns } => (first(columns).cloned().collect(), stream.options.clone()),
+            Form::Sent { columns } => {
+                (first(columns - stream.dropped_before(revision)).cloned().collect(), stream.options.clone())
+            }
             Form::Stored { columns, quoted } => {
                 let declared = first(columns).map(|column| (column.name.as_str(), column.kind));
                 let columns =
@@ -151,7 +159,7 @@ impl RecordDecoder {
             Form::Tombstone => tombstone::key_definition(stream),
         };
         let decoder = Arc::new(Decoder::new(Arc::new(Stream { columns, options, ..Stream::clone(stream) }))?);
-        by_form.insert(form, decoder.clone());
+        by_form.insert((revision, form), decoder.clone());
         Ok(decoder)
     }
 

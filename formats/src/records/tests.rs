@@ -17,6 +17,7 @@ fn stream(definition: &str) -> Arc<Stream> {
 fn decode(stream: &Arc<Stream>, records: &[(Form, &[u8])]) -> Stretch {
     let records = (0..).zip(records).map(|(n, &(form, text))| Record {
         offset: 10 * n,
+        revision: 0,
         time: n.cast_signed() * 1_000_000,
         form,
         text,

@@ -64,7 +64,7 @@ fn added_columns_come_from_extra_or_their_expression_and_are_null_on_failure() {
 #[test]
 fn a_stored_expression_that_no_longer_compiles_refuses_new_events_and_spares_old_ones() {
     let columns = vec![column("k", Text), computed("c", Text, "bygone(k)")];
-    let stream = Stream { id: StreamId(1), name: "e".into(), columns, options: StreamOptions::default() };
+    let stream = Stream::new(StreamId(1), "e", columns, StreamOptions::default());
     let decoder = Decoder::new(Arc::new(stream)).unwrap();
     assert!(refused(&decoder, Format::Json, r#"{"k": "a"}"#).message.contains("bygone"));
     let stored = attempt(

@@ -17,7 +17,7 @@ fn column(name: &str, kind: ColumnType) -> Column {
 }
 
 fn try_decoder(columns: Vec<Column>, options: StreamOptions) -> Result<Decoder> {
-    Decoder::checked(Arc::new(Stream { id: StreamId(1), name: "e".into(), columns, options }))
+    Decoder::checked(Arc::new(Stream::new(StreamId(1), "e", columns, options)))
 }
 
 fn decoder_with(columns: &[(&str, ColumnType)], options: StreamOptions) -> Decoder {

@@ -39,6 +39,8 @@ pub struct Options {
     pub resources: Resources,
     /// The longest that a query may work, and that a request waits for a position.
     pub query_timeout: Duration,
+    /// A statement that takes this long is logged.
+    pub slow_query: Duration,
     /// The name of what computes batch views, for status reports.
     pub batch_engine: &'static str,
     /// The batch schedule as the user wrote it, its first time after a given one, and how long after

@@ -1,18 +1,26 @@
 //! Finding a stream or a view by the name that a request gives.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use dovetail_shared_logic::catalog::{Catalog, Stream, View};
 use dovetail_shared_logic::{Error, Result};
 
 pub(crate) fn find_stream<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<Stream>> {
-    find(&catalog.streams, name)
+    find(name, |name| catalog.streams.get(name))
         .ok_or_else(|| Error::not_found(format!("there is no stream {name:?}; SHOW STREAMS lists them")))
 }
 
+/// A stream that takes events.
+pub(crate) fn find_open_stream<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<Stream>> {
+    Some(find_stream(catalog, name)?).filter(|stream| stream.frozen.is_none()).ok_or_else(|| {
+        Error::invalid(format!(
+            "{name} is a table, which holds a frozen result and takes no events; name a stream"
+        ))
+    })
+}
+
 pub(crate) fn find_view<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<View>> {
-    find(&catalog.views, name)
+    find(name, |name| catalog.views.get(name))
         .ok_or_else(|| Error::not_found(format!("there is no view {name:?}; SHOW VIEWS lists them")))
 }
 
@@ -25,6 +33,6 @@ pub(crate) fn find_materialized<'a>(catalog: &'a Catalog, name: &str) -> Result<
 }
 
 /// Outside SQL a name has no quotes to say whether it is folded, so both readings are tried.
-fn find<'a, T>(named: &'a BTreeMap<String, T>, name: &str) -> Option<&'a T> {
-    named.get(name).or_else(|| named.get(&name.to_lowercase()))
+fn find<T>(name: &str, get: impl Fn(&str) -> Option<T>) -> Option<T> {
+    get(name).or_else(|| get(&name.to_lowercase()))
 }

@@ -81,8 +81,8 @@ pub(super) struct MasterFiles {
 pub(super) async fn files(State(service): Shared, Name(stream): Name) -> Reply<Json<MasterFiles>> {
     let manifest = service.host.storage.manifests.latest();
     let stream = find_stream(&manifest.catalog, &stream)?;
-    let files = manifest.archives.get(&stream.id).into_iter().flat_map(|archive| &archive.files);
-    let files = files
+    let files = manifest
+        .files(stream.id)
         .map(|file| json!({ "path": file.path, "rows": file.rows, "bytes": file.bytes, "date": file.date }));
     Ok(Json(MasterFiles { manifest: manifest.number, files: files.collect() }))
 }

@@ -7,8 +7,8 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
@@ -41,8 +41,9 @@ use crate::statements::SqlRequest;
 use crate::writes::definitions::Altered;
 use crate::writes::definitions::SchemaRequest;
 
-/// Where a streamed result has its position.
+/// Where a streamed result has its position, and any notices.
 const POSITION_HEADER: &str = "dovetail-position";
+const NOTICE_HEADER: &str = "dovetail-notice";
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -51,6 +52,8 @@ pub(super) struct SqlFields {
     #[schema(value_type = Option<Vec<Value>>)]
     params: Option<Vec<Box<RawValue>>>,
     after: Option<String>,
+    /// A position or a time of arrival. The query, views included, is answered from the events up to it.
+    as_of: Option<String>,
     layer: Option<String>,
     backfill_rate: Option<u64>,
     routing: Option<bool>,
@@ -76,6 +79,7 @@ pub(super) async fn sql(
         sql: fields.sql,
         params: fields.params.into_iter().flatten().map(|value| parameter(&value)).collect::<Result<_>>()?,
         after: fields.after.as_deref().map(str::parse).transpose()?,
+        as_of: fields.as_of,
         layer: fields.layer.as_deref().map_or(Ok(Layer::Merged), layer)?,
         routing: fields.routing.unwrap_or(true),
         zone: fields.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::in_option)?,
@@ -110,16 +114,7 @@ pub(super) async fn view(
     let (mut sql, params) = filter.query(&find_view(&*service.host.catalog()?, &view)?.name);
     sql.extend(limit.map(|rows| format!(" LIMIT {rows}")));
     let layer = layer.unwrap_or_default();
-    let request = SqlRequest {
-        sql,
-        params,
-        after,
-        layer,
-        routing: true,
-        zone: Zone::UTC,
-        audience: Audience::Text,
-        backfill_rate: None,
-    };
+    let request = SqlRequest { params, after, layer, ..SqlRequest::new(sql, Audience::Text) };
     answer(service, request, role, &headers).await.map_err(Failure::without_place)
 }
 
@@ -244,7 +239,7 @@ async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: 
         let mut export = Export::new(format, &outcome.rows.schema())?;
         // Most errors show by the first batch, while they can still have a status.
         let first = outcome.rows.try_next().await?.map(|batch| export.write(&batch)).transpose()?;
-        begin.send(outcome.position).map_err(|_| stopping())?;
+        begin.send((outcome.position, outcome.notices)).map_err(|_| stopping())?;
         if let Some(piece) = first {
             send(piece).await?;
             while let Some(batch) = outcome.rows.try_next().await? {
@@ -253,7 +248,7 @@ async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: 
         }
         send(export.finish()?).await
     })?;
-    let Ok(position) = begun.await else {
+    let Ok((position, notices)) = begun.await else {
         return Err(named_in_body(exporting.await.err().unwrap_or_else(stopping)).into());
     };
     // An error here aborts the connection, so that a part of a result cannot pass for the whole.
@@ -262,7 +257,8 @@ async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: 
     let body = stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok).chain(end);
     let headers =
         [(CONTENT_TYPE.as_str(), format.media_type().to_owned()), (POSITION_HEADER, position.to_string())];
-    Ok((headers, Body::from_stream(body)).into_response())
+    let notices = AppendHeaders(notices.into_iter().map(|notice| (NOTICE_HEADER, notice)));
+    Ok((headers, notices, Body::from_stream(body)).into_response())
 }
 
 /// The known type in `Accept` of the highest weight, and the first of equals. `None` stands for JSON.

@@ -36,6 +36,10 @@ pub(crate) struct StreamStatus {
     /// Those in the master dataset, and those only in the log.
     pub(crate) events: u64,
     pub(crate) archived_events: u64,
+    /// Those that its retention has removed.
+    expired_events: u64,
+    /// `stream` or `table`.
+    kind: &'static str,
     /// Those that are durable but not yet visible.
     pub(crate) lag_events: u64,
     /// Its Kafka topic, if the log is Kafka.
@@ -49,11 +53,22 @@ pub(crate) struct StreamStatus {
 
 #[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum ViewCondition {
+pub(super) enum ViewCondition {
     Live,
     Recovering,
     Failed,
     Backfilling,
+}
+
+impl ViewCondition {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Recovering => "recovering",
+            Self::Failed => "failed",
+            Self::Backfilling => "backfilling",
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -62,7 +77,7 @@ pub(crate) struct ViewStatus {
     /// `lambda`, `kappa` or `batch`.
     #[schema(value_type = Option<String>)]
     mode: Option<Mode>,
-    state: ViewCondition,
+    pub(super) state: ViewCondition,
     pub(crate) batch_rows: u64,
     pub(crate) speed_rows: u64,
     /// From the last run that has a figure for the view.
@@ -146,12 +161,13 @@ fn stream_status(
     snapshot: &Snapshot,
 ) -> StreamStatus {
     let end = log_end.only(|id| id == stream.id);
-    let files = manifest.archives.get(&stream.id).into_iter().flat_map(|archive| &archive.files);
-    let archived_events = files.map(|file| file.rows).sum();
+    let archived_events = manifest.archives.get(&stream.id).map_or(0, |archive| archive.files.rows());
     StreamStatus {
         name: stream.name.clone(),
         events: archived_events + log.count(&manifest.archived(), &end),
         archived_events,
+        expired_events: manifest.expired(stream.id).events,
+        kind: stream.kind(),
         lag_events: log.count(&snapshot.position, &end),
         topic: manifest.topic(stream.id).map(|topic| topic.name.clone()),
         error: log.check(manifest, stream.id).err().map(|error| error.message),
@@ -159,7 +175,7 @@ fn stream_status(
     }
 }
 
-fn view_statuses(log: &dyn Log, snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewStatus> {
+pub(super) fn view_statuses(log: &dyn Log, snapshot: &Snapshot, jobs: &[Job]) -> Vec<ViewStatus> {
     let blank = |name: &str, mode| ViewStatus {
         name: name.to_owned(),
         mode,

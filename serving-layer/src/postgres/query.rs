@@ -12,7 +12,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::sqlparser::ast::{self, Expr, Value, visit_expressions};
 use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::messages::data::DataRow;
-use dovetail_query::{Description, Layer};
+use dovetail_query::Description;
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::statement::{self, Statement};
 use dovetail_shared_logic::{Error, Result};
@@ -188,16 +188,8 @@ impl Query {
     ) -> Result<SendableRecordBatchStream> {
         match &self.source {
             Source::Data(sql, _) => {
-                let request = SqlRequest {
-                    sql: sql.clone(),
-                    params,
-                    after: None,
-                    layer: Layer::Merged,
-                    routing: true,
-                    zone: settings.zone(),
-                    audience: Audience::Postgres,
-                    backfill_rate: None,
-                };
+                let request =
+                    SqlRequest { params, zone: settings.zone(), ..SqlRequest::new(sql, Audience::Postgres) };
                 // Whatever the token, this wire only reads.
                 Ok(service.statements.execute(request, Role::Read).await?.rows)
             }

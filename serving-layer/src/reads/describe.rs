@@ -3,20 +3,31 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use dovetail_shared_logic::catalog::{Catalog, Mode};
+use dovetail_shared_logic::catalog::{Catalog, Frozen, Mode, SystemTable};
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::view::{self, CompiledView};
 use dovetail_shared_logic::{Environment, Error, Result, meaning};
+use dovetail_storage::manifest::Manifest;
 
 use crate::host::names::find_materialized;
+use crate::host::position::ReplyPosition;
 use crate::writes::definitions::Altered;
+use crate::writes::notices;
 
 pub(crate) fn streams(catalog: &Catalog) -> Result<RecordBatch> {
-    let rows = catalog.streams.values().map(|stream| {
+    let rows = catalog.streams.values().filter(|stream| stream.frozen.is_none()).map(|stream| {
         let key = Some(stream.key().join(", ")).filter(|key| !key.is_empty());
         [Some(stream.name.clone()), Some(stream.event_time().to_owned()), key]
     });
     table(["name", "event_time", "key"], rows)
+}
+
+pub(crate) fn tables(catalog: &Catalog) -> Result<RecordBatch> {
+    let rows = catalog.streams.values().filter_map(|table| {
+        let Frozen { query, manifest, position, .. } = table.frozen.clone()?;
+        Some([table.name.clone(), ReplyPosition { manifest, position }.to_string(), query].map(Some))
+    });
+    table(["name", "position", "query"], rows)
 }
 
 pub(crate) fn views(catalog: &Catalog) -> Result<RecordBatch> {
@@ -38,20 +49,36 @@ pub(crate) fn columns(environment: &Environment, catalog: &Catalog, name: &str) 
         });
         return table(HEADER, rows);
     }
-    let view = catalog.views.get(name).ok_or_else(|| {
-        Error::not_found(format!(
-            "there is no stream or view {name:?}; SHOW STREAMS and SHOW VIEWS list them"
-        ))
-    })?;
-    let schema = view::schema(environment, catalog, view, Audience::Text)?;
+    let schema = match (catalog.views.get(name), SystemTable::named(name)) {
+        (Some(view), _) => view::schema(environment, catalog, view, Audience::Text)?,
+        (None, Some(table)) => table.schema(),
+        (None, None) => {
+            return Err(Error::not_found(format!(
+                "there is no stream or view {name:?}; SHOW STREAMS and SHOW VIEWS list them"
+            )));
+        }
+    };
     let rows = schema.fields().iter();
     table(HEADER, rows.map(|field| [Some(field.name().clone()), Some(meaning::column_type(field)), None]))
 }
 
-/// How a materialized view is kept, and what an update costs.
-pub(crate) fn upkeep(environment: &Environment, catalog: &Catalog, name: &str) -> Result<RecordBatch> {
-    let compiled = CompiledView::new(environment, catalog, find_materialized(catalog, name)?)?;
-    table(["plan"], compiled.explain().into_iter().map(|line| [Some(line)]))
+/// How a materialized view is kept, what an update costs, and where expired events live on.
+pub(crate) fn upkeep(environment: &Environment, manifest: &Manifest, name: &str) -> Result<RecordBatch> {
+    let catalog = &manifest.catalog;
+    let view = find_materialized(catalog, name)?;
+    let (mut lines, history) =
+        (CompiledView::new(environment, catalog, view)?.explain(), manifest.history(view.id));
+    let streams = catalog.read_by(view).into_iter().filter_map(|id| catalog.stream(id));
+    for stream in streams.filter(|stream| stream.options.retention.is_some() || history.holds(stream.id)) {
+        let live = CompiledView::live(environment, catalog, view)?;
+        for intake in live.intakes.iter().filter(|intake| intake.stream == stream.id) {
+            let events = history.share(intake.recipe).map_or(0, |share| share.events);
+            let place = live.explain_history(intake.part);
+            lines.push(format!("expired events of {} ({events} so far) live on {place}", stream.name));
+        }
+    }
+    lines.extend(notices::of_new_view(manifest, view));
+    table(["plan"], lines.into_iter().map(|line| [Some(line)]))
 }
 
 pub(crate) fn alterations(altered: &[Altered]) -> Result<RecordBatch> {

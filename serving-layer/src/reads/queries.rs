@@ -21,12 +21,14 @@ pub struct Outcome {
     pub position: ReplyPosition,
     /// The materialized views that were read.
     pub views: Vec<String>,
+    /// What the user of a statement should know.
+    pub notices: Vec<String>,
 }
 
 impl Outcome {
     pub(crate) fn of(batch: RecordBatch, position: ReplyPosition) -> Self {
         let rows = RecordBatchStreamAdapter::new(batch.schema(), stream::iter([Ok(batch)]));
-        Self { rows: Box::pin(rows), position, views: Vec::new() }
+        Self { rows: Box::pin(rows), position, views: Vec::new(), notices: Vec::new() }
     }
 }
 
@@ -43,6 +45,7 @@ impl Queries {
             rows: self.rows_within_timeout(answer.rows, started),
             position: ReplyPosition { manifest: snapshot.manifest.number, position: answer.position },
             views: answer.views,
+            notices: Vec::new(),
         })
     }
 

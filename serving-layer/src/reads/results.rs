@@ -26,14 +26,16 @@ pub(crate) struct Answer {
     position: ReplyPosition,
     /// The materialized views that were read.
     views: Vec<String>,
+    /// What the user of a statement should know, if anything.
+    notices: Option<Vec<String>>,
 }
 
 /// A result this small is never refused: it may report a change that is already made.
 const FREE_BYTES: usize = 64 << 10;
 
-/// `columns`, `rows`, `position` and `views`. `memory` grows with the result.
+/// `columns`, `rows`, `position`, `views` and any `notices`. `memory` grows with the result.
 pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Share) -> Result<Vec<u8>> {
-    let Outcome { rows: mut batches, position, views } = outcome;
+    let Outcome { rows: mut batches, position, views, notices } = outcome;
     let schema = batches.schema();
     let columns: Vec<_> = schema
         .fields()
@@ -55,6 +57,10 @@ pub(crate) async fn document(outcome: Outcome, limits: &Limits, memory: &mut Sha
     write_value(&position, &mut out);
     out.extend_from_slice(br#","views":"#);
     write_value(&views, &mut out);
+    if !notices.is_empty() {
+        out.extend_from_slice(br#","notices":"#);
+        write_value(&notices, &mut out);
+    }
     out.push(b'}');
     Ok(out)
 }

@@ -31,7 +31,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// Runs until `stop`. It belongs on the query runtime.
 pub async fn publish_changelogs(storage: Storage, engine: Arc<Engine>, stop: CancellationToken) {
-    let (snapshots, mut tasks) = (storage.deltas.subscribe(), BTreeMap::<ViewId, _>::new());
+    let (snapshots, mut tasks) = (storage.deltas.subscribe(), BTreeMap::<(ViewId, String), _>::new());
     while !stop.is_cancelled() {
         let views = snapshots.borrow().as_deref().filter(|_| !storage.deltas.is_standby()).map(recovered);
         let mut earlier = std::mem::take(&mut tasks);
@@ -42,7 +42,9 @@ pub async fn publish_changelogs(storage: Storage, engine: Arc<Engine>, stop: Can
                     Publisher { storage: storage.clone(), engine: engine.clone(), view: view.clone(), topic };
                 AbortOnDropHandle::new(tokio::spawn(publisher.run()))
             };
-            tasks.insert(view.id, earlier.remove(&view.id).unwrap_or_else(start));
+            // A new name leaves the id as it is.
+            let key = (view.id, view.name.clone());
+            tasks.insert(key.clone(), earlier.remove(&key).unwrap_or_else(start));
         }
         drop(earlier);
         stop.run_until_cancelled(sleep(ROUND)).await;
@@ -82,7 +84,7 @@ impl Publisher {
         let mut opened = Some(self.take_over().await?);
         loop {
             let snapshot = snapshots.borrow_and_update().clone().ok_or_else(stopping)?;
-            if !snapshot.views.contains_key(&self.view.id) {
+            if snapshot.manifest.catalog.views.get(&self.view.name).is_none_or(|now| now.id != self.view.id) {
                 return Ok(());
             }
             let (changelog, removed, added) = match last {
@@ -95,8 +97,12 @@ impl Publisher {
                     }
                 }
                 None => {
-                    key =
-                        view::key_columns(self.engine.environment(), &snapshot.manifest.catalog, &self.view)?;
+                    let catalog = &snapshot.manifest.catalog;
+                    key = view::key_columns(
+                        self.engine.environment(),
+                        catalog,
+                        &catalog.views[&self.view.name],
+                    )?;
                     let rows = changes::whole(&self.engine, &snapshot, &self.view).await?;
                     (opened.take().ok_or_else(stopping)?, None, vec![rows])
                 }

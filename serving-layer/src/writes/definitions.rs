@@ -2,24 +2,30 @@
 
 use std::sync::Arc;
 
+use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::change::{Change, Summary};
 use dovetail_shared_logic::statement::{self, Definition, Statement};
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::jobs::{Backfill, Erase, JobId, Task};
+use dovetail_storage::manifest::Manifest;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::jobs::Jobs;
-use crate::host::names::find_stream;
+use super::notices;
+use crate::host::names::{find_materialized, find_stream};
 use crate::host::position::ReplyPosition;
 use crate::host::{Host, blocking};
 
-/// One stream or view that a change creates, alters, replaces or drops.
+/// One stream or view that a change creates, alters, renames, replaces or drops.
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Altered {
     pub action: &'static str,
     pub kind: &'static str,
     pub name: String,
+    /// What its user should know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
@@ -64,15 +70,17 @@ impl Definitions {
     async fn apply_steps(self: &Arc<Self>, request: &SchemaRequest, done: &mut Vec<Altered>) -> Result<()> {
         let script = request.sql.clone();
         let plan = move |this: &Self| {
-            this.host.storage.manifests.refresh()?.catalog.plan_schema(
-                this.host.environment(),
-                &script,
-                dovetail_formats::check,
-            )
+            let latest = this.host.storage.manifests.refresh()?;
+            let (mut after, environment) = (Manifest::clone(&latest), this.host.environment());
+            let mut check = |change: &Change| {
+                dovetail_formats::check(change).and_then(|()| after.apply(environment, change))
+            };
+            Ok((latest.catalog.plan_schema(environment, &script, &mut check)?, after))
         };
-        for (sql, summary) in blocking(self, plan).await? {
+        let (steps, after) = blocking(self, plan).await?;
+        for (sql, summary) in steps {
             if request.dry_run {
-                done.extend(altered(summary));
+                done.extend(altered(summary, &after));
             } else if let Statement::Define(definition) = statement::parse(&sql)? {
                 done.extend(self.define(definition, request.backfill_rate).await?.0);
             }
@@ -97,7 +105,7 @@ impl Definitions {
             ),
             Started::Backfilling(id) => self.jobs.landed(&id).await?.1,
         };
-        Ok((altered(summary), position))
+        Ok((altered(summary, &self.host.snapshot()?.manifest), position))
     }
 
     fn start_change(
@@ -126,47 +134,63 @@ impl Definitions {
                 planned_on = manifest.catalog.clone();
                 change = planned_on.plan(self.host.environment(), definition)?;
             }
-            if change.backfills().is_empty() {
-                manifest.catalog = Arc::new(manifest.catalog.apply(&change)?);
+            if !change.needs_job() {
+                manifest.apply(self.host.environment(), &change)?;
                 log.attach(manifest)?;
             } else {
+                manifest.clone().apply(self.host.environment(), &change)?;
                 // The backfill applies the change when it lands. Until then, its ids are only reserved.
                 Arc::make_mut(&mut manifest.catalog).last_id = change.last_id();
             }
             Ok(())
         });
-        let committed = committed
-            .map_err(|error| if change.backfills().is_empty() { error } else { error.harmless() })?;
+        let committed =
+            committed.map_err(|error| if change.needs_job() { error.harmless() } else { error })?;
         log.delete_dropped(&latest, &committed);
         let summary = change.summary();
-        if change.backfills().is_empty() {
+        if !change.needs_job() {
             return Ok((summary, Started::Committed(committed.number)));
         }
         let job = self.host.storage.jobs.submit(Task::Backfill(Backfill { change, events_per_second }))?;
         Ok((summary, Started::Backfilling(job.id)))
     }
 
-    /// Deletes the events that match, and returns how many there were.
+    /// Deletes the events of a stream, the rows of a table, or the expired history of a view that match. Returns how many
+    /// there were, and the views in which something of them may live on.
     pub(crate) async fn erase(
         self: &Arc<Self>,
-        stream: &str,
+        name: &str,
         predicate: Option<String>,
-    ) -> Result<(u64, ReplyPosition)> {
+    ) -> Result<(u64, ReplyPosition, Option<String>)> {
         let catalog = self.host.catalog()?;
-        let stream = match catalog.all_streams().find(|known| known.name == stream) {
-            Some(stream) => stream.id,
-            None => find_stream(&catalog, stream)?.id,
+        let erase = match catalog.all_streams().find(|known| known.name == name) {
+            Some(stream) => Erase::new(stream.id, predicate),
+            None if catalog.views.contains_key(name) => Erase {
+                view: Some(find_materialized(&catalog, name)?.id),
+                ..Erase::new(StreamId::REJECTS, predicate)
+            },
+            None => Erase::new(find_stream(&catalog, name)?.id, predicate),
         };
-        let task = Task::Erase(Erase::new(stream, predicate));
-        let job = blocking(self, |this| this.host.storage.jobs.submit(task)).await?;
+        let job = blocking(self, |this| this.host.storage.jobs.submit(Task::Erase(erase))).await?;
         let (job, position) = self.jobs.landed(&job.id).await?;
         match job.task {
-            Task::Erase(erase) => Ok((erase.deleted, position)),
+            Task::Erase(erase) => {
+                Ok((erase.deleted, position, notices::after_erasure(&self.host.snapshot()?.manifest, &erase)))
+            }
             _ => Err(Error::internal(format!("job {} is not an erasure", job.id))),
         }
     }
 }
 
-fn altered(summary: Summary) -> Vec<Altered> {
-    summary.into_iter().map(|(action, kind, name)| Altered { action, kind, name }).collect()
+/// `after` has the change.
+fn altered(summary: Summary, after: &Manifest) -> Vec<Altered> {
+    let altered = |(action, kind, name): (_, _, String)| {
+        let view = after
+            .catalog
+            .views
+            .get(&name)
+            .filter(|_| matches!(action, "create" | "replace") && kind != "index");
+        Altered { action, kind, notice: view.and_then(|view| notices::of_new_view(after, view)), name }
+    };
+    summary.into_iter().map(altered).collect()
 }

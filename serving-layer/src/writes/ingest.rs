@@ -20,7 +20,7 @@ use utoipa::ToSchema;
 
 use crate::host::backlog::backlogs;
 use crate::host::limits::Share;
-use crate::host::names::find_stream;
+use crate::host::names::find_open_stream;
 use crate::host::position::ReplyPosition;
 use crate::host::stopping;
 use crate::host::{Host, blocking};
@@ -123,7 +123,7 @@ impl Ingest {
     ) -> Result<Ingested> {
         let (manifest, catalog, stream) = {
             let snapshot = self.host.snapshot()?;
-            let stream = find_stream(&snapshot.manifest.catalog, stream)?.clone();
+            let stream = find_open_stream(&snapshot.manifest.catalog, stream)?.clone();
             self.check_backlog(&snapshot, &stream)?;
             (snapshot.manifest.number, snapshot.manifest.catalog.clone(), stream)
         };

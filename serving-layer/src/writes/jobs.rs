@@ -1,5 +1,6 @@
 //! Jobs as clients see them: asking for a batch run, waiting for a job, and the records in replies.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -144,6 +145,8 @@ enum Details {
         #[schema(value_type = String)]
         trigger: Trigger,
         views: Vec<ViewRecord>,
+        /// For each stream, how many events it has removed for their age.
+        expired: BTreeMap<String, u64>,
     },
     Backfill {
         views: Vec<String>,
@@ -171,6 +174,8 @@ struct ViewRecord {
     rows: u64,
     /// False if the run only extended the view, or failed on it.
     recomputed: Option<bool>,
+    /// The time that it took, summed over all threads.
+    seconds: Option<f64>,
     drifted_rows: Option<u64>,
     drift_samples: Vec<Value>,
     error: Option<String>,
@@ -184,11 +189,17 @@ impl From<Job> for Record {
                     name: view.name.clone(),
                     rows: view.rows,
                     recomputed: view.recomputed,
+                    seconds: view.seconds,
                     drifted_rows: view.drifted_rows,
                     drift_samples: view.drift_samples.clone(),
                     error: view.error.clone(),
                 });
-                Details::Run { incremental: run.incremental, trigger: run.trigger, views: views.collect() }
+                Details::Run {
+                    incremental: run.incremental,
+                    trigger: run.trigger,
+                    views: views.collect(),
+                    expired: if job.manifest.is_some() { run.expired.clone() } else { BTreeMap::new() },
+                }
             }
             Task::Backfill(backfill) => Details::Backfill {
                 views: backfill.change.backfills().iter().map(|view| view.name.clone()).collect(),

@@ -4,14 +4,19 @@ use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::execution::SendableRecordBatchStream;
+use dovetail_formats::results::{Export, ExportFormat};
 use dovetail_formats::{Format, OnError};
+use dovetail_shared_logic::catalog;
+use dovetail_shared_logic::change::Change;
 use dovetail_shared_logic::{Error, Result};
 use dovetail_storage::jobs::{Job, Load, Task};
 use dovetail_storage::store::Upload;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::jobs::Jobs;
-use crate::host::names::find_stream;
+use crate::host::names::find_open_stream;
+use crate::host::position::ReplyPosition;
 use crate::host::{Host, blocking};
 use parking_lot::Mutex;
 
@@ -46,19 +51,9 @@ impl Loads {
         request: LoadRequest,
         body: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
     ) -> Result<Loaded> {
-        let stream = find_stream(&*self.host.catalog()?, stream)?.clone();
-        let load = Load {
-            stream: stream.id,
-            stream_name: stream.name.clone(),
-            key: request.key,
-            format: request.format,
-            on_error: request.on_error,
-            limits: self.host.options.limits.event,
-            upload: String::new(),
-            accepted: 0,
-            rejected: 0,
-            rejects: Vec::new(),
-        };
+        let stream = find_open_stream(&*self.host.catalog()?, stream)?.clone();
+        let load =
+            Load { key: request.key, on_error: request.on_error, ..self.load(&stream, request.format) };
         let mut loaded = match self.host.storage.jobs.with_key(stream.id, load.key.as_deref()) {
             Some(job) => Loaded { job, repeated: true },
             None => self.submit_load(load, body).await?,
@@ -67,6 +62,47 @@ impl Loads {
             loaded.job = self.jobs.finished(&loaded.job.id).await.map_err(Error::in_doubt)?;
         }
         Ok(loaded)
+    }
+
+    /// Stores a query's rows, all or none, as events of `stream` or as the new `table`. Returns how many they were once
+    /// queries see them.
+    pub(crate) async fn store(
+        self: &Arc<Self>,
+        rows: SendableRecordBatchStream,
+        stream: &catalog::Stream,
+        table: Option<Change>,
+    ) -> Result<(u64, ReplyPosition)> {
+        let export = Export::new(ExportFormat::Arrow, &rows.schema())?;
+        let body = stream::try_unfold(Some((rows, export)), |unsent| async move {
+            let Some((mut rows, mut export)) = unsent else { return Ok(None) };
+            Ok(Some(match rows.try_next().await? {
+                Some(batch) => (export.write(&batch)?.into(), Some((rows, export))),
+                None => (export.finish()?.into(), None),
+            }))
+        });
+        let load = Load { table, ..self.load(stream, Format::Arrow) };
+        let submitted = self.submit_load(load, &mut body.boxed()).await?;
+        let (job, position) = self.jobs.landed(&submitted.job.id).await?;
+        match job.task {
+            Task::Load(load) => Ok((load.accepted, position)),
+            _ => Err(Error::internal(format!("job {} is not a load", job.id))),
+        }
+    }
+
+    fn load(&self, stream: &catalog::Stream, format: Format) -> Load {
+        Load {
+            stream: stream.id,
+            stream_name: stream.name.clone(),
+            table: None,
+            key: None,
+            format,
+            on_error: OnError::Refuse,
+            limits: self.host.options.limits.event,
+            upload: String::new(),
+            accepted: 0,
+            rejected: 0,
+            rejects: Vec::new(),
+        }
     }
 
     async fn submit_load(

@@ -52,14 +52,7 @@ impl Catalog {
     /// The streams whose new events change a materialized view, also through the views that it reads. A view in
     /// batch mode has none.
     pub fn followed_by(&self, view: &View) -> BTreeSet<StreamId> {
-        let (mut streams, mut seen) = (BTreeSet::new(), BTreeSet::new());
-        let mut unread = Vec::from_iter((view.mode != Some(Mode::Batch)).then_some(view));
-        while let Some(view) = unread.pop() {
-            streams.extend(view.streams.keys());
-            let below = view.views.iter().filter(|&name| seen.insert(name));
-            unread.extend(below.filter_map(|name| self.views.get(name)).map(|view| &**view));
-        }
-        streams
+        if view.mode == Some(Mode::Batch) { BTreeSet::new() } else { self.read_by(view) }
     }
 }
 
@@ -81,6 +74,7 @@ mod tests {
                 views: views.iter().map(u64::to_string).collect(),
                 changelog: None,
                 indexes: Vec::new(),
+                reads_whole_views: false,
             };
             (view.name.clone(), Arc::new(view))
         });

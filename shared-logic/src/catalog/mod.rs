@@ -4,17 +4,25 @@
 //! under an id always belongs to one definition.
 
 mod lanes;
+mod retention;
+mod revision;
 mod stream;
+mod system;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+use imbl::OrdMap;
 pub use lanes::Lane;
+pub use retention::Retention;
+pub use revision::{Revision, Step, of_revision, revision_of};
 use serde::{Deserialize, Serialize};
 pub use stream::{
-    Column, ColumnType, EpochUnit, Stream, StreamOptions, Undeclared, hidden, hidden_field, timestamp_type,
+    Column, ColumnType, EpochUnit, Frozen, Nuance, Stream, StreamOptions, Undeclared, hidden, hidden_field,
+    timestamp_type,
 };
+pub use system::SystemTable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -72,6 +80,10 @@ pub struct View {
     pub changelog: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub indexes: Vec<Index>,
+    /// Whether the materialized views that it reads are computed as they are by themselves, with none of its filters
+    /// moved into them. Only then can it start from their expired history.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reads_whole_views: bool,
 }
 
 /// A further order in which a view's rows are kept.
@@ -84,8 +96,8 @@ pub struct Index {
 /// Streams and views share one set of names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Catalog {
-    pub streams: BTreeMap<String, Arc<Stream>>,
-    pub views: BTreeMap<String, Arc<View>>,
+    pub streams: OrdMap<String, Arc<Stream>>,
+    pub views: OrdMap<String, Arc<View>>,
     /// The highest id given to a stream or a view so far.
     pub last_id: u64,
 }
@@ -99,6 +111,28 @@ impl Catalog {
     /// The users' streams, and `system.rejects`.
     pub fn all_streams(&self) -> impl Iterator<Item = &Arc<Stream>> {
         self.streams.values().chain([rejects()])
+    }
+
+    /// `view` and every view that it reads, directly or not, the nearest first.
+    pub fn below<'a>(&'a self, view: &'a View) -> Vec<&'a View> {
+        let (mut found, mut seen, mut next) = (vec![view], BTreeSet::new(), 0);
+        while let Some(&reader) = found.get(next) {
+            let unseen = reader.views.iter().filter(|&name| seen.insert(name));
+            found.extend(unseen.filter_map(|name| self.views.get(name)).map(|view| &**view));
+            next += 1;
+        }
+        found
+    }
+
+    /// The streams that a view reads, also through other views.
+    pub fn read_by(&self, view: &View) -> BTreeSet<StreamId> {
+        self.below(view).into_iter().flat_map(|view| view.streams.keys().copied()).collect()
+    }
+
+    /// The stream that a row of `system.rejects` means by `name`.
+    pub fn once_named(&self, name: &str) -> Option<&Arc<Stream>> {
+        let had_it = |stream: &&Arc<Stream>| stream.former_names.iter().any(|former| former == name);
+        self.streams.get(name).or_else(|| self.streams.values().find(had_it))
     }
 
     pub fn materialized(&self) -> impl Iterator<Item = &Arc<View>> {
@@ -118,14 +152,9 @@ pub fn rejects() -> &'static Arc<Stream> {
             ("partition", ColumnType::Int),
             ("offset", ColumnType::BigInt),
         ];
-        Arc::new(Stream {
-            id: StreamId::REJECTS,
-            name: "system.rejects".into(),
-            columns: columns
-                .map(|(name, kind)| Column { name: name.into(), kind, not_null: false, computed: None })
-                .into(),
-            options: StreamOptions::default(),
-        })
+        let columns =
+            columns.map(|(name, kind)| Column { name: name.into(), kind, not_null: false, computed: None });
+        Arc::new(Stream::new(StreamId::REJECTS, "system.rejects", columns.into(), StreamOptions::default()))
     });
     &REJECTS
 }

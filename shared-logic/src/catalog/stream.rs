@@ -1,5 +1,6 @@
 //! The definition of a stream, and the Arrow schemas of its events.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
-use super::StreamId;
+use super::{Retention, Revision, StreamId, of_revision};
+use crate::Position;
 
 /// The columns that every event has beside its declared ones.
 pub mod hidden {
@@ -134,18 +136,60 @@ pub struct StreamOptions {
     pub deleted_when: Option<String>,
     /// An existing Kafka topic. Without it, Dovetail makes one of its own.
     pub topic: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stream {
     pub id: StreamId,
     pub name: String,
-    /// Columns are only ever added, at the end.
+    /// An added column goes to the end.
     pub columns: Vec<Column>,
     pub options: StreamOptions,
+    /// Its earlier definitions, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<Revision>,
+    /// Rows of `system.rejects` keep the name that it had.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<String>,
+    /// Set for a table, which is a stream with one load, and takes no more events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frozen: Option<Frozen>,
+}
+
+/// The origin of a table's rows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frozen {
+    pub query: String,
+    pub manifest: u64,
+    pub position: Position,
+    /// For the columns whose type in the query was none of a stream's.
+    pub nuances: BTreeMap<String, Nuance>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Nuance {
+    /// An integer that is a `NUMERIC` in Postgres, such as a sum, whose quotients have fractions.
+    Whole,
+    /// A wall-clock time, which is stored as if it were in UTC.
+    WallClock,
+    /// Likewise, and it comes from `AT TIME ZONE`.
+    Local,
 }
 
 impl Stream {
+    pub fn new(id: StreamId, name: impl Into<String>, columns: Vec<Column>, options: StreamOptions) -> Self {
+        let (revisions, former_names) = Default::default();
+        Self { id, name: name.into(), columns, options, revisions, former_names, frozen: None }
+    }
+
+    /// `stream` or `table`.
+    pub fn kind(&self) -> &'static str {
+        if self.frozen.is_some() { "table" } else { "stream" }
+    }
+
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }
@@ -185,7 +229,7 @@ impl Stream {
 
     /// What the decoder produces and the log holds: the declared columns, then `_extra`.
     pub fn decoded_schema(&self) -> SchemaRef {
-        self.schema_with(&[hidden::EXTRA])
+        of_revision(&self.schema_with(&[hidden::EXTRA]), self.revision())
     }
 
     /// The declared columns, then the named hidden ones.

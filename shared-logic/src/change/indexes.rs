@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Edit, Object, validate};
+use super::edit::{Edit, Object};
+use super::validate;
 use crate::catalog::{Catalog, Index, Mode, View, ViewId};
 use crate::{Environment, Error, Result};
 

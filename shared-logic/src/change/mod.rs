@@ -7,28 +7,34 @@
 //! A view is inlined into the views that read it. Replacing one therefore changes the meaning of all its
 //! dependants, and they get new ids in the same change.
 
+mod alter;
+mod edit;
+mod follow;
 mod indexes;
+mod rewording;
 mod schema;
 #[cfg(test)]
 mod tests;
 mod validate;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use edit::{Edit, Object};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Catalog, Column, Mode, Stream, StreamId, View, ViewId, rejects};
+use crate::catalog::{Catalog, Frozen, Mode, Stream, StreamId, StreamOptions, View, ViewId, rejects};
+use crate::meaning::Output;
 use crate::statement::{self, Definition};
 use crate::view::{self, CompiledView};
 use crate::{Environment, Error, Result};
 
-/// What a change does, as `(action, kind, name)`. An action is `create`, `alter`, `replace` or `drop`,
-/// and a kind is `stream`, `view`, `materialized view` or `index`.
+/// What a change does, as `(action, kind, name)`. An action is `create`, `alter`, `rename`, `replace` or `drop`,
+/// and a kind is `stream`, `table`, `view`, `materialized view` or `index`.
 pub type Summary = Vec<(&'static str, &'static str, String)>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     /// In order: a view comes after the views that it reads.
     edits: Vec<Edit>,
@@ -36,45 +42,15 @@ pub struct Change {
     /// The views that the new views read and that stay as they are. A view's id also stands for
     /// everything below it.
     reads: BTreeMap<String, ViewId>,
-}
-
-/// What one name stood for, and what it will stand for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Edit {
-    name: String,
-    old: Option<Object>,
-    new: Option<Object>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Object {
-    Stream(Arc<Stream>),
-    View(Arc<View>),
-}
-
-impl Object {
-    fn id(&self) -> u64 {
-        match self {
-            Self::Stream(stream) => stream.id.0,
-            Self::View(view) => view.id.0,
-        }
-    }
-
-    fn kind(&self) -> &'static str {
-        match self {
-            Self::Stream(_) => "stream",
-            Self::View(view) if view.mode.is_some() => "materialized view",
-            Self::View(_) => "view",
-        }
-    }
-
-    fn is_read_by(&self, reader: &View) -> bool {
-        match self {
-            Self::Stream(stream) => reader.streams.contains_key(&stream.id),
-            Self::View(view) => reader.views.contains(&view.name),
-        }
-    }
+    /// The streams that they read, as they were.
+    #[serde(default)]
+    revisions: BTreeMap<String, usize>,
+    /// The stream whose stored events must be checked and rewritten before the change is applied.
+    #[serde(default)]
+    pub rewritten: Option<StreamId>,
+    /// Whether the user lets views lose their expired history.
+    #[serde(default)]
+    pub drops_history: bool,
 }
 
 impl Change {
@@ -91,7 +67,21 @@ impl Change {
     /// The materialized views, under their new ids, whose history must be computed before the change is
     /// applied.
     pub fn backfills(&self) -> Vec<Arc<View>> {
-        self.new_views().filter(|view| view.mode.is_some()).cloned().collect()
+        self.successions().map(|(_, new)| new).filter(|view| view.mode.is_some()).cloned().collect()
+    }
+
+    /// Whether the batch layer has work to do before it can be applied.
+    pub fn needs_job(&self) -> bool {
+        self.rewritten.is_some() || !self.backfills().is_empty()
+    }
+
+    /// Each view that gets a new id, after the one that it replaces, if any. Those that it reads come before it.
+    pub fn successions(&self) -> impl Iterator<Item = (Option<&Arc<View>>, &Arc<View>)> {
+        self.edits.iter().filter(|edit| !edit.keeps_id()).filter_map(|edit| match (&edit.old, &edit.new) {
+            (Some(Object::View(old)), Some(Object::View(new))) => Some((Some(old), new)),
+            (_, Some(Object::View(new))) => Some((None, new)),
+            _ => None,
+        })
     }
 
     pub fn summary(&self) -> Summary {
@@ -102,10 +92,12 @@ impl Change {
             let (action, object) = match (&edit.old, &edit.new) {
                 (None, new) => ("create", new.as_ref()?),
                 (Some(old), None) => ("drop", old),
-                (Some(_), Some(new @ Object::Stream(_))) => ("alter", new),
-                (Some(_), Some(new @ Object::View(_))) => ("replace", new),
+                (Some(old), Some(new)) if old == new => return None,
+                (Some(_), Some(new)) if new.name() != edit.name => ("rename", new),
+                (Some(_), Some(new)) if edit.keeps_id() => ("alter", new),
+                (Some(_), Some(new)) => ("replace", new),
             };
-            Some((action, object.kind(), edit.name.clone()))
+            Some((action, object.kind(), object.name().to_owned()))
         };
         self.edits.iter().filter_map(line).collect()
     }
@@ -134,12 +126,19 @@ impl Catalog {
     /// Validates a definition against this catalog. The change is empty if there is nothing to do.
     pub fn plan(&self, environment: &Environment, definition: &Definition) -> Result<Change> {
         let edits = match definition {
+            Definition::AlterStream { stream, alteration, drops_history } => {
+                let change = self.alter_stream(environment, stream, alteration)?;
+                return Ok(Change { drops_history: *drops_history, ..change });
+            }
+            Definition::Rename { kind, name, to } => self.rename(environment, kind, name, to)?,
+            Definition::DropTable { name, if_exists } => self.drop_object(name, "table", *if_exists)?,
             Definition::CreateStream { name, columns, options, if_not_exists } => match self.object(name) {
                 Some(Object::Stream(_)) if *if_not_exists => Vec::new(),
                 Some(taken) => return Err(already_exists(&taken, name)),
                 None => {
-                    let stream = validate::stream(StreamId(self.last_id + 1), name, columns, options)?;
-                    vec![self.edit(name, Some(Object::Stream(stream)))]
+                    let stream =
+                        Stream::new(StreamId(self.last_id + 1), name, columns.clone(), (**options).clone());
+                    vec![self.edit(name, Some(Object::Stream(validate::stream(stream)?)))]
                 }
             },
             Definition::AddColumn { stream, column, if_not_exists } => {
@@ -149,7 +148,7 @@ impl Catalog {
                 Vec::new()
             }
             Definition::AcceptGap { stream } => return Err(self.missing("stream", stream)),
-            Definition::CreateView { name, query, mode, changelog, or_replace, if_not_exists } => {
+            Definition::CreateView { name, query, mode, changelog, or_replace, if_not_exists, .. } => {
                 let changelog = changelog.as_deref();
                 match self.object(name) {
                     Some(Object::View(_)) if *if_not_exists => Vec::new(),
@@ -173,74 +172,33 @@ impl Catalog {
             Definition::DropStream { name, if_exists } => self.drop_object(name, "stream", *if_exists)?,
             Definition::DropView { name, if_exists } => self.drop_object(name, "view", *if_exists)?,
         };
+        let drops_history = matches!(definition, Definition::CreateView { drops_history: true, .. });
+        Ok(Change { drops_history, ..self.change(edits) })
+    }
+
+    /// The definition of a table that is to hold the rows of a query with these columns.
+    pub fn plan_table(&self, name: &str, columns: &[Output], mut frozen: Frozen) -> Result<Change> {
+        self.check_free(name)?;
+        let (columns, nuances): (Vec<_>, Vec<_>) =
+            columns.iter().map(Output::frozen).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let nuances = columns.iter().zip(nuances);
+        frozen.nuances =
+            nuances.filter_map(|(column, nuance)| Some((column.name.clone(), nuance?))).collect();
+        let table = Stream::new(StreamId(self.last_id + 1), name, columns, StreamOptions::default());
+        let table = validate::stream(Stream { frozen: Some(frozen), ..table })?;
+        Ok(self.change(vec![self.edit(name, Some(Object::Stream(table)))]))
+    }
+
+    /// Records what the edits rely on.
+    fn change(&self, edits: Vec<Edit>) -> Change {
         let ids = edits.iter().filter_map(|edit| edit.new.as_ref()).map(Object::id);
-        let mut change = Change { last_id: ids.fold(self.last_id, u64::max), edits, reads: BTreeMap::new() };
+        let mut change = Change { last_id: ids.fold(self.last_id, u64::max), edits, ..Change::default() };
         let read = change.new_views().flat_map(|view| &view.views).filter(|name| !change.edits(name));
         change.reads = read.filter_map(|name| Some((name.clone(), self.views.get(name)?.id))).collect();
-        Ok(change)
-    }
-
-    /// The catalog after a change, or a conflict if the change no longer fits.
-    pub fn apply(&self, change: &Change) -> Result<Self> {
-        if let Some(reason) = self.conflict(change) {
-            return Err(Error::conflict(format!("{reason} in the meantime: run the statement again")));
-        }
-        let mut next = self.clone();
-        change.edits.iter().for_each(|edit| next.perform(edit));
-        next.last_id = self.last_id.max(change.last_id);
-        Ok(next)
-    }
-
-    fn conflict(&self, change: &Change) -> Option<String> {
-        for edit @ Edit { name, old, new } in &change.edits {
-            if self.object(name) != *old {
-                return Some(format!("{name} was created, changed or dropped"));
-            }
-            let (old_id, new_id) = (old.as_ref().map(Object::id), new.as_ref().map(Object::id));
-            if old_id == new_id {
-                continue;
-            }
-            if new_id.is_some_and(|id| self.ids().contains(&id)) {
-                return Some(format!("another definition took the id meant for {name}"));
-            }
-            let mut readers = old.iter().filter(|_| edit.index().is_none()).flat_map(|old| self.readers(old));
-            if let Some(reader) = readers.find(|reader| !change.edits(&reader.name)) {
-                return Some(format!("the view {} began to read {name}", reader.name));
-            }
-        }
-        // A stream may have gained columns, since each view pins the ones that it sees.
-        let orphaned = |view: &&Arc<View>| view.streams.keys().any(|id| self.stream(*id).is_none());
-        if let Some(view) = change.new_views().find(orphaned) {
-            return Some(format!("a stream that {} reads was dropped", view.name));
-        }
-        if let Some(rival) = change.new_views().find_map(|view| self.rival_for_changelog(view)) {
-            return Some(format!("the view {rival} took the same changelog"));
-        }
-        let moved = change.reads.iter().find(|(name, id)| self.views.get(*name).is_none_or(|v| v.id != **id));
-        moved.map(|(name, _)| format!("the view {name} was replaced or dropped"))
-    }
-
-    fn perform(&mut self, edit: &Edit) {
-        self.streams.remove(&edit.name);
-        self.views.remove(&edit.name);
-        match edit.new.clone() {
-            Some(Object::Stream(stream)) => self.streams.extend([(edit.name.clone(), stream)]),
-            Some(Object::View(view)) => self.views.extend([(edit.name.clone(), view)]),
-            None => {}
-        }
-    }
-
-    fn add_column(&self, name: &str, column: &Column, if_not_exists: bool) -> Result<Vec<Edit>> {
-        let Some(Object::Stream(stream)) = self.object(name) else {
-            return Err(self.missing("stream", name));
-        };
-        match stream.column(&column.name) {
-            Some(_) if if_not_exists => Ok(Vec::new()),
-            Some(_) => {
-                Err(Error::conflict(format!("the stream {name} already has a column {}", column.name)))
-            }
-            None => Ok(vec![self.edit(name, Some(Object::Stream(validate::extended(&stream, column)?)))]),
-        }
+        let read = change.new_views().flat_map(|view| view.streams.keys()).filter_map(|&id| self.stream(id));
+        let read = read.filter(|stream| stream.id != StreamId::REJECTS);
+        change.revisions = read.map(|stream| (stream.name.clone(), stream.revision())).collect();
+        change
     }
 
     fn replace_view(
@@ -265,7 +223,7 @@ impl Catalog {
             }
             self.compiles(environment, &new).map_err(|error| error.within("drop the view's index first"))?;
         }
-        let dependants = self.dependants(old);
+        let dependants = self.dependants(&Object::View(old.clone()));
         if let Some(looped) = [old].into_iter().chain(&dependants).find(|view| new.views.contains(&view.name))
         {
             let through =
@@ -343,39 +301,22 @@ impl Catalog {
         }
     }
 
-    /// Every view that reads `view`, directly or not, each after those that it reads.
-    fn dependants(&self, view: &View) -> Vec<Arc<View>> {
-        let (mut affected, mut dependants) = (BTreeSet::from([&view.name]), Vec::new());
-        let (mut waiting, mut passed) =
-            (self.views.values().sorted_by_key(|view| view.id).collect_vec(), BTreeSet::new());
-        while let Some(next) =
-            waiting.iter().position(|view| view.views.iter().all(|name| passed.contains(name)))
-        {
-            let candidate = waiting.remove(next);
-            passed.insert(&candidate.name);
-            if candidate.views.iter().any(|name| affected.contains(name)) {
-                affected.insert(&candidate.name);
-                dependants.push(candidate.clone());
+    /// Every view that reads `object`, directly or not, each after those that it reads.
+    fn dependants(&self, object: &Object) -> Vec<Arc<View>> {
+        let mut found: BTreeMap<&str, &Arc<View>> = BTreeMap::new();
+        let mut unseen = self.readers(object).collect_vec();
+        while let Some(view) = unseen.pop() {
+            if found.insert(&view.name, view).is_none() {
+                unseen.extend(self.views.values().filter(|reader| reader.views.contains(&view.name)));
             }
         }
-        dependants
+        // A view has more views below it than any of those.
+        found.into_values().sorted_by_cached_key(|view| (self.below(view).len(), view.id)).cloned().collect()
     }
 
-    fn readers<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Arc<View>> {
-        self.views.values().filter(|view| object.is_read_by(view))
-    }
-
-    fn ids(&self) -> impl Iterator<Item = u64> {
-        self.streams.values().map(|stream| stream.id.0).chain(self.views.values().map(|view| view.id.0))
-    }
-
-    fn object(&self, name: &str) -> Option<Object> {
-        let stream = self.streams.get(name).cloned().map(Object::Stream);
-        stream.or_else(|| self.views.get(name).cloned().map(Object::View))
-    }
-
-    fn edit(&self, name: &str, new: Option<Object>) -> Edit {
-        Edit { name: name.to_owned(), old: self.object(name), new }
+    fn check_free(&self, name: &str) -> Result<()> {
+        self.object(name)
+            .map_or_else(|| validate::object_name(name), |taken| Err(already_exists(&taken, name)))
     }
 
     fn missing(&self, kind: &str, name: &str) -> Error {
@@ -396,6 +337,7 @@ fn has_definition(view: &View, query: &str, mode: Option<Mode>, changelog: Optio
 
 fn already_exists(object: &Object, name: &str) -> Error {
     let advice = match object {
+        Object::Stream(table) if table.frozen.is_some() => "choose another name, or drop it first",
         Object::Stream(_) => "choose another name, or change it with ALTER STREAM",
         Object::View(_) => "choose another name, or change it with CREATE OR REPLACE",
     };

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use super::alter::roles;
 use super::{Change, Summary, has_definition, validate};
 use crate::catalog::{Catalog, Column, Mode, Stream, StreamOptions, View};
 use crate::meaning::Audience;
@@ -15,7 +19,7 @@ impl Catalog {
         &self,
         environment: &Environment,
         script: &str,
-        check: fn(&Change) -> Result<()>,
+        check: &mut dyn FnMut(&Change) -> Result<()>,
     ) -> Result<Vec<(String, Summary)>> {
         let mut plan =
             Plan { environment, catalog: self.clone(), defined: BTreeSet::new(), steps: Vec::new(), check };
@@ -34,34 +38,37 @@ struct Plan<'a> {
     catalog: Catalog,
     defined: BTreeSet<String>,
     steps: Vec<(String, Summary)>,
-    check: fn(&Change) -> Result<()>,
+    check: &'a mut dyn FnMut(&Change) -> Result<()>,
 }
 
 impl Plan<'_> {
     fn add(&mut self, sql: String) -> Result<()> {
-        let (name, statements) =
-            match definition(&sql)? {
-                Definition::CreateStream { name, columns, options, .. } => {
-                    let existing = self.catalog.streams.get(&name);
-                    (name, existing.map(|stream| additions(stream, &columns, &options)).transpose()?)
-                }
-                Definition::CreateView { name, query, mode, changelog, .. } => {
-                    let existing = self.catalog.views.get(&name);
-                    let replace = |view: &View| {
-                        replacement(self.environment, &self.catalog, view, &query, mode, changelog.as_deref())
-                    };
-                    (name, existing.map(|view| replace(view)).transpose()?)
-                }
-                Definition::CreateIndex { view, index, .. } => {
-                    let changed = || vec![format!("DROP INDEX {}", quote(&index.name)), sql.clone()];
-                    let existing = self.catalog.index(&index.name);
-                    let statements = existing.map(|(old, known)| {
-                        if old.name == view && *known == index { Vec::new() } else { changed() }
-                    });
-                    (format!("the index {}", index.name), statements)
-                }
-                _ => return Err(not_declarative()),
-            };
+        let (name, statements) = match definition(&sql)? {
+            Definition::CreateStream { name, columns, options, .. } => {
+                let existing = self.catalog.streams.get(&name).filter(|stream| stream.frozen.is_none());
+                (name, existing.map(|stream| alterations(stream, &columns, &options)).transpose()?)
+            }
+            Definition::CreateView { name, query, mode, changelog, drops_history, .. } => {
+                let existing = self.catalog.views.get(&name);
+                let replace = |view: &View| {
+                    let changelog = changelog.as_deref();
+                    replacement(self.environment, &self.catalog, view, &query, mode, changelog, drops_history)
+                };
+                (name, existing.map(|view| replace(view)).transpose()?)
+            }
+            Definition::CreateIndex { view, index, .. } => {
+                let changed = || vec![format!("DROP INDEX {}", quote(&index.name)), sql.clone()];
+                let existing = self.catalog.index(&index.name);
+                let statements =
+                    existing.map(
+                        |(old, known)| {
+                            if old.name == view && *known == index { Vec::new() } else { changed() }
+                        },
+                    );
+                (format!("the index {}", index.name), statements)
+            }
+            _ => return Err(not_declarative()),
+        };
         if !self.defined.insert(name.clone()) {
             return Err(Error::invalid(format!("{name} is defined twice")));
         }
@@ -89,42 +96,73 @@ fn not_declarative() -> Error {
     )
 }
 
-/// The statements that add the columns which `stream` lacks. Columns match by name, since an added one
-/// goes to the end wherever the file declares it.
-fn additions(stream: &Stream, columns: &[Column], options: &StreamOptions) -> Result<Vec<String>> {
-    let wanted = validate::stream(stream.id, &stream.name, columns, options)?;
-    let refuse = |difference: String| {
-        Err(Error::conflict(format!(
-            "{difference}. A stream can only gain columns: correct the file, or define a new stream"
-        )))
+/// The statements that make `stream` as it is declared, if none of them could lose anything or change what its events
+/// mean. Columns match by name, since an added one goes to the end wherever the file declares it.
+fn alterations(stream: &Stream, columns: &[Column], options: &StreamOptions) -> Result<Vec<String>> {
+    let wanted = validate::stream(Stream::new(stream.id, &stream.name, columns.to_vec(), options.clone()))?;
+    let alter = |alteration: String| format!("ALTER STREAM {} {alteration}", quote(&stream.name));
+    let refuse = |difference: String, statements: Vec<String>| {
+        let statements =
+            statements.into_iter().map(|statement| format!("`{}`", alter(statement))).join(" or ");
+        Err(Error::conflict(format!("{difference}. Correct the file, or first run {statements}")))
     };
+    let added = wanted.columns.iter().filter(|column| stream.column(&column.name).is_none()).collect_vec();
+    let mut safe = added.iter().map(|column| format!("ADD COLUMN {}", declaration(column))).collect_vec();
     for column in &stream.columns {
-        match wanted.column(&column.name) {
-            Some(other) if same_column(column, other)? => {}
-            Some(other) => {
-                let (old, new) = (declaration(column), declaration(other));
-                return refuse(format!("the stream has `{old}`, but the file has `{new}`"));
+        let (name, old) = (quote(&column.name), declaration(column));
+        let Some(other) = wanted.column(&column.name) else {
+            let renamed = added.iter().find(|other| other.kind == column.kind);
+            let rename = renamed.map(|other| format!("RENAME COLUMN {name} TO {}", quote(&other.name)));
+            let statements = rename.into_iter().chain([format!("DROP COLUMN {name}")]).collect();
+            return refuse(format!("the file lacks the stream's column `{old}`"), statements);
+        };
+        let expression = |column: &Column| column.computed.as_deref().map(statement::parse_expr).transpose();
+        let statement = if expression(column)? != expression(other)? {
+            format!("DROP COLUMN {name}")
+        } else if column.kind != other.kind {
+            format!("ALTER COLUMN {name} TYPE {}", other.kind)
+        } else if other.not_null && !column.not_null {
+            format!("ALTER COLUMN {name} SET NOT NULL")
+        } else {
+            safe.extend(
+                (column.not_null != other.not_null).then(|| format!("ALTER COLUMN {name} DROP NOT NULL")),
+            );
+            continue;
+        };
+        return refuse(
+            format!("the stream has `{old}`, but the file has `{}`", declaration(other)),
+            vec![statement],
+        );
+    }
+    let (old, new) = (json!(stream.options), json!(wanted.options));
+    let names = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(Map::keys).unique();
+    for name in names.filter(|&name| old[name] != new[name]) {
+        let difference =
+            format!("the option {name} is {} in the stream, but {} in the file", old[name], new[name]);
+        let statement = match &new[name] {
+            Value::String(text) => format!("SET ({name} = '{}')", text.replace('\'', "''")),
+            Value::Array(items) if !items.is_empty() => {
+                let list = items.iter().filter_map(Value::as_str).join(", ");
+                format!("SET ({name} = '{}')", list.replace('\'', "''"))
             }
-            None => return refuse(format!("the file lacks the stream's column `{}`", declaration(column))),
+            _ => format!("RESET ({name})"),
+        };
+        let horizon = |stream: &Stream| stream.options.retention.map(|retention| retention.horizon(0));
+        let is_safe = match name.as_str() {
+            "retention" => horizon(&wanted) <= horizon(stream),
+            "topic" => {
+                return Err(Error::conflict(format!(
+                    "{difference}. Correct the file, or define a new stream"
+                )));
+            }
+            name => roles(&mut StreamOptions::default()).iter().all(|(role, _)| *role != name),
+        };
+        if !is_safe {
+            return refuse(difference, vec![statement]);
         }
+        safe.push(statement);
     }
-    if let Some(difference) = option_difference(&stream.options, &wanted.options) {
-        return refuse(difference);
-    }
-    let added = wanted.columns.iter().filter(|column| stream.column(&column.name).is_none());
-    let name = quote(&stream.name);
-    Ok(added.map(|column| format!("ALTER STREAM {name} ADD COLUMN {}", declaration(column))).collect())
-}
-
-fn same_column(a: &Column, b: &Column) -> Result<bool> {
-    let expression = |column: &Column| column.computed.as_deref().map(statement::parse_expr).transpose();
-    Ok(a.kind == b.kind && a.not_null == b.not_null && expression(a)? == expression(b)?)
-}
-
-fn option_difference(old: &StreamOptions, new: &StreamOptions) -> Option<String> {
-    let (old, new) = (serde_json::json!(old), serde_json::json!(new));
-    let (name, value) = old.as_object()?.iter().find(|(name, value)| new[name] != **value)?;
-    Some(format!("the option {name} is {value} in the stream, but {} in the file", new[name]))
+    Ok(safe.into_iter().map(alter).collect())
 }
 
 fn declaration(column: &Column) -> String {
@@ -142,6 +180,7 @@ fn replacement(
     query: &str,
     mode: Option<Mode>,
     changelog: Option<&str>,
+    drops_history: bool,
 ) -> Result<Vec<String>> {
     if has_definition(view, query, mode, changelog)? && !gains_columns(environment, catalog, view)? {
         return Ok(Vec::new());
@@ -152,8 +191,9 @@ fn replacement(
         Some(Mode::Kappa) => ("MATERIALIZED VIEW", Some("mode = 'kappa'".to_owned())),
         Some(Mode::Batch) => ("MATERIALIZED VIEW", Some("mode = 'batch'".to_owned())),
     };
-    let options: Vec<_> =
-        mode.into_iter().chain(changelog.map(|topic| format!("changelog = '{topic}'"))).collect();
+    let changelog = changelog.map(|topic| format!("changelog = '{topic}'"));
+    let history = drops_history.then(|| "history = 'drop'".to_owned());
+    let options = [mode, changelog, history].into_iter().flatten().collect_vec();
     let options = if options.is_empty() { String::new() } else { format!(" WITH ({})", options.join(", ")) };
     Ok(vec![format!("CREATE OR REPLACE {kind} {}{options} AS {query}", quote(&view.name))])
 }

@@ -184,7 +184,7 @@ fn a_change_conflicts_with_whatever_moved_beneath_it() {
 
 fn statements(catalog: &Catalog, script: &str) -> Vec<String> {
     catalog
-        .plan_schema(&Environment::default(), script, |_| Ok(()))
+        .plan_schema(&Environment::default(), script, &mut |_| Ok(()))
         .unwrap()
         .into_iter()
         .map(|(sql, _)| sql)
@@ -232,7 +232,7 @@ fn a_schema_file_is_refused_as_a_whole() {
         ("* FROM e;", "* FROM e; DROP VIEW above", Invalid, "holds only CREATE"),
     ] {
         assert_refused(
-            catalog.plan_schema(&Environment::default(), &SCHEMA.replace(from, to), |_| Ok(())),
+            catalog.plan_schema(&Environment::default(), &SCHEMA.replace(from, to), &mut |_| Ok(())),
             kind,
             reason,
         );

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::catalog::{Column, ColumnType, Stream, StreamId, StreamOptions, hidden};
+use crate::catalog::{Column, ColumnType, Stream, StreamOptions, hidden};
 use crate::{Error, Result};
 
 const MAX_NAME_LENGTH: usize = 128;
@@ -22,32 +22,12 @@ pub(super) fn object_name(name: &str) -> Result<()> {
     )))
 }
 
-/// Makes a stream whose options spell column names as its columns do.
-pub(super) fn stream(
-    id: StreamId,
-    name: &str,
-    columns: &[Column],
-    options: &StreamOptions,
-) -> Result<Arc<Stream>> {
-    object_name(name)?;
-    let build = || {
-        check_columns(columns)?;
-        let options = resolve(options, columns)?;
-        Ok(Arc::new(Stream { id, name: name.to_owned(), columns: columns.to_vec(), options }))
-    };
-    build().map_err(|error: Error| error.within(format!("stream {name}")))
-}
-
-/// The stream with one more column.
-pub(super) fn extended(old: &Stream, column: &Column) -> Result<Arc<Stream>> {
-    if column.not_null {
-        return Err(Error::invalid(format!(
-            "the added column {} cannot be NOT NULL, because earlier events may have no value for it",
-            column.name
-        )));
-    }
-    let columns = old.columns.iter().chain([column]).cloned().collect_vec();
-    stream(old.id, &old.name, &columns, &old.options)
+/// Checks a stream, and makes its options spell column names as its columns do.
+pub(super) fn stream(mut stream: Stream) -> Result<Arc<Stream>> {
+    object_name(&stream.name)?;
+    let options = check_columns(&stream.columns).and_then(|()| resolve(&stream.options, &stream.columns));
+    stream.options = options.map_err(|error| error.within(format!("{} {}", stream.kind(), stream.name)))?;
+    Ok(Arc::new(stream))
 }
 
 fn check_columns(columns: &[Column]) -> Result<()> {

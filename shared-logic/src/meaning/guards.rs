@@ -109,6 +109,12 @@ pub(crate) fn guard(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
     })
 }
 
+/// If `function` is a guard: whether it is an `OR`, and its operands, whose columns are its arguments.
+pub(crate) fn guarded(function: &ScalarUDF) -> Option<(bool, &[Arc<dyn PhysicalExpr>])> {
+    let guard: &Guarded = (function.inner().as_ref() as &dyn std::any::Any).downcast_ref()?;
+    Some((guard.decisive, &guard.operands))
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Guarded {
     name: String,

@@ -41,7 +41,7 @@ pub use arrays::read_items;
 use arrow::datatypes::DataType;
 pub(crate) use casts::cast;
 pub use guards::cannot_fail;
-pub(crate) use guards::guard;
+pub(crate) use guards::{guard, guarded};
 pub(crate) use kernel::{compile, fold};
 pub(crate) use logic::{canonical_float, tidy};
 pub(crate) use numbers::Decimal;

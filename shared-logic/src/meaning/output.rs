@@ -17,7 +17,8 @@ use super::casts::cast;
 use super::kernel::compile;
 use super::types::{Class, Form, Type, Typed};
 use super::{Context, Zone, arrays, logic, text};
-use crate::Result;
+use crate::catalog::{Column, ColumnType, Nuance};
+use crate::{Error, Result};
 
 const EXTENSION: (&str, &str) = ("ARROW:extension:name", "arrow.json");
 
@@ -46,6 +47,38 @@ pub struct Output {
     /// What it is called over HTTP and in a view: `sum(sales.units)`.
     pub label: String,
     pub(crate) kind: Type,
+}
+
+impl Output {
+    /// The column of a table that holds its values as [`Audience::Columns`] gets them.
+    pub(crate) fn frozen(&self) -> Result<(Column, Option<Nuance>)> {
+        let held = Typed::new(ident("value"), self.kind.clone());
+        let shown = show(&Context::new(Zone::UTC), held, Audience::Columns)?.kind;
+        let kind = match shown.data {
+            DataType::Utf8 if shown.class() == Class::Json => ColumnType::Json,
+            DataType::Utf8 => ColumnType::Text,
+            DataType::Boolean => ColumnType::Boolean,
+            DataType::Int16 | DataType::Int32 => ColumnType::Int,
+            DataType::Int64 => ColumnType::BigInt,
+            DataType::Float32 | DataType::Float64 => ColumnType::Double,
+            DataType::Decimal128(precision, scale @ 0..) => ColumnType::Decimal { precision, scale },
+            DataType::Date32 => ColumnType::Date,
+            DataType::Timestamp(..) => ColumnType::Timestamp,
+            _ => {
+                return Err(Error::invalid(format!(
+                    "a table cannot hold {}, which is of the type {shown}: cast it to TEXT, or use to_json",
+                    self.label
+                )));
+            }
+        };
+        let nuance = match (self.kind.form, self.kind.class()) {
+            (Form::Whole, _) => Some(Nuance::Whole),
+            (Form::Local, _) => Some(Nuance::Local),
+            (_, Class::WallClock) => Some(Nuance::WallClock),
+            _ => None,
+        };
+        Ok((Column { name: self.label.clone(), kind, not_null: false, computed: None }, nuance))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -109,6 +109,10 @@ fn first_after<'a>(rows: &'a mut Cursor, key: &[u8], time: &[u8]) -> Result<Opti
 }
 
 impl Operator for AsOf {
+    fn shared_key(&self) -> usize {
+        self.key_columns
+    }
+
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()> {
         let (left, right, matches) = Default::default();
         let mut pairs = Pairs { join: self, update, left, right, matches };

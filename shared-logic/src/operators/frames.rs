@@ -21,7 +21,7 @@ pub(crate) enum Function {
     /// An aggregate that rounds. A sliding state would round by where it began, so each frame is aggregated afresh.
     Rounding {
         window: Arc<dyn WindowExpr>,
-        aggregate: AggregateFunctionExpr,
+        aggregate: Arc<AggregateFunctionExpr>,
         filter: Option<Arc<dyn PhysicalExpr>>,
     },
     /// The time of the first row of the session, by a column of times and a gap in microseconds.

@@ -55,6 +55,10 @@ struct Probes {
 }
 
 impl Operator for Join {
+    fn shared_key(&self) -> usize {
+        self.key_columns
+    }
+
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()> {
         self.probe(update, 1, update.before(self.sides[0].part), sink)?;
         self.probe(update, 0, update.after(self.sides[1].part), sink)

@@ -45,6 +45,11 @@ pub(crate) trait Operator: Send + Sync {
     /// Gives what its rows gain and lose by an update of its parts.
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()>;
 
+    /// How many leading columns of its two parts are equal wherever their rows meet.
+    fn shared_key(&self) -> usize {
+        0
+    }
+
     /// Gives all its rows. For most operators that is the update from nothing.
     fn recompute(&self, complete: &[Stack], sink: &mut dyn Sink) -> Result<()> {
         let nothing: Vec<_> = complete.iter().map(|stack| Stack::new(stack.merger.clone())).collect();

@@ -18,6 +18,7 @@ use datafusion::physical_plan::unnest::{ListUnnest, UnnestExec};
 use itertools::Itertools;
 
 use super::{batch, sift};
+use crate::catalog::StreamId;
 use crate::state::{Change, assemble, nullable_schema};
 use crate::{Error, Result};
 
@@ -29,6 +30,16 @@ pub(crate) enum Step {
     Project(Vec<Vec<Arc<dyn PhysicalExpr>>>, SchemaRef),
     Unnest(Unnest),
 }
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    Events(StreamId),
+    /// The index of an operator among those of its view.
+    Operator(usize),
+}
+
+/// One way by which rows reach a part.
+pub(crate) type Route = (Origin, Vec<Arc<Step>>);
 
 pub(crate) struct Unnest {
     pub lists: Vec<ListUnnest>,

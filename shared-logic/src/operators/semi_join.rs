@@ -85,6 +85,10 @@ impl SemiJoin {
 }
 
 impl Operator for SemiJoin {
+    fn shared_key(&self) -> usize {
+        self.key_columns
+    }
+
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()> {
         self.follow_witnesses(update, sink)?;
         let (mut witnesses, layout) = (update.after(self.witnesses), update.layout(self.rows));

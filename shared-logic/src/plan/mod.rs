@@ -7,8 +7,10 @@ mod as_of;
 mod fence;
 mod plain;
 mod source;
+mod whole;
 
 pub(crate) use as_of::AsOfJoin;
 pub(crate) use plain::{SessionWindow, fixed_length};
 pub use plain::{expand, scan};
 pub use source::{Source, Table};
+pub(crate) use whole::Whole;

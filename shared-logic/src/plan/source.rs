@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{TableScan, TableSource};
 
-use crate::catalog::{Stream, ViewId};
+use crate::catalog::{Stream, SystemTable, ViewId};
 
 #[derive(Clone, Debug)]
 pub enum Table {
@@ -15,9 +15,16 @@ pub enum Table {
     /// The events of a keyed stream that count: one for each key, deletions left out.
     Current(Arc<Stream>),
     /// The rows that one part of a view's state stands for.
-    Part { view: ViewId, part: usize },
+    Part {
+        view: ViewId,
+        part: usize,
+    },
     /// The keys of a part of groups, with the state of each aggregate.
-    State { view: ViewId, part: usize },
+    State {
+        view: ViewId,
+        part: usize,
+    },
+    System(SystemTable),
 }
 
 #[derive(Clone, Debug)]

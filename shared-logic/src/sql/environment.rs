@@ -19,7 +19,7 @@ use crate::Result;
 use crate::meaning::functions::{self, Functions};
 use crate::meaning::query::Callable;
 use crate::meaning::rules;
-use crate::plan::{self, Source};
+use crate::plan::{self, Source, Whole};
 
 #[derive(Clone)]
 pub struct Environment(Arc<Shared>);
@@ -110,12 +110,12 @@ impl Environment {
 
     /// Prepares a view's plan for being compiled into operators.
     pub(crate) fn optimize_view(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        self.apply(&rules::for_views(), self.session(), plan)
+        Ok(Whole::remove_all(self.apply(&rules::for_views(), self.session(), plan)?)?)
     }
 
     /// Plans to the end, over empty tables, so that a view that is accepted can be read.
     pub(crate) fn check_runnable(&self, plan: LogicalPlan) -> Result<()> {
-        let bound = plan::expand(plan)?.transform_up(|plan| match &plan {
+        let bound = plan::expand(Whole::remove_all(plan)?)?.transform_up(|plan| match &plan {
             LogicalPlan::TableScan(scan) if let Some(source) = Source::of(scan) => {
                 let source = provider_as_source(Arc::new(EmptyTable::new(source.schema.clone())));
                 Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan.clone() })))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast;
 
-use crate::catalog::{Catalog, StreamId, View};
+use crate::catalog::{Catalog, Mode, StreamId, View};
 use crate::meaning::query::{Mentions, Resolver};
 use crate::meaning::{Context, Parameters, Resolved, Served, Zone};
 use crate::{Environment, Result, statement};
@@ -15,6 +15,7 @@ pub struct Planner<'a> {
     environment: &'a Environment,
     catalog: &'a Catalog,
     served: Option<Served<'a>>,
+    reads_whole_views: bool,
 }
 
 /// A view's query.
@@ -30,12 +31,17 @@ pub(crate) struct Definition {
 impl<'a> Planner<'a> {
     /// A planner that replaces every view by its definition, so that plans read only streams.
     pub fn inlining(environment: &'a Environment, catalog: &'a Catalog) -> Self {
-        Self { environment, catalog, served: None }
+        Self { environment, catalog, served: None, reads_whole_views: false }
     }
 
     /// A planner that reads materialized views from their state.
     pub fn serving(environment: &'a Environment, catalog: &'a Catalog, served: Served<'a>) -> Self {
-        Self { environment, catalog, served: Some(served) }
+        Self { environment, catalog, served: Some(served), reads_whole_views: false }
+    }
+
+    /// For the plan of `view` that is compiled into operators.
+    pub(crate) fn compiling(self, view: &View) -> Self {
+        Self { reads_whole_views: view.reads_whole_views && view.mode != Some(Mode::Batch), ..self }
     }
 
     /// Plans a query in a session's time zone.
@@ -66,6 +72,7 @@ impl<'a> Planner<'a> {
             Context::new(Zone::UTC),
             Resolver::new(Some(self.environment.callable()), self.catalog, self.served, Parameters::Refused),
         );
+        resolver.reads_whole_views.set(self.reads_whole_views);
         let (resolved, mentions) = resolver.query(&context, &statement::parse_query(query)?, pinned)?;
         Ok(Definition {
             resolved,

@@ -12,8 +12,11 @@
 //! must still outrank an older version that arrives later.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
-use arrow::array::{AsArray, BinaryArray, DynComparator, Int32Array, RecordBatch, make_comparator};
+use arrow::array::{
+    AsArray, BinaryArray, BooleanArray, DynComparator, Int32Array, RecordBatch, make_comparator,
+};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use itertools::Itertools;
@@ -115,6 +118,17 @@ impl Latest {
         Ok((all.take(&winners.into())?.entries, all.take(&losers.into())?.entries))
     }
 
+    /// Marks those of `events` that count in `stack`, which holds them all. They have the columns of entries.
+    pub fn count_in(&self, stack: &Stack, events: &RecordBatch) -> Result<BooleanArray> {
+        let events = self.layout.block(events.columns().to_vec(), events.num_rows())?;
+        let keys = (0..events.len()).map(|row| stream_key(&events, row)).sorted().dedup().collect_vec();
+        let winners = self.winners(&stack.fetch(&keys)?)?;
+        let order = self.layout.key_columns + self.ranking_columns - 1;
+        let winners: HashSet<_> = winners.column(order).as_binary::<i32>().iter().collect();
+        let orders = events.entries.column(order).as_binary::<i32>();
+        Ok(orders.iter().map(|order| Some(winners.contains(&order))).collect())
+    }
+
     /// Gives the entries of one merged run in blocks that each hold all of their stream's keys.
     pub fn by_whole_keys(&self, run: Blocks, sink: &mut dyn FnMut(&Block) -> Result<()>) -> Result<()> {
         // The entries of a block's last key may go on in the next.
@@ -146,6 +160,14 @@ impl Latest {
 impl Merger for Latest {
     fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    fn rules(&self) -> String {
+        format!("latest by {}, highest {}", self.ranking_columns, self.highest_wins)
+    }
+
+    fn row_columns(&self) -> usize {
+        self.layout.schema.fields().len()
     }
 
     fn collector(&self) -> Result<Box<dyn Collector + '_>> {

@@ -50,6 +50,24 @@ pub(crate) const BATCH_ROWS: usize = 8192;
 pub trait Merger: Send + Sync {
     fn layout(&self) -> &Layout;
 
+    /// All that decides what its entries mean, beside their types. Stored recipes hold a hash of it.
+    fn rules(&self) -> String;
+
+    /// The registered aggregate functions whose state it may hold.
+    fn functions(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// Whether an entry is a row that went in, and not a summary of some.
+    fn holds_rows(&self) -> bool {
+        true
+    }
+
+    /// How many leading columns an entry has in common with the rows that went into it.
+    fn row_columns(&self) -> usize {
+        self.layout().key_columns
+    }
+
     /// Starts turning input rows into entries.
     fn collector(&self) -> Result<Box<dyn Collector + '_>>;
 

@@ -13,6 +13,7 @@ use crate::Result;
 
 pub struct Multiset {
     layout: Layout,
+    order: Vec<SortOptions>,
     /// How many leading columns make a partition, and how many of its first rows are worth keeping.
     heads: Option<(usize, i64)>,
 }
@@ -22,7 +23,7 @@ impl Multiset {
     pub fn new(mut types: Vec<DataType>, order: &[SortOptions]) -> Result<Self> {
         let columns = types.len();
         types.push(DataType::Int64);
-        Ok(Self { layout: Layout::ordered(types, columns, order)?, heads: None })
+        Ok(Self { layout: Layout::ordered(types, columns, order)?, order: order.to_vec(), heads: None })
     }
 
     /// Lets merging drop all but the first `rows` of each partition. No row may ever be retracted then.
@@ -50,6 +51,11 @@ impl Multiset {
 impl Merger for Multiset {
     fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    fn rules(&self) -> String {
+        let order = self.order.iter().map(|order| (order.descending, order.nulls_first));
+        format!("rows by {:?}, heads {:?}", Vec::from_iter(order), self.heads)
     }
 
     fn collector(&self) -> Result<Box<dyn Collector + '_>> {

@@ -1,10 +1,10 @@
 //! The statements that change the catalog. Only their syntax is checked here; `Catalog::plan` checks
 //! their meaning.
 
-use datafusion::sql::sqlparser::ast::{DataType, ExactNumberInfo};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::options;
+use super::columns::{column, column_type};
+use super::options::{self, ViewOptions};
 use super::reader::Reader;
 use crate::catalog::{Column, ColumnType, Index, Mode, StreamOptions};
 use crate::{Error, Result};
@@ -23,6 +23,18 @@ pub enum Definition {
         column: Column,
         if_not_exists: bool,
     },
+    AlterStream {
+        stream: String,
+        alteration: Alteration,
+        /// Whether views may lose their expired history by it.
+        drops_history: bool,
+    },
+    Rename {
+        /// `stream`, `table` or `view`.
+        kind: &'static str,
+        name: String,
+        to: String,
+    },
     /// `ALTER STREAM s ACCEPT GAP`. It leaves the catalog as it is, and changes where the topic is read.
     AcceptGap {
         stream: String,
@@ -34,6 +46,7 @@ pub enum Definition {
         /// `None` for a plain view.
         mode: Option<Mode>,
         changelog: Option<String>,
+        drops_history: bool,
         or_replace: bool,
         if_not_exists: bool,
     },
@@ -50,10 +63,37 @@ pub enum Definition {
         name: String,
         if_exists: bool,
     },
+    DropTable {
+        name: String,
+        if_exists: bool,
+    },
     DropView {
         name: String,
         if_exists: bool,
     },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Alteration {
+    Rename {
+        column: String,
+        to: String,
+    },
+    Drop {
+        column: String,
+        if_exists: bool,
+    },
+    Retype {
+        column: String,
+        kind: ColumnType,
+        using: Option<String>,
+    },
+    Require {
+        column: String,
+        not_null: bool,
+    },
+    /// An option with no value is reset.
+    Set(Vec<(String, Option<String>)>),
 }
 
 /// Reads a definition, or nothing if none starts here.
@@ -70,8 +110,8 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
         create_view(reader, Some(Mode::default()), true)?
     } else if reader.at(&["CREATE", "OR", "REPLACE", "STREAM"]) {
         return Err(Error::invalid(
-            "a stream cannot be replaced, since that would discard its events: use ALTER STREAM … ADD \
-             COLUMN, or DROP STREAM first",
+            "a stream cannot be replaced, since that would discard its events: use ALTER STREAM, or \
+             DROP STREAM first",
         ));
     } else if reader.take(&["CREATE", "INDEX"]) {
         let (if_not_exists, name) = (reader.take(&["IF", "NOT", "EXISTS"]), reader.object_name()?);
@@ -87,6 +127,13 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
         Definition::DropIndex { name, if_exists }
     } else if reader.take(&["ALTER", "STREAM"]) {
         alter_stream(reader)?
+    } else if reader.take(&["ALTER", "TABLE"]) {
+        rename(reader, "table")?
+    } else if reader.take(&["ALTER", "VIEW"]) || reader.take(&["ALTER", "MATERIALIZED", "VIEW"]) {
+        rename(reader, "view")?
+    } else if reader.take(&["DROP", "TABLE"]) {
+        let (name, if_exists) = dropped(reader)?;
+        Definition::DropTable { name, if_exists }
     } else if reader.take(&["DROP", "STREAM"]) {
         let (name, if_exists) = dropped(reader)?;
         Definition::DropStream { name, if_exists }
@@ -110,14 +157,64 @@ fn create_stream(reader: &mut Reader) -> Result<Definition> {
 fn alter_stream(reader: &mut Reader) -> Result<Definition> {
     let stream = reader.object_name()?;
     if reader.take(&["ACCEPT", "GAP"]) {
-        return Ok(Definition::AcceptGap { stream });
+        Ok(Definition::AcceptGap { stream })
+    } else if reader.take(&["ADD"]) {
+        reader.take(&["COLUMN"]);
+        let if_not_exists = reader.take(&["IF", "NOT", "EXISTS"]);
+        Ok(Definition::AddColumn { stream, column: column(reader)?, if_not_exists })
+    } else if reader.take(&["RENAME", "TO"]) {
+        Ok(Definition::Rename { kind: "stream", name: stream, to: reader.object_name()? })
+    } else {
+        let alteration = alteration(reader)?;
+        Ok(Definition::AlterStream { stream, alteration, drops_history: options::of_alteration(reader)? })
     }
-    if !reader.take(&["ADD"]) {
-        return Err(reader.unexpected("ADD COLUMN or ACCEPT GAP, the only changes that a stream allows"));
+}
+
+fn alteration(reader: &mut Reader) -> Result<Alteration> {
+    if reader.take(&["RENAME"]) {
+        reader.take(&["COLUMN"]);
+        let column = reader.name()?;
+        reader.expect("TO")?;
+        Ok(Alteration::Rename { column, to: reader.name()? })
+    } else if reader.take(&["DROP"]) {
+        reader.take(&["COLUMN"]);
+        let if_exists = reader.take(&["IF", "EXISTS"]);
+        Ok(Alteration::Drop { column: reader.name()?, if_exists })
+    } else if reader.take(&["ALTER"]) {
+        reader.take(&["COLUMN"]);
+        alter_column(reader)
+    } else if reader.take(&["SET"]) {
+        Ok(Alteration::Set(
+            options::pairs(reader)?.into_iter().map(|(name, value)| (name, Some(value))).collect(),
+        ))
+    } else if reader.take(&["RESET"]) {
+        Ok(Alteration::Set(reader.list(|reader| Ok((reader.string()?.to_lowercase(), None)))?))
+    } else {
+        Err(reader.unexpected("ADD, DROP, ALTER or RENAME COLUMN, RENAME TO, SET, RESET or ACCEPT GAP"))
     }
-    reader.take(&["COLUMN"]);
-    let if_not_exists = reader.take(&["IF", "NOT", "EXISTS"]);
-    Ok(Definition::AddColumn { stream, column: column(reader)?, if_not_exists })
+}
+
+fn alter_column(reader: &mut Reader) -> Result<Alteration> {
+    let column = reader.name()?;
+    if reader.take(&["SET", "NOT", "NULL"]) {
+        Ok(Alteration::Require { column, not_null: true })
+    } else if reader.take(&["DROP", "NOT", "NULL"]) {
+        Ok(Alteration::Require { column, not_null: false })
+    } else if reader.take(&["TYPE"]) || reader.take(&["SET", "DATA", "TYPE"]) {
+        let kind = column_type(&reader.data_type()?)?;
+        let using = reader.take(&["USING"]).then(|| reader.text_of(Reader::expr)).transpose()?;
+        Ok(Alteration::Retype { column, kind, using })
+    } else {
+        Err(reader.unexpected("TYPE, SET NOT NULL or DROP NOT NULL"))
+    }
+}
+
+fn rename(reader: &mut Reader, kind: &'static str) -> Result<Definition> {
+    let name = reader.object_name()?;
+    if !reader.take(&["RENAME", "TO"]) {
+        return Err(reader.unexpected(&format!("RENAME TO, the only way to alter a {kind}")));
+    }
+    Ok(Definition::Rename { kind, name, to: reader.object_name()? })
 }
 
 fn create_view(reader: &mut Reader, default_mode: Option<Mode>, or_replace: bool) -> Result<Definition> {
@@ -129,7 +226,7 @@ fn create_view(reader: &mut Reader, default_mode: Option<Mode>, or_replace: bool
     if *reader.peek(0) == Token::LParen {
         return Err(Error::invalid("a view takes no list of columns: name them with AS in its query"));
     }
-    let (mode, changelog) = options::of_view(reader)?;
+    let ViewOptions { mode, changelog, drops_history } = options::of_view(reader)?;
     if (mode.is_some() || changelog.is_some()) && default_mode.is_none() {
         return Err(Error::invalid(
             "a plain view has no mode and no changelog: write CREATE MATERIALIZED VIEW",
@@ -142,6 +239,7 @@ fn create_view(reader: &mut Reader, default_mode: Option<Mode>, or_replace: bool
         query,
         mode: mode.or(default_mode),
         changelog,
+        drops_history,
         or_replace,
         if_not_exists,
     })
@@ -157,93 +255,4 @@ fn dropped(reader: &mut Reader) -> Result<(String, bool)> {
     }
     reader.take(&["RESTRICT"]);
     Ok((name, if_exists))
-}
-
-fn column(reader: &mut Reader) -> Result<Column> {
-    refuse_key(reader, reader.at(&["UNIQUE"]) && *reader.peek(1) == Token::LParen)?;
-    let name = reader.name()?;
-    let kind = column_type(&reader.data_type()?).map_err(|error| error.within(format!("column {name}")))?;
-    let mut column = Column { name, kind, not_null: false, computed: None };
-    loop {
-        if reader.take(&["NOT", "NULL"]) {
-            column.not_null = true;
-        } else if column.computed.is_none()
-            && (reader.take(&["AS"]) || reader.take(&["GENERATED", "ALWAYS", "AS"]))
-        {
-            reader.expect_token(&Token::LParen)?;
-            column.computed = Some(reader.text_of(Reader::expr)?);
-            reader.expect_token(&Token::RParen)?;
-            reader.take(&["STORED"]);
-        } else if reader.at(&["DEFAULT"]) {
-            return Err(Error::invalid(format!(
-                "column {}: DEFAULT is not supported. Use coalesce() in a computed column or in a view",
-                column.name
-            )));
-        } else if !reader.take(&["NULL"]) {
-            refuse_key(reader, reader.at(&["UNIQUE"]))?;
-            return Ok(column);
-        }
-    }
-}
-
-fn refuse_key(reader: &Reader, at_unique: bool) -> Result<()> {
-    let option = match (reader.at(&["PRIMARY", "KEY"]), at_unique) {
-        (true, _) => "primary_key",
-        (false, true) => "unique_key",
-        (false, false) => return Ok(()),
-    };
-    Err(Error::invalid(format!("a key is an option of the stream: write WITH ({option} = 'column, …')")))
-}
-
-fn column_type(written: &DataType) -> Result<ColumnType> {
-    use DataType as T;
-    Ok(match written {
-        T::Boolean | T::Bool => ColumnType::Boolean,
-        T::Int(_) | T::Integer(_) | T::Int4(_) | T::Int32 | T::SmallInt(_) | T::Int2(_) | T::TinyInt(_) => {
-            ColumnType::Int
-        }
-        T::BigInt(_) | T::Int8(_) | T::Int64 => ColumnType::BigInt,
-        T::Double(_) | T::DoublePrecision | T::Float(_) | T::Float4 | T::Float8 | T::Float64 | T::Real => {
-            ColumnType::Double
-        }
-        T::Decimal(digits) | T::Numeric(digits) | T::Dec(digits) => decimal(digits)?,
-        T::Text
-        | T::String(_)
-        | T::Varchar(_)
-        | T::Nvarchar(_)
-        | T::Char(_)
-        | T::Character(_)
-        | T::CharVarying(_)
-        | T::CharacterVarying(_)
-        | T::Uuid => ColumnType::Text,
-        T::Date => ColumnType::Date,
-        T::Timestamp(None | Some(0..=6), _) | T::Datetime(None | Some(0..=6)) => ColumnType::Timestamp,
-        T::Timestamp(..) | T::Datetime(_) => {
-            return Err(Error::invalid("a timestamp is kept in microseconds: write TIMESTAMP"));
-        }
-        T::JSON | T::JSONB => ColumnType::Json,
-        other => {
-            return Err(Error::invalid(format!(
-                "the type {other} is not supported. Use BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL(p, s), TEXT, \
-                 DATE, TIMESTAMP, or JSON for lists and objects"
-            )));
-        }
-    })
-}
-
-fn decimal(digits: &ExactNumberInfo) -> Result<ColumnType> {
-    let (precision, scale) = match *digits {
-        // What `CAST(x AS DECIMAL)` means in a query.
-        ExactNumberInfo::None => (38, 10),
-        ExactNumberInfo::Precision(precision) => (precision, 0),
-        ExactNumberInfo::PrecisionAndScale(precision, scale) => (precision, scale),
-    };
-    match (u8::try_from(precision), i8::try_from(scale)) {
-        (Ok(precision @ 1..=38), Ok(scale @ 0..)) if scale.unsigned_abs() <= precision => {
-            Ok(ColumnType::Decimal { precision, scale })
-        }
-        _ => Err(Error::invalid(format!(
-            "DECIMAL({precision}, {scale}) needs a precision from 1 to 38, and a scale from 0 to the precision"
-        ))),
-    }
 }

@@ -4,6 +4,7 @@
 //! Whatever comes out is within the limits of [`limits`], and a [`Query`] only reads: it holds no
 //! statement that writes, and no `SELECT INTO`.
 
+mod columns;
 mod definition;
 mod dialect;
 pub mod limits;
@@ -14,7 +15,8 @@ mod tests;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query};
 use datafusion::sql::sqlparser::tokenizer::Token;
-pub use definition::Definition;
+pub use definition::{Alteration, Definition};
+pub(crate) use options::set as set_option;
 
 use self::reader::{Reader, Source};
 use crate::{Error, Result};
@@ -30,6 +32,7 @@ pub enum Statement {
     /// `EXPLAIN [[MATERIALIZED] VIEW] v`
     ExplainView(String),
     ShowStreams,
+    ShowTables,
     ShowViews,
     Describe(String),
     Delete {
@@ -37,7 +40,26 @@ pub enum Statement {
         /// The text of the `WHERE` condition.
         predicate: Option<String>,
     },
+    Insert {
+        stream: String,
+        /// Empty if none are named.
+        columns: Vec<String>,
+        query: Box<Query>,
+    },
+    /// `CREATE TABLE … AS`
+    Freeze {
+        name: String,
+        /// The user's own text.
+        query: String,
+        if_not_exists: bool,
+    },
     Define(Definition),
+}
+
+impl Statement {
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::Delete { .. } | Self::Insert { .. } | Self::Freeze { .. } | Self::Define(_))
+    }
 }
 
 /// Parses one statement, which may end in a semicolon.
@@ -65,6 +87,11 @@ pub fn quote(name: &str) -> String {
     if plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
+/// The text with `?` for each of its constants, which may be personal, and without its comments.
+pub fn masked(sql: &str) -> Result<String> {
+    Ok(Source::new(sql)?.masked())
+}
+
 fn statement(reader: &mut Reader) -> Result<Statement> {
     if at_query(reader) {
         Ok(Statement::Query(reader.query()?))
@@ -72,6 +99,8 @@ fn statement(reader: &mut Reader) -> Result<Statement> {
         explain(reader)
     } else if reader.take(&["SHOW", "STREAMS"]) {
         Ok(Statement::ShowStreams)
+    } else if reader.take(&["SHOW", "TABLES"]) {
+        Ok(Statement::ShowTables)
     } else if reader.take(&["SHOW", "VIEWS"]) || reader.take(&["SHOW", "MATERIALIZED", "VIEWS"]) {
         Ok(Statement::ShowViews)
     } else if reader.take(&["DESCRIBE"]) || reader.take(&["DESC"]) {
@@ -81,6 +110,10 @@ fn statement(reader: &mut Reader) -> Result<Statement> {
         let stream = reader.object_name()?;
         let predicate = reader.take(&["WHERE"]).then(|| reader.text_of(Reader::expr)).transpose()?;
         Ok(Statement::Delete { stream, predicate })
+    } else if reader.take(&["INSERT", "INTO"]) {
+        insert(reader)
+    } else if reader.take(&["CREATE", "TABLE"]) {
+        freeze(reader)
     } else if let Some(definition) = definition::parse(reader)? {
         Ok(Statement::Define(definition))
     } else {
@@ -91,6 +124,24 @@ fn statement(reader: &mut Reader) -> Result<Statement> {
 fn at_query(reader: &Reader) -> bool {
     *reader.peek(0) == Token::LParen
         || ["SELECT", "WITH", "VALUES", "FROM"].iter().any(|word| reader.at(&[word]))
+}
+
+fn insert(reader: &mut Reader) -> Result<Statement> {
+    let stream = reader.object_name()?;
+    let has_columns =
+        *reader.peek(0) == Token::LParen && matches!(reader.peek(2), Token::Comma | Token::RParen);
+    let columns = if has_columns { reader.list(Reader::name)? } else { Vec::new() };
+    Ok(Statement::Insert { stream, columns, query: reader.query()? })
+}
+
+fn freeze(reader: &mut Reader) -> Result<Statement> {
+    let (if_not_exists, name) = (reader.take(&["IF", "NOT", "EXISTS"]), reader.object_name()?);
+    if !reader.take(&["AS"]) {
+        return Err(Error::invalid(
+            "a table holds the result of a query: write CREATE TABLE … AS SELECT, or use CREATE STREAM for events",
+        ));
+    }
+    Ok(Statement::Freeze { name, query: reader.text_of(Reader::query)?, if_not_exists })
 }
 
 fn explain(reader: &mut Reader) -> Result<Statement> {
@@ -117,7 +168,6 @@ fn refusal(reader: &Reader) -> Error {
         ("COPY", _) | ("CREATE", "EXTERNAL") => {
             "SQL reaches no file. Import with `dovetail load`, and export with `dovetail sql --format`"
         }
-        ("INSERT", _) => "send events to POST /v1/streams/{stream}/events, or with `dovetail ingest`",
         ("UPDATE" | "MERGE", _) => {
             "events never change. Send a new version of the row to a stream that has a primary_key"
         }
@@ -128,10 +178,13 @@ fn refusal(reader: &Reader) -> Error {
         ("CREATE", _) => {
             "use CREATE STREAM for events, CREATE [MATERIALIZED] VIEW for a query's result, or CREATE INDEX"
         }
-        ("DROP", _) => "use DROP STREAM, DROP [MATERIALIZED] VIEW or DROP INDEX",
-        ("ALTER", _) => "use ALTER STREAM … ADD COLUMN, or CREATE OR REPLACE for a view",
-        ("SHOW", _) => "use SHOW STREAMS, SHOW VIEWS or DESCRIBE",
-        _ => return reader.unexpected("SELECT, CREATE, ALTER, DROP, DELETE, SHOW, DESCRIBE or EXPLAIN"),
+        ("DROP", _) => "use DROP STREAM, DROP TABLE, DROP [MATERIALIZED] VIEW or DROP INDEX",
+        ("ALTER", _) => "use ALTER STREAM, or CREATE OR REPLACE for a view",
+        ("SHOW", _) => "use SHOW STREAMS, SHOW TABLES, SHOW VIEWS or DESCRIBE",
+        _ => {
+            return reader
+                .unexpected("SELECT, CREATE, ALTER, DROP, INSERT, DELETE, SHOW, DESCRIBE or EXPLAIN");
+        }
     };
     let what = match verb.as_str() {
         "CREATE" | "DROP" | "ALTER" | "SHOW" => format!("this form of {verb}"),

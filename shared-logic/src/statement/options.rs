@@ -8,34 +8,68 @@ use crate::catalog::{EpochUnit, Mode, StreamOptions, Undeclared};
 use crate::{Error, Result};
 
 pub(super) fn of_stream(reader: &mut Reader) -> Result<StreamOptions> {
-    use EpochUnit::{Ms, Ns, S, Us};
     let mut options = StreamOptions::default();
-    for (name, value) in pairs(reader)? {
-        let list = || value.split(',').map(|item| item.trim().to_owned()).collect_vec();
+    for (name, value) in with(reader)? {
+        set(&mut options, &name, Some(value))?;
+    }
+    Ok(options)
+}
+
+/// Sets one option of a stream, or resets it if there is no value.
+pub fn set(options: &mut StreamOptions, name: &str, value: Option<String>) -> Result<()> {
+    use EpochUnit::{Ms, Ns, S, Us};
+    let given = value.as_deref();
+    let list =
+        || given.iter().flat_map(|list| list.split(',')).map(|item| item.trim().to_owned()).collect_vec();
+    match name {
+        "event_time" => options.event_time = value,
+        "time_zone" => options.time_zone = value,
+        "timestamp_format" => options.timestamp_format = value,
+        "epoch_unit" => {
+            options.epoch_unit = choose(name, given, &[("s", S), ("ms", Ms), ("us", Us), ("ns", Ns)])?
+        }
+        "null_values" => options.null_values = list(),
+        "decimal_mark" => options.decimal_mark = choose(name, given, &[(".", '.'), (",", ',')])?,
+        "undeclared" => {
+            let choices = [("keep", Undeclared::Keep), ("drop", Undeclared::Drop)];
+            options.undeclared = choose(name, given, &choices)?.unwrap_or_default();
+        }
+        "unique_key" => options.unique_key = list(),
+        "primary_key" => options.primary_key = list(),
+        "version" => options.version = value,
+        "deleted_when" => options.deleted_when = value,
+        "topic" => options.topic = value.map(topic).transpose()?,
+        "retention" => options.retention = given.map(str::parse).transpose()?,
+        _ => {
+            return Err(Error::invalid(format!(
+                "a stream has no option {name}. Its options are event_time, time_zone, timestamp_format, \
+                 epoch_unit, null_values, decimal_mark, undeclared, unique_key, primary_key, version, \
+                 deleted_when, topic and retention"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Those that are given.
+#[derive(Default)]
+pub(super) struct ViewOptions {
+    pub mode: Option<Mode>,
+    pub changelog: Option<String>,
+    pub drops_history: bool,
+}
+
+pub(super) fn of_view(reader: &mut Reader) -> Result<ViewOptions> {
+    let modes = [("lambda", Mode::Lambda), ("kappa", Mode::Kappa), ("batch", Mode::Batch)];
+    let mut options = ViewOptions::default();
+    for (name, value) in with(reader)? {
         match name.as_str() {
-            "event_time" => options.event_time = Some(value),
-            "time_zone" => options.time_zone = Some(value),
-            "timestamp_format" => options.timestamp_format = Some(value),
-            "epoch_unit" => {
-                let units = [("s", S), ("ms", Ms), ("us", Us), ("ns", Ns)];
-                options.epoch_unit = Some(choose(&name, &value, &units)?);
-            }
-            "null_values" => options.null_values = list(),
-            "decimal_mark" => options.decimal_mark = Some(choose(&name, &value, &[(".", '.'), (",", ',')])?),
-            "undeclared" => {
-                let choices = [("keep", Undeclared::Keep), ("drop", Undeclared::Drop)];
-                options.undeclared = choose(&name, &value, &choices)?;
-            }
-            "unique_key" => options.unique_key = list(),
-            "primary_key" => options.primary_key = list(),
-            "version" => options.version = Some(value),
-            "deleted_when" => options.deleted_when = Some(value),
-            "topic" => options.topic = Some(topic(value)?),
+            "mode" => options.mode = choose(&name, Some(&value), &modes)?,
+            "changelog" => options.changelog = Some(topic(value)?),
+            "history" => options.drops_history = drops_history(&value)?,
             _ => {
                 return Err(Error::invalid(format!(
-                    "a stream has no option {name}. Its options are event_time, time_zone, timestamp_format, \
-                     epoch_unit, null_values, decimal_mark, undeclared, unique_key, primary_key, version, \
-                     deleted_when and topic"
+                    "a view has no option {name}. Its options are mode, changelog and history"
                 )));
             }
         }
@@ -43,28 +77,26 @@ pub(super) fn of_stream(reader: &mut Reader) -> Result<StreamOptions> {
     Ok(options)
 }
 
-/// The mode and the changelog, where given.
-pub(super) fn of_view(reader: &mut Reader) -> Result<(Option<Mode>, Option<String>)> {
-    let modes = [("lambda", Mode::Lambda), ("kappa", Mode::Kappa), ("batch", Mode::Batch)];
-    let (mut mode, mut changelog) = (None, None);
-    for (name, value) in pairs(reader)? {
-        match name.as_str() {
-            "mode" => mode = Some(choose(&name, &value, &modes)?),
-            "changelog" => changelog = Some(topic(value)?),
-            _ => {
-                return Err(Error::invalid(format!(
-                    "a view has no option {name}. Its options are mode and changelog"
-                )));
-            }
-        }
+/// Whether an `ALTER STREAM` may lose the expired history of views.
+pub(super) fn of_alteration(reader: &mut Reader) -> Result<bool> {
+    match &with(reader)?[..] {
+        [] => Ok(false),
+        [(name, value)] if name == "history" => drops_history(value),
+        _ => Err(Error::invalid(
+            "only WITH (history = 'drop') may end ALTER STREAM: change options with SET (…)",
+        )),
     }
-    Ok((mode, changelog))
 }
 
-fn pairs(reader: &mut Reader) -> Result<Vec<(String, String)>> {
-    if !reader.take(&["WITH"]) {
-        return Ok(Vec::new());
-    }
+fn drops_history(value: &str) -> Result<bool> {
+    Ok(choose("history", Some(value), &[("keep", false), ("drop", true)])?.unwrap_or_default())
+}
+
+fn with(reader: &mut Reader) -> Result<Vec<(String, String)>> {
+    if reader.take(&["WITH"]) { pairs(reader) } else { Ok(Vec::new()) }
+}
+
+pub(super) fn pairs(reader: &mut Reader) -> Result<Vec<(String, String)>> {
     let pairs = reader.list(|reader| {
         let name = reader.string()?.to_lowercase();
         reader.expect_token(&Token::Eq)?;
@@ -76,9 +108,10 @@ fn pairs(reader: &mut Reader) -> Result<Vec<(String, String)>> {
     Ok(pairs)
 }
 
-fn choose<T: Copy>(option: &str, value: &str, choices: &[(&str, T)]) -> Result<T> {
+fn choose<T: Copy>(option: &str, value: Option<&str>, choices: &[(&str, T)]) -> Result<Option<T>> {
+    let Some(value) = value else { return Ok(None) };
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
-    chosen.map(|(_, choice)| *choice).ok_or_else(|| {
+    chosen.map(|(_, choice)| Some(*choice)).ok_or_else(|| {
         let names = choices.iter().map(|(name, _)| format!("'{name}'")).join(", ");
         Error::invalid(format!("{option} cannot be '{value}': use one of {names}"))
     })

@@ -9,6 +9,8 @@ use datafusion::sql::sqlparser::ast::{DataType, Expr, Query};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
+use itertools::Itertools;
+
 use super::dialect::{self, Grammar};
 use super::limits;
 use crate::{Error, Place, Result};
@@ -78,6 +80,18 @@ impl<'a> Source<'a> {
         });
         let text = Text { sql, spans: spans.collect() };
         Ok(Self { tokens, text })
+    }
+
+    pub fn masked(&self) -> String {
+        let text = self.tokens.iter().zip(&self.text.spans).map(|(token, span)| match (&token.token, span) {
+            (_, None) => " ",
+            (Token::Word(_) | Token::Placeholder(_), Some(span)) => &self.text.sql[span.clone()],
+            (_, Some(span)) => {
+                let text = &self.text.sql[span.clone()];
+                if text.contains(|c: char| c.is_alphanumeric() || c == '\'') { "?" } else { text }
+            }
+        });
+        text.dedup_by(|a, b| *a == " " && *b == " ").collect()
     }
 
     pub fn statements(&self) -> impl Iterator<Item = &'a str> {

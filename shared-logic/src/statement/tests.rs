@@ -85,6 +85,7 @@ fn every_stream_option_is_read() {
         version: Some("v".into()),
         deleted_when: Some("gone".into()),
         topic: None,
+        retention: None,
     };
     assert_eq!(options, expected);
 }
@@ -105,6 +106,7 @@ fn a_view_keeps_the_text_of_its_query() {
                 query: query.into(),
                 mode,
                 changelog: None,
+                drops_history: false,
                 or_replace,
                 if_not_exists: false
             }

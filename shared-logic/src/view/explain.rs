@@ -5,7 +5,7 @@ use arrow::datatypes::IntervalMonthDayNano;
 use arrow::util::display::array_value_to_string;
 use itertools::Itertools;
 
-use super::CompiledView;
+use super::{CompiledView, Part};
 use crate::catalog::Mode;
 
 #[derive(Clone)]
@@ -30,6 +30,13 @@ impl CompiledView {
         lines.push("each query merges the parts that it reads, then runs:".into());
         lines.extend(self.finish.plan.display_indent().to_string().lines().map(|line| format!("  {line}")));
         lines.iter().map(|line| with_sql_intervals(line)).collect()
+    }
+
+    /// In what form expired events live on in a part.
+    pub fn explain_history(&self, part: usize) -> String {
+        let Part { merger, explanation, .. } = &self.parts[part];
+        let form = if merger.holds_rows() { "as rows" } else { "only in its groups" };
+        with_sql_intervals(&format!("{form}, in part {part}, which holds {}", explanation.holds))
     }
 }
 

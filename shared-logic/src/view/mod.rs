@@ -18,7 +18,11 @@ mod compile;
 mod difference;
 mod explain;
 mod key;
+mod lineage;
+mod recipe;
 pub mod route;
+mod winners;
+mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -30,11 +34,15 @@ use datafusion::logical_expr::LogicalPlan;
 pub use difference::{Difference, approximate_columns};
 use itertools::Itertools;
 pub use key::key_columns;
+pub use lineage::Tests;
+pub use recipe::Intake;
+pub use winners::Winners;
+pub use work::Work;
 
 use crate::catalog::{Catalog, Mode, StreamId, View, ViewId};
 use crate::meaning::{Audience, Output, Presenter, Resolved, Zone};
 use crate::operators::Operator;
-use crate::operators::pipeline::Pipeline;
+use crate::operators::pipeline::{Pipeline, Route};
 use crate::sql::{Definition, Planner};
 use crate::state::{Cursor, Encoded, Merger, Stack};
 use crate::{Environment, Error, Result};
@@ -53,7 +61,7 @@ pub fn define(
     if let Some(twice) = resolved.columns.iter().map(|column| &column.label).duplicates().next() {
         return Err(Error::invalid(format!("the view has two columns named {twice:?}; rename one with AS")));
     }
-    let view = View {
+    let mut view = View {
         id,
         name: name.into(),
         query: query.into(),
@@ -62,12 +70,20 @@ pub fn define(
         views: std::mem::take(&mut mentions.views),
         changelog: None,
         indexes: Vec::new(),
+        reads_whole_views: false,
     };
+    let expires =
+        |id: &StreamId| catalog.stream(*id).is_some_and(|stream| stream.options.retention.is_some());
+    let lower = catalog.below(&view).into_iter().skip(1).filter(|lower| lower.mode.is_some());
+    view.reads_whole_views = lower.flat_map(|lower| catalog.read_by(lower)).any(|stream| expires(&stream));
     environment.check_runnable(resolved.plan.clone())?;
     if mode.is_some() {
-        environment.check_runnable(
-            compile::compile(environment, definition, &Arc::new(view.clone()))?.finish.plan,
-        )?;
+        let view = Arc::new(view.clone());
+        let compiled = match view.reads_whole_views {
+            true => CompiledView::new(environment, catalog, &view),
+            false => compile::compile(environment, definition, &view),
+        };
+        environment.check_runnable(compiled?.finish.plan)?;
     }
     Ok(view)
 }
@@ -98,6 +114,9 @@ pub struct CompiledView {
     pub inputs: BTreeMap<StreamId, BTreeSet<String>>,
     /// Stands for all that decides what its state means. State with another fingerprint is rebuilt.
     pub fingerprint: u64,
+    /// Where what expired events have added is kept.
+    pub intakes: Vec<Intake>,
+    pub work: Work,
     events: BTreeMap<StreamId, Pipeline>,
     nodes: Vec<Node>,
 }
@@ -118,6 +137,7 @@ pub struct Part {
     explanation: explain::Explanation,
     /// Set if queries on a stream may be routed to this part.
     summary: Option<route::Summary>,
+    routes: Vec<Route>,
 }
 
 /// Who reads a part.
@@ -165,8 +185,13 @@ impl Part {
 
 impl CompiledView {
     pub fn new(environment: &Environment, catalog: &Catalog, view: &Arc<View>) -> Result<Self> {
-        let definition = Planner::inlining(environment, catalog).definition(&view.query, &view.streams)?;
-        compile::compile(environment, definition, view)
+        let planner = Planner::inlining(environment, catalog).compiling(view);
+        compile::compile(environment, planner.definition(&view.query, &view.streams)?, view)
+    }
+
+    /// The view as operators would keep it, even in batch mode. Only that form can hold expired history.
+    pub fn live(environment: &Environment, catalog: &Catalog, view: &Arc<View>) -> Result<Self> {
+        Self::new(environment, catalog, &Arc::new(View { mode: Some(Mode::Lambda), ..View::clone(view) }))
     }
 
     /// A stack for each part, with no runs.

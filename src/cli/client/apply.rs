@@ -21,6 +21,7 @@ struct Change {
     action: String,
     kind: String,
     name: String,
+    notice: Option<String>,
 }
 
 pub fn run(arguments: &Apply) -> Result<()> {
@@ -34,8 +35,9 @@ pub fn run(arguments: &Apply) -> Result<()> {
         || running_progress(&client, "/v1/backfills"),
         || client.call("/v1/schema", &fields).with_context(|| file.to_string()),
     )?;
-    for Change { action, kind, name } in &applied.changes {
+    for Change { action, kind, name, notice } in &applied.changes {
         output::line(format_args!("{action} {kind} {name}"))?;
+        notice.iter().for_each(output::note);
     }
     if applied.changes.is_empty() {
         output::note("nothing to change");

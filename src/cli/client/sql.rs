@@ -101,6 +101,8 @@ fn run_statement(client: &Client, sql: &str, format: OutputFormat) -> Result<()>
         OutputFormat::Parquet => "application/vnd.apache.parquet",
     };
     let sent = client.post("/v1/sql", &[("Accept", accept)]).send_json(json!({ "sql": sql }));
+    let notices = sent.iter().flat_map(|reply| reply.headers().get_all("dovetail-notice"));
+    notices.filter_map(|notice| notice.to_str().ok()).for_each(output::note);
     let result = client.check(sent)?.into_reader();
     if format == OutputFormat::Table { print_tables(result) } else { copy(result) }
 }

@@ -19,7 +19,8 @@ use crate::{master, runs};
 
 const MARK: &str = "restoring";
 /// All that a backup may write to.
-const FOLDERS: [&str; 6] = [DASHBOARDS, "jobs", "log", "manifests", master::FOLDER, runs::FOLDER];
+const FOLDERS: [&str; 7] =
+    [DASHBOARDS, "jobs", "log", "manifests", master::FOLDER, runs::FOLDER, runs::history::FOLDER];
 /// What a new file system holds, and what opening a folder leaves in it.
 const NO_DATA: [&str; 3] = ["lost+found", "lock", "tmp"];
 

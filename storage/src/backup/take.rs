@@ -6,6 +6,8 @@ use std::sync::Arc;
 use chrono::Utc;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 
+use itertools::Itertools;
+
 use super::format::Encoder;
 use super::{DASHBOARDS, Summary};
 use crate::Storage;
@@ -13,6 +15,7 @@ use crate::jobs::{self, Job, JobState, Task};
 use crate::log::LogCopy;
 use crate::manifest::{self, Manifest, MasterFile};
 use crate::master::MasterReader;
+use crate::runs::history;
 use crate::store::{Store, document};
 
 pub struct Backup {
@@ -45,7 +48,7 @@ impl Backup {
         })
     }
 
-    /// Fails on damage to the log or the master dataset, which a backup must not pass on as sound.
+    /// Fails on damage to the log, the master dataset or expired history, which a backup must not pass on as sound.
     pub fn write(self, output: impl Write) -> Result<()> {
         let mut encoder = Encoder::new(output, &self.summary)?;
         let outcome = self.write_files(&mut encoder);
@@ -60,7 +63,7 @@ impl Backup {
             }
         }
         if manifest.number > 0 {
-            encoder.bytes(&manifest::path(manifest.number), &document::encode(&*manifest)?)?;
+            encoder.bytes(&manifest::path(manifest.number), &manifest::self_contained(&manifest)?)?;
         }
         for job in jobs {
             encoder.bytes(&jobs::path(&job.id), &document::encode(&job)?)?;
@@ -69,9 +72,14 @@ impl Backup {
             let (path, content) = file?;
             encoder.bytes(&path, &content)?;
         }
-        for file in manifest.archives.values().flat_map(|archive| &archive.files) {
+        for file in manifest.archives.values().flat_map(|archive| archive.files.iter()) {
             verify(&store, file)?;
             encoder.file(&file.path, file.bytes, store.open(&file.path)?)?;
+        }
+        for file in
+            manifest.histories.values().flat_map(|history| history.files()).unique_by(|file| &file.path)
+        {
+            encoder.file(&file.path, file.bytes, history::open_checked(&*store, file)?)?;
         }
         // A batch view that is missing or damaged will be rebuilt from the rest.
         for file in manifest.batch_views.values().flat_map(|view| view.parts.iter().flatten()) {

@@ -1,5 +1,7 @@
 //! What a job record holds.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use dovetail_formats::{EventLimits, Format, OnError, Reject};
 use dovetail_shared_logic::Error;
@@ -62,7 +64,7 @@ pub enum Task {
 }
 
 /// A batch run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub incremental: bool,
     /// The views to compute, if not all.
@@ -71,12 +73,22 @@ pub struct Run {
     pub views: Vec<ViewReport>,
     /// Whether the speed layer has taken up the landing and recorded any drift.
     pub reconciled: bool,
+    /// How many events of each stream it has removed for their age.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub expired: BTreeMap<String, u64>,
 }
 
 impl Run {
     /// A run of all views.
     pub fn new(trigger: Trigger, incremental: bool) -> Self {
-        Self { incremental, only: None, trigger, views: Vec::new(), reconciled: false }
+        Self {
+            incremental,
+            only: None,
+            trigger,
+            views: Vec::new(),
+            reconciled: false,
+            expired: BTreeMap::new(),
+        }
     }
 }
 
@@ -92,7 +104,7 @@ pub enum Trigger {
 }
 
 /// How one view fared in a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ViewReport {
     pub name: String,
     pub id: ViewId,
@@ -100,13 +112,16 @@ pub struct ViewReport {
     /// False if the run only extended the batch view, or failed on it. Older records do not say.
     #[serde(default)]
     pub recomputed: Option<bool>,
+    /// The time that it took, summed over all threads, without the reading of events that views share.
+    #[serde(default)]
+    pub seconds: Option<f64>,
     /// `None` if the served view was not compared with a recomputation, and no wrong row came to light otherwise.
     pub drifted_rows: Option<u64>,
     pub drift_samples: Vec<serde_json::Value>,
     pub error: Option<String>,
 }
 
-/// A change of definitions that waits for the history of its views.
+/// A change of definitions that waits until its views are computed, and any events rewritten.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Backfill {
     pub change: Change,
@@ -116,7 +131,11 @@ pub struct Backfill {
 /// A `DELETE FROM`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Erase {
+    /// For a view, it is `system.rejects`, which also holds something of every stream.
     pub stream: StreamId,
+    /// Set if it is a view's expired history that is erased.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<ViewId>,
     /// `None` erases every event. It may name a person, so clean-up replaces it once the job has ended.
     pub predicate: Option<String>,
     pub deleted: u64,
@@ -130,7 +149,7 @@ pub struct Erase {
 
 impl Erase {
     pub fn new(stream: StreamId, predicate: Option<String>) -> Self {
-        Self { stream, predicate, deleted: 0, arrival: None, purged: false }
+        Self { stream, view: None, predicate, deleted: 0, arrival: None, purged: false }
     }
 }
 
@@ -139,6 +158,9 @@ impl Erase {
 pub struct Load {
     pub stream: StreamId,
     pub stream_name: String,
+    /// The definition of the table that it fills, which lands with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<Change>,
     /// The idempotency key.
     pub key: Option<String>,
     pub format: Format,

@@ -4,29 +4,35 @@
 //! files that no manifest names are garbage. See [`Manifests`] for commits and leases, and [`Writer`] for
 //! how files are kept safe until their commit.
 
+mod archive;
 mod delegate;
+mod entries;
 mod history;
+mod sequence;
 pub(crate) mod sharing;
+mod stored;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topic;
 mod writer;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use chrono::NaiveDate;
+pub use archive::{Archive, Expired, MasterFile, MasterFiles};
 pub use delegate::{Delegate, FreshPaths};
-use dovetail_shared_logic::catalog::{Catalog, StreamId, ViewId};
+use dovetail_shared_logic::catalog::{Catalog, StreamId, View, ViewId};
 use dovetail_shared_logic::{Partition, Position};
-pub(crate) use history::path;
-pub use history::{FOLDER, Manifests};
+pub use history::{History, Share};
+use imbl::OrdMap;
+use itertools::Itertools;
+pub use sequence::Manifests;
 use serde::{Deserialize, Serialize};
+use stored::Stored;
+pub use stored::{FOLDER, LISTS};
+pub(crate) use stored::{path, self_contained};
 pub use topic::{Checkpoint, Topic};
 pub use writer::Writer;
-
-use crate::job_id::JobId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -37,15 +43,24 @@ pub struct Manifest {
     pub catalog: Arc<Catalog>,
     /// A stream has an entry once something of it is archived.
     pub archives: BTreeMap<StreamId, Arc<Archive>>,
-    pub batch_views: BTreeMap<ViewId, Arc<BatchView>>,
+    pub batch_views: OrdMap<ViewId, Arc<BatchView>>,
+    /// A view has an entry once it holds anything of events that have expired.
+    #[serde(default)]
+    pub histories: OrdMap<ViewId, Arc<History>>,
+    /// The files that await their deletion, each with the number of the first manifest that did not name it.
+    #[serde(skip)]
+    pub freed: OrdMap<String, u64>,
     /// The ids of the writers that may still commit.
     pub writers: BTreeSet<String>,
     /// The ids of recent commits, oldest first.
-    pub commits: Vec<String>,
+    pub commits: Vec<Arc<str>>,
     /// The ids of the recent commits that landed jobs. While no batch process is up to settle a job's record,
     /// other processes may push its commit out of `commits`.
     #[serde(default)]
-    pub landings: Vec<String>,
+    pub landings: Vec<Arc<str>>,
+    /// Only commits set it.
+    #[serde(skip)]
+    pub stored: Stored,
 }
 
 impl Manifest {
@@ -66,6 +81,28 @@ impl Manifest {
         self.archives.get(&stream)?.topic.as_ref()
     }
 
+    pub fn files(&self, stream: StreamId) -> impl Iterator<Item = &MasterFile> {
+        self.archives.get(&stream).into_iter().flat_map(|archive| archive.files.iter())
+    }
+
+    pub fn expired(&self, stream: StreamId) -> Expired {
+        self.archives.get(&stream).map(|archive| archive.expired).unwrap_or_default()
+    }
+
+    /// Changes whenever events of `stream` are erased or expire.
+    pub fn removals(&self, stream: StreamId) -> (u64, u64) {
+        self.archives.get(&stream).map_or((0, 0), |archive| (archive.erasures, archive.expired.events))
+    }
+
+    /// Whether a view that has the same id in `earlier` must be compiled again, since names have changed.
+    pub fn redefines(&self, earlier: &Self, view: &View) -> bool {
+        let (old, new) = (&earlier.catalog, &self.catalog);
+        let named = |catalog: &Catalog, id| catalog.stream(id).map(|it| (it.name.clone(), it.revision()));
+        !Arc::ptr_eq(old, new)
+            && (old.views.get(&view.name).is_none_or(|before| **before != *view)
+                || new.read_by(view).into_iter().any(|stream| named(old, stream) != named(new, stream)))
+    }
+
     /// Whether `stream` has events here that following the log from `earlier` would not give, or lacks some
     /// that it would: its topic is read by other rules, or the archiver has added rejects.
     pub fn restates(&self, earlier: &Self, stream: StreamId) -> bool {
@@ -74,16 +111,20 @@ impl Manifest {
         self.topic(stream) != earlier.topic(stream) || skipped(self) != skipped(earlier)
     }
 
-    /// The paths of all master files and batch view files.
+    /// The paths of all master files, and of the files of batch views and histories.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
-        let master = self.archives.values().flat_map(|archive| &archive.files);
+        let master = self.archives.values().flat_map(|archive| archive.files.iter());
+        master.map(|file| file.path.as_str()).chain(self.view_paths())
+    }
+
+    fn view_paths(&self) -> impl Iterator<Item = &str> {
         let runs = self.batch_views.values().flat_map(|view| view.parts.iter().flatten());
-        master.map(|file| file.path.as_str()).chain(runs.map(|file| file.path.as_str()))
+        runs.chain(self.histories.values().flat_map(|history| history.files())).map(|file| file.path.as_str())
     }
 
     /// Whether the writer of this id has committed, if that was recent or landed a job.
     pub fn has_commit(&self, id: &str) -> bool {
-        self.commits.iter().chain(&self.landings).any(|commit| commit == id)
+        self.commits.iter().chain(&self.landings).any(|commit| **commit == *id)
     }
 
     /// Whether `path` belongs to a writer that may still commit it.
@@ -92,41 +133,27 @@ impl Manifest {
     }
 }
 
-/// One stream's share of the master dataset.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Archive {
-    /// The next offset to archive, for each partition.
-    pub offsets: BTreeMap<Partition, u64>,
-    pub files: Vec<MasterFile>,
-    /// How often `DELETE` has rewritten the files. Work begun at an earlier count is out of date.
-    pub erasures: u64,
-    /// The load that each idempotency key brought.
-    pub load_keys: BTreeMap<String, JobId>,
-    /// Set if the log is Kafka.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub topic: Option<Arc<Topic>>,
-    /// What the topic's partitions must still hold, for `offsets` to mean what they did.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub checkpoints: BTreeMap<Partition, Checkpoint>,
+/// Tells whether any of some manifests names a path, without going through their master files.
+pub struct Named<'a> {
+    manifests: &'a [Arc<Manifest>],
+    of_views: HashSet<&'a str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MasterFile {
-    pub path: String,
-    pub partition: Partition,
-    /// Encloses the offsets of the file's events; other files may hold some of them.
-    /// For a load, it is the load's one entry.
-    pub offsets: Range<u64>,
-    pub rows: u64,
-    pub bytes: u64,
-    /// The CRC-32 of the Parquet footer, which holds those of the column chunks.
-    pub checksum: u32,
-    /// The earliest event time, in microseconds.
-    pub min_time: i64,
-    /// The latest event time, in microseconds.
-    pub max_time: i64,
-    /// The UTC date of all its events, or `None` for a file of mixed dates.
-    pub date: Option<NaiveDate>,
+impl<'a> Named<'a> {
+    pub fn by(manifests: &'a [Arc<Manifest>]) -> Self {
+        let is_alike = |a: &&Arc<Manifest>, b: &&Arc<Manifest>| {
+            a.batch_views.ptr_eq(&b.batch_views) && a.histories.ptr_eq(&b.histories)
+        };
+        Self {
+            manifests,
+            of_views: manifests.iter().dedup_by(is_alike).flat_map(|it| it.view_paths()).collect(),
+        }
+    }
+
+    pub fn contains(&self, path: &str) -> bool {
+        let mut archives = self.manifests.iter().rev().flat_map(|manifest| manifest.archives.values());
+        self.of_views.contains(path) || archives.any(|archive| archive.files.contains(path))
+    }
 }
 
 /// A view's partial state for the events before `cut`.

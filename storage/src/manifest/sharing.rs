@@ -6,7 +6,8 @@ use std::sync::Arc;
 use dovetail_shared_logic::{Error, Result};
 use parking_lot::Mutex;
 
-use super::history::{numbers, read, read_newest};
+use super::sequence::read_newest;
+use super::stored::numbers;
 use super::{Manifest, Manifests};
 use crate::bell::Bell;
 use crate::leases::{Holdings, Leases};
@@ -22,8 +23,9 @@ impl Manifests {
     /// The newest manifest that any process had committed when this was called. Commits of others reach
     /// [`Manifests::latest`] by themselves, but a moment later.
     pub fn refresh(&self) -> Result<Arc<Manifest>> {
+        let latest = self.latest();
         if self.sharing.is_some()
-            && let Some(newer) = read_newest(&*self.store, self.latest().number)?
+            && let Some(newer) = read_newest(&*self.store, latest.number, &latest)?
         {
             return Ok(self.install(newer));
         }
@@ -40,7 +42,7 @@ impl Manifests {
         let found = match number {
             0 => Some(Manifest::default()),
             _ if number > latest.number => None,
-            _ => read(&*self.store, number)?,
+            _ => self.read_superseded(number)?,
         };
         match found {
             Some(manifest) if self.is_ancestor(&manifest, &latest)? => {
@@ -52,13 +54,25 @@ impl Manifests {
         }
     }
 
+    /// Clean-up deletes a root before its lists, so one that fails and is then gone has only been released.
+    fn read_superseded(&self, number: u64) -> Result<Option<Manifest>> {
+        let known = self.held().into_iter().rfind(|manifest| manifest.number < number).unwrap_or_default();
+        match Manifest::read(&*self.store, number, &known) {
+            Err(_) if !numbers(&*self.store)?.contains(&number) => Ok(None),
+            read => read,
+        }
+    }
+
     /// A stalled process can refill a deleted number with a manifest that never counted.
     fn is_ancestor(&self, manifest: &Manifest, latest: &Manifest) -> Result<bool> {
         let Some(commit) = manifest.commits.last() else { return Ok(manifest.number == 0) };
         if let Some(listed) = latest.commits.iter().rev().nth((latest.number - manifest.number) as usize) {
             return Ok(listed == commit);
         }
-        Ok(self.others()?.iter().any(|other| other.manifests.get(&manifest.number) == Some(commit)))
+        Ok(self
+            .others()?
+            .iter()
+            .any(|other| other.manifests.get(&manifest.number).is_some_and(|held| **held == **commit)))
     }
 
     /// As [`Manifests::held`], with those of other processes. The last is at least as new as the call.
@@ -78,7 +92,7 @@ impl Manifests {
             if others.iter().any(|other| other.holds(number)) {
                 let manifest = match known.remove(&number) {
                     Some(manifest) => Some(manifest),
-                    None => read(&*self.store, number)?.map(Arc::new),
+                    None => self.read_superseded(number)?.map(Arc::new),
                 };
                 theirs.extend(manifest.map(|manifest| (number, manifest)));
             }
@@ -92,7 +106,8 @@ impl Manifests {
         let Some(sharing) = &self.sharing else { return Ok(()) };
         sharing.leases.renew(|| {
             let held = self.held();
-            let entry = |manifest: &Arc<Manifest>| Some((manifest.number, manifest.commits.last()?.clone()));
+            let entry =
+                |manifest: &Arc<Manifest>| Some((manifest.number, manifest.commits.last()?.to_string()));
             Holdings {
                 manifests: held.iter().filter_map(entry).collect(),
                 newest: held.last().map_or(0, |latest| latest.number),

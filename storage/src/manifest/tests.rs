@@ -17,6 +17,10 @@ fn open(store: &Arc<dyn Store>) -> Arc<Manifests> {
     Manifests::open(store.clone(), Arc::default()).unwrap()
 }
 
+fn shared(store: &Arc<dyn Store>, identity: &str) -> Arc<Manifests> {
+    super::sharing::tests::process(store, identity, Duration::ZERO)
+}
+
 pub fn count(manifest: &mut Manifest) -> Result<()> {
     Arc::make_mut(&mut manifest.catalog).last_id += 1;
     Ok(())
@@ -41,7 +45,7 @@ fn racing_processes_lose_no_commit() {
 #[test]
 fn a_stalled_process_that_refills_a_deleted_number_commits_again() {
     let (_folder, store) = store();
-    let (stalled, busy) = (open(&store), open(&store));
+    let (stalled, busy) = (shared(&store, "a"), open(&store));
     for _ in 0..3 {
         busy.commit(count).unwrap();
     }
@@ -109,7 +113,7 @@ fn only_abandoned_writers_are_revoked() {
     assert_eq!(paths.map(|path| manifests.latest().is_being_written(&path)), [true, false]);
     let id = kept.id();
     let manifest = kept.commit(count).unwrap();
-    assert!(manifest.writers.is_empty() && manifest.commits.contains(&id));
+    assert!(manifest.writers.is_empty() && manifest.has_commit(&id));
 }
 
 #[test]
@@ -140,4 +144,68 @@ fn a_commit_passes_on_the_readings_of_the_arrival_clock_and_not_the_time_of_its_
     assert_eq!(manifests.commit(count).unwrap().committed_at, 0);
     let arrival = clock.now();
     assert_eq!(manifests.commit(count).unwrap().committed_at, arrival);
+}
+
+fn file(number: u64) -> MasterFile {
+    MasterFile {
+        path: format!("master/stream=0/date=mixed/{number}.parquet"),
+        partition: Partition::FIRST,
+        offsets: number..number + 1,
+        rows: 1,
+        bytes: 1,
+        checksum: 0,
+        min_time: 0,
+        max_time: 0,
+        date: None,
+    }
+}
+
+#[test]
+fn followers_at_any_distance_and_a_restart_find_what_was_committed() {
+    let (_folder, store) = store();
+    let (writer, followers) =
+        (open(&store), [(1, shared(&store, "a")), (7, shared(&store, "b")), (90, shared(&store, "c"))]);
+    let mut model = BTreeSet::new();
+    for round in 0..400_u64 {
+        let (added, removed) = (round * 3..round * 3 + 3, round * round % (round * 3 + 1));
+        model.extend(added.clone());
+        model.remove(&removed);
+        let latest = writer.commit(|manifest| {
+            let files = &mut manifest.archive_mut(StreamId::REJECTS).files;
+            files.extend(added.clone().map(file));
+            files.remove(&file(removed).path);
+            if round % 5 == 0 {
+                manifest.freed.clear();
+            }
+            Ok(())
+        });
+        let latest = latest.unwrap();
+        assert_eq!(
+            BTreeSet::from_iter(latest.files(StreamId::REJECTS).map(|file| file.offsets.start)),
+            model
+        );
+        writer.release(Duration::ZERO);
+        writer.delete_released().unwrap();
+        for (_, follower) in followers.iter().filter(|(every, _)| round % every == 0) {
+            assert_eq!(follower.refresh().unwrap(), latest, "round {round}");
+        }
+    }
+    assert_eq!(open(&store).latest(), writer.latest());
+    assert!((2..8).contains(&store.list(LISTS).unwrap().len()));
+    assert!(store.get(&path(400)).unwrap().unwrap().len() < 16 << 10);
+}
+
+#[test]
+fn a_missing_list_is_reported_by_name() {
+    let (_folder, store) = store();
+    let manifests = open(&store);
+    let add = |manifest: &mut Manifest| {
+        manifest.archive_mut(StreamId::REJECTS).files.extend((0..100).map(file));
+        Ok(())
+    };
+    manifests.commit(add).and_then(|_| manifests.commit(count)).unwrap();
+    let list = store.list(LISTS).unwrap().pop().unwrap();
+    store.delete(&list).unwrap();
+    let error = Manifests::open(store, Arc::default()).err().unwrap();
+    assert!(error.kind == ErrorKind::Damaged && error.message.contains(&list), "{error}");
 }

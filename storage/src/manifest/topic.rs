@@ -16,6 +16,9 @@ pub struct Topic {
     pub columns: usize,
     /// For each column added since, the offsets from which it is in force.
     pub additions: Vec<BTreeMap<Partition, u64>>,
+    /// Likewise for each revision after the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<BTreeMap<Partition, u64>>,
     /// What is added to Kafka's offsets, so that positions keep rising when those start again.
     pub bases: BTreeMap<Partition, u64>,
     /// How many gaps an operator has accepted.
@@ -35,20 +38,29 @@ impl Topic {
         self.bases.get(&partition).copied().unwrap_or(0)
     }
 
-    /// How many columns judge the record at `offset`.
+    /// How many columns had been declared for the record at `offset`, those that were dropped included.
     pub fn columns_at(&self, partition: Partition, offset: u64) -> usize {
-        let in_force = |from: &&BTreeMap<_, _>| from.get(&partition).is_none_or(|&from| from <= offset);
-        self.columns + self.additions.iter().take_while(in_force).count()
+        self.columns + in_force(&self.additions, partition, offset)
+    }
+
+    /// The revision that judges the record at `offset`.
+    pub fn revision_at(&self, partition: Partition, offset: u64) -> usize {
+        in_force(&self.revisions, partition, offset)
     }
 
     /// Whether what was decoded under `earlier`, up to `end`, still stands.
     pub fn upholds(&self, earlier: &Self, partition: Partition, end: u64) -> bool {
         let known = earlier.additions.len();
         self.gaps == earlier.gaps
+            && self.revisions.len() == earlier.revisions.len()
             && self.additions.len() >= known
             && self
                 .additions
                 .get(known)
                 .is_none_or(|from| from.get(&partition).is_some_and(|&from| end <= from))
     }
+}
+
+fn in_force(changes: &[BTreeMap<Partition, u64>], partition: Partition, offset: u64) -> usize {
+    changes.iter().take_while(|from| from.get(&partition).is_none_or(|&from| from <= offset)).count()
 }

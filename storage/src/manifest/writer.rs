@@ -63,7 +63,7 @@ impl Writer {
     pub fn land(self, mut edit: impl FnMut(&mut Manifest) -> Result<()>) -> Result<Arc<Manifest>> {
         let id = self.id();
         self.commit(|manifest| {
-            manifest.landings.push(id.clone());
+            manifest.landings.push(id.as_str().into());
             manifest.landings.drain(..manifest.landings.len().saturating_sub(RECENT_LANDINGS));
             edit(manifest)
         })

@@ -13,7 +13,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
-use super::{CHECKSUMS_KEY, FORMAT_KEY};
+use super::{CHECKSUMS_KEY, FORMAT_KEY, REVISION_KEY};
 use crate::FORMAT;
 use crate::store::Upload;
 
@@ -28,7 +28,9 @@ pub struct FileEncoder {
 impl FileEncoder {
     pub fn new(upload: Box<dyn Upload>, stream: &Stream, schema: SchemaRef) -> Result<Self> {
         let properties = properties(stream, &schema);
-        let parquet = ArrowWriter::try_new(Vec::new(), schema, Some(properties))?;
+        let mut parquet = ArrowWriter::try_new(Vec::new(), schema, Some(properties))?;
+        parquet
+            .append_key_value_metadata(KeyValue::new(REVISION_KEY.to_owned(), stream.revision().to_string()));
         Ok(Self { parquet, upload, uploaded: 0, checksums: Vec::new() })
     }
 

@@ -16,11 +16,15 @@ pub use writer::MasterWriter;
 
 /// The store's folder for the master dataset.
 pub const FOLDER: &str = "master";
+/// Each file here lists some master files that were about to appear, so that clean-up finds those that no commit took
+/// without listing the dataset.
+pub const PENDING: &str = "pending";
 
 /// The hidden columns of every master file.
 pub const HIDDEN: [&str; 5] =
     [hidden::EXTRA, hidden::INGESTED_AT, hidden::LOAD_ID, hidden::PARTITION, hidden::OFFSET];
 
-/// Keys in the footer: the format version, and the chunks' CRC-32s by row group and column, joined by commas.
+/// Keys in the footer: the format version, the stream's revision, and the chunks' CRC-32s by row group and column, joined by commas.
 const FORMAT_KEY: &str = "dovetail.format";
+const REVISION_KEY: &str = "dovetail.revision";
 const CHECKSUMS_KEY: &str = "dovetail.checksums";

@@ -4,10 +4,12 @@ use std::fs::File;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
+use arrow::datatypes::SchemaRef;
 use bytes::Buf;
+use dovetail_shared_logic::catalog::of_revision;
 use dovetail_shared_logic::{Error, Result};
+use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
@@ -15,7 +17,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::statistics::Statistics;
 
-use super::{CHECKSUMS_KEY, FORMAT_KEY};
+use super::{CHECKSUMS_KEY, FORMAT_KEY, REVISION_KEY};
 use crate::chunks::{Chunks, read_at};
 use crate::manifest::MasterFile;
 use crate::store::Store;
@@ -31,6 +33,7 @@ pub struct MasterReader {
     file: File,
     metadata: ArrowReaderMetadata,
     checksums: Vec<u32>,
+    revision: usize,
 }
 
 impl MasterReader {
@@ -54,15 +57,15 @@ impl MasterReader {
         };
         check_format(&path, numbers(FORMAT_KEY).and_then(|mut format| format.pop()).unwrap_or(0))?;
         let checksums = numbers(CHECKSUMS_KEY).ok_or_else(|| damage(&path, "it has no checksums"))?;
+        let revision = numbers(REVISION_KEY).and_then(|mut revision| revision.pop()).unwrap_or(0) as usize;
         let metadata =
             ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new()).map_err(malformed)?;
-        Ok(Self { path, file, metadata, checksums })
+        Ok(Self { path, file, metadata, checksums, revision })
     }
 
     /// The declared columns that the stream had when the file was written, then the hidden ones.
     pub fn schema(&self) -> SchemaRef {
-        // Without the footer's keys, which would make the schemas of any two files differ.
-        Arc::new(Schema::new(self.metadata.schema().fields().clone()))
+        of_revision(self.metadata.schema(), self.revision)
     }
 
     pub fn row_groups(&self) -> usize {
@@ -76,6 +79,15 @@ impl MasterReader {
             Statistics::Int64(values) => Some(*values.min_opt()?..=*values.max_opt()?),
             _ => None,
         }
+    }
+
+    /// Every event, as it is stored.
+    pub fn all(self) -> impl Iterator<Item = Result<RecordBatch>> {
+        let schema = self.schema();
+        let groups = (0..self.row_groups()).map(move |group| {
+            self.read(group, &schema.fields().iter().map(|field| field.name().as_str()).collect_vec())
+        });
+        groups.flatten_ok().map(Result::flatten)
     }
 
     /// Reads those of `columns` that the file has, in the file's order.
@@ -113,6 +125,11 @@ impl MasterReader {
                 .with_batch_size(BATCH_ROWS)
                 .build()
                 .map_err(|error| damage(&path, error))?;
-        Ok(batches.map(move |batch| batch.map_err(|error| damage(&path, error))))
+        let schema = of_revision(&batches.schema(), self.revision);
+        Ok(batches.map(move |batch| {
+            let columns = batch.map_err(|error| damage(&path, error))?.into_parts();
+            let options = RecordBatchOptions::new().with_row_count(Some(columns.2));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns.1, &options)?)
+        }))
     }
 }

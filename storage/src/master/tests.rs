@@ -23,7 +23,7 @@ fn stream(columns: &[(&str, ColumnType)]) -> Stream {
     let column =
         |&(name, kind): &(&str, _)| Column { name: name.into(), kind, not_null: false, computed: None };
     let options = StreamOptions { event_time: Some("ts".into()), ..StreamOptions::default() };
-    Stream { id: StreamId(3), name: "e".into(), columns: columns.iter().map(column).collect(), options }
+    Stream::new(StreamId(3), "e", columns.iter().map(column).collect(), options)
 }
 
 fn wide() -> Stream {

@@ -21,9 +21,9 @@ use dovetail_shared_logic::{Error, Partition, Result};
 use itertools::Itertools;
 
 use super::file::FileEncoder;
-use super::{FOLDER, HIDDEN};
+use super::{FOLDER, HIDDEN, PENDING};
 use crate::manifest::{MasterFile, Writer};
-use crate::store::Store;
+use crate::store::{Store, document};
 
 const ROW_GROUP_ROWS: usize = 256 * 1024;
 const WAITING_BYTES: usize = 64 << 20;
@@ -67,7 +67,7 @@ impl<'a> MasterWriter<'a> {
         Self { mixed, ..self }
     }
 
-    /// Columns are found by name, and every batch must have the same ones: the stream's first so many,
+    /// Columns are found by name, and every batch must have the same ones: the first so many of the stream's current revision,
     /// `_ingested_at` and `_offset`. `_extra`, `_load_id` and `_partition` are filled in where absent.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
@@ -103,6 +103,11 @@ impl<'a> MasterWriter<'a> {
     /// Makes the files durable. Their `offsets` enclose the values of `_offset`: for a load, the commit must
     /// replace them with the load's entry.
     pub fn finish(self) -> Result<Vec<MasterFile>> {
+        let paths = self.outputs.values().map(|output| &output.file.path).collect_vec();
+        if !paths.is_empty() {
+            document::write(&*self.store, &self.writer.path(PENDING, "json"), &paths)
+                .map_err(Error::harmless)?;
+        }
         let finish = |mut output: Output| {
             output.flush()?;
             let (bytes, checksum) = output.encoder.finish()?;

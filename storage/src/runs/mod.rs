@@ -6,6 +6,7 @@
 
 mod columnar;
 mod damage;
+pub mod history;
 mod paged;
 
 use std::collections::HashMap;
@@ -14,6 +15,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::DataType;
 pub use damage::Damage;
 use dovetail_shared_logic::state::{Block, Blocks, LAYOUT_VERSION, Run, Stack};
 use dovetail_shared_logic::view::{CompiledView, Part, Spill};
@@ -138,6 +141,15 @@ fn encode(
         paged::write(&mut file, layout, blocks)?
     };
     Ok(Some(RunFile { path, rows, checksum: file.crc.finalize(), bytes: file.upload.finish()? }))
+}
+
+/// A column of views shares its text with the batches that it came from, and IPC would send all of it.
+pub(crate) fn trimmed(column: &ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        _ => column.clone(),
+    }
 }
 
 /// Nothing reads it after a crash, so it is never synced.

@@ -1,5 +1,5 @@
 //! Small JSON files that carry a format version and a checksum:
-//! `{"format": 1, "checksum": <CRC-32 of the content's text>, "content": …}`.
+//! `{"format": 2, "checksum": <CRC-32 of the content's text>, "content": …}`.
 
 use dovetail_shared_logic::{Error, Result};
 use serde::de::DeserializeOwned;
@@ -43,8 +43,10 @@ pub fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
 
 pub fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
     let malformed = |error| damage(path, error);
-    check_format(path, serde_json::from_slice::<Version>(bytes).map_err(malformed)?.format)?;
-    let document: Document = serde_json::from_slice(bytes).map_err(malformed)?;
+    let document = serde_json::from_slice::<Document>(bytes).map_err(malformed);
+    let format = document.as_ref().ok().map(|document| document.format).or_else(|| format_of(bytes));
+    format.map_or(Ok(()), |format| check_format(path, format))?;
+    let document = document?;
     if crc32fast::hash(document.content.get().as_bytes()) != document.checksum {
         return Err(damage(path, "its checksum does not match"));
     }
@@ -77,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_asks_for_an_upgrade() {
-        let error = decode::<u8>("a/b", br#"{"format": 2, "something": "else"}"#).unwrap_err();
-        assert!(error.message.contains("format version 2") && error.message.contains("upgrade"), "{error}");
+        let error = decode::<u8>("a/b", br#"{"format": 3, "something": "else"}"#).unwrap_err();
+        assert!(error.message.contains("format version 3") && error.message.contains("upgrade"), "{error}");
     }
 }

@@ -148,6 +148,8 @@ impl Subscription {
             statement: statement::parse(&sql)?,
             params,
             layer: Layer::Merged,
+            as_of: None,
+            system: None,
             routing: true,
             zone: Zone::UTC,
             audience: meaning::Audience::Text,

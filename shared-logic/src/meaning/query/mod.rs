@@ -40,8 +40,9 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan, ident};
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::tokenizer::Location;
 
-pub(super) use self::names::folded;
+pub(crate) use self::names::folded;
 use self::relation::{Named, Relation, project};
 use self::scope::{Scope, Text};
 use super::casts::adopt;
@@ -65,6 +66,8 @@ pub(crate) struct Mentions {
     /// With how many columns each has.
     pub streams: BTreeMap<StreamId, usize>,
     pub views: BTreeSet<String>,
+    /// Where it names a stream or a view, and not a `WITH` query of the same name.
+    pub places: BTreeSet<Location>,
 }
 
 /// Gives the plan that reads a materialized view's state.
@@ -101,6 +104,8 @@ pub(crate) struct Resolver<'a> {
     subqueries: RefCell<Vec<subqueries::Subquery>>,
     /// The registered functions that were called, with their versions.
     pub versions: RefCell<BTreeMap<String, String>>,
+    /// See [`View::reads_whole_views`].
+    pub reads_whole_views: Cell<bool>,
 }
 
 impl<'a> Resolver<'a> {
@@ -122,6 +127,7 @@ impl<'a> Resolver<'a> {
             scanned,
             subqueries,
             versions,
+            reads_whole_views: Cell::new(false),
         }
     }
 

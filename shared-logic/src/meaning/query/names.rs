@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::scope::Scope;
 
 /// A name as SQL reads it: in lower case, unless it has quotes.
-pub(in crate::meaning) fn folded(name: &Ident) -> String {
+pub(crate) fn folded(name: &Ident) -> String {
     if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
 }
 

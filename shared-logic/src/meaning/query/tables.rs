@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::common::{Column, TableReference};
-use datafusion::logical_expr::Expr;
-use datafusion::sql::sqlparser::ast;
+use datafusion::logical_expr::{Expr, cast};
+use datafusion::sql::sqlparser::ast::{self, Spanned};
 use itertools::Itertools;
 
 use super::names::{folded, parts};
 use super::relation::{Named, Order, Relation, Visibility};
 use super::scope::{Scope, Text};
-use crate::catalog::{Stream, View, hidden, rejects};
+use crate::catalog::{Nuance, Stream, SystemTable, View, hidden, rejects};
 use crate::meaning::casts::adopt;
+use crate::meaning::types::Form;
 use crate::meaning::{Type, Typed, refuse};
-use crate::plan::{Source, Table, scan};
+use crate::plan::{Source, Table, Whole, scan};
 use crate::{Result, statement};
 
 /// Views may stand on views this deep.
@@ -44,9 +45,15 @@ pub(super) fn named(
 impl Scope<'_> {
     pub fn table(&self, name: &ast::ObjectName) -> Result<Relation> {
         let (catalog, parts) = (self.resolver.catalog, parts(name));
+        if let [table] = &parts[..]
+            && let Some(rows) = self.defined(table)?
+        {
+            return Ok(rows);
+        }
+        self.text.mentions.borrow_mut().places.insert(name.span().start);
         match &parts.iter().map(String::as_str).collect_vec()[..] {
             ["system", "rejects"] => self.stream(rejects(), false),
-            [table] if let Some(rows) = self.defined(table)? => Ok(rows),
+            ["system", _] if let Some(table) = SystemTable::named(&parts.join(".")) => self.system(table),
             [table] | ["public", table] if let Some(stream) = catalog.streams.get(*table) => {
                 self.stream(stream, false)
             }
@@ -95,13 +102,22 @@ impl Scope<'_> {
                 let name = field.name();
                 let visibility =
                     if hidden::ALL.contains(&name.as_str()) { Visibility::Hidden } else { Visibility::Shown };
-                Named {
-                    visibility,
-                    ..Named::new(name, adopt(Typed::new(column(name), Type::of(&stream, field))))
-                }
+                let stored = adopt(Typed::new(column(name), Type::of(&stream, field)));
+                let nuance = stream.frozen.as_ref().and_then(|frozen| frozen.nuances.get(name));
+                Named { visibility, ..Named::new(name, nuance.into_iter().fold(stored, as_frozen)) }
             });
         let (columns, order) = (columns.collect(), Order::by(order.map(column)));
         Ok(Relation { plan: scan(table, source)?.build()?, columns, order })
+    }
+
+    fn system(&self, table: SystemTable) -> Result<Relation> {
+        let (name, schema) = (TableReference::bare(self.resolver.fresh("system")), table.schema());
+        let columns = schema.fields().iter().map(|field| {
+            let column = Expr::Column(Column::new(Some(name.clone()), field.name()));
+            Named::new(field.name(), Typed::new(column, Type::plain(field.data_type().clone())))
+        });
+        let columns = columns.collect();
+        Ok(Relation::new(scan(name, Source { table: Table::System(table), schema })?.build()?, columns))
     }
 
     /// A view's columns are called by their labels, which are all different.
@@ -140,7 +156,21 @@ impl Scope<'_> {
         self.context.spend(20)?;
         self.context.in_utc(|context| {
             let scope = Scope::new(self.resolver, context, &text, &nothing);
-            scope.close(scope.query(&query)?)
+            let mut rows = scope.close(scope.query(&query)?)?;
+            if view.mode.is_some() && self.resolver.reads_whole_views.get() {
+                rows.plan = Whole::above(rows.plan);
+            }
+            Ok(rows)
         })
+    }
+}
+
+/// A table's column with the type that it had in its query.
+fn as_frozen(stored: Typed, nuance: &Nuance) -> Typed {
+    let wall_clock = |expr| Typed::new(cast(expr, Type::WALL_CLOCK.data), Type::WALL_CLOCK);
+    match nuance {
+        Nuance::Whole => stored.with(Form::Whole),
+        Nuance::WallClock => wall_clock(stored.expr),
+        Nuance::Local => wall_clock(stored.expr).with(Form::Local),
     }
 }

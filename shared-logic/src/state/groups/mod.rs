@@ -204,6 +204,22 @@ impl Merger for Groups {
         &self.layout
     }
 
+    fn rules(&self) -> String {
+        format!(
+            "groups, gap {:?}: {}",
+            self.gap,
+            self.slots.iter().map(|slot| slot.partial.rules()).join(", ")
+        )
+    }
+
+    fn holds_rows(&self) -> bool {
+        false
+    }
+
+    fn functions(&self) -> Vec<&str> {
+        self.slots.iter().map(|slot| slot.partial.function.fun().name()).collect()
+    }
+
     fn collector(&self) -> Result<Box<dyn Collector + '_>> {
         match self.gap {
             Some(gap) => Buffered::boxed(move |changes| self.sessions(&changes, gap)),

@@ -68,6 +68,20 @@ impl Partial {
         Ok(Self { function, values, filtered, form, state })
     }
 
+    /// What it does with its input, in no words of the SQL.
+    pub fn rules(&self) -> String {
+        let function = &self.function;
+        let order = function.order_bys().iter().map(|key| (key.options.descending, key.options.nulls_first));
+        let flags = (function.is_distinct(), function.ignore_nulls(), self.filtered);
+        format!(
+            "{} of {} {:?} {flags:?} {:?}",
+            function.fun().name(),
+            self.values.len(),
+            self.form,
+            order.collect_vec()
+        )
+    }
+
     pub fn input_columns(&self) -> usize {
         self.values.len() + usize::from(self.filtered)
     }

@@ -12,23 +12,16 @@ use itertools::Itertools;
 
 use super::order::Ranked;
 use super::{Compiler, types};
-use crate::catalog::StreamId;
 use crate::meaning::compile;
-use crate::operators::pipeline::{self, Step};
+use crate::operators::pipeline::{self, Route, Step};
 use crate::plan::AsOfJoin;
 use crate::state::nullable_schema;
 use crate::{Error, Result};
 
-#[derive(Clone, Copy)]
-pub(super) enum Origin {
-    Events(StreamId),
-    Operator(usize),
-}
-
 /// The union of the rows that come by some routes.
 #[derive(Clone)]
 pub(super) struct Input {
-    pub routes: Vec<(Origin, Vec<Arc<Step>>)>,
+    pub routes: Vec<Route>,
     pub types: Vec<DataType>,
     /// Whether a row, once given, may be retracted.
     pub retracts: bool,

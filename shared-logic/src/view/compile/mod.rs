@@ -25,17 +25,18 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
-use input::{Input, Origin};
+use input::Input;
 
 use super::explain::Explanation;
-use super::{CompiledView, Node, Part, Role};
-use crate::catalog::{Mode, StreamId, View};
+use super::recipe::Recipes;
+use super::{CompiledView, Node, Part, Role, Work};
+use crate::catalog::{Mode, Stream, StreamId, View};
 use crate::meaning::Resolved;
 use crate::operators::Operator;
-use crate::operators::pipeline::Pipeline;
+use crate::operators::pipeline::{Origin, Pipeline};
 use crate::plan::{Source, Table};
 use crate::sql::{self, Definition};
-use crate::state::{LAYOUT_VERSION, Merger, Multiset};
+use crate::state::{Merger, Multiset};
 use crate::{Environment, Error, Result};
 
 pub(super) fn compile(
@@ -48,15 +49,28 @@ pub(super) fn compile(
     sql::require_stable(definition.unstable, advice)?;
     let Resolved { plan, columns, keeps_arrival } = definition.resolved;
     let mut compiler = Compiler::new(environment, view);
+    let mut streams = BTreeMap::new();
     plan.apply(|plan| {
-        if let LogicalPlan::TableScan(scan) = plan
-            && let Some(Table::Events(stream) | Table::Current(stream)) = Source::of(scan).map(|s| &s.table)
-        {
-            compiler.inputs.entry(stream.id).or_default();
+        let LogicalPlan::TableScan(scan) = plan else { return Ok(TreeNodeRecursion::Continue) };
+        match Source::of(scan).map(|source| &source.table) {
+            Some(Table::Events(stream) | Table::Current(stream)) => {
+                compiler.inputs.entry(stream.id).or_default();
+                // Each view below has pinned its own number of columns.
+                let known: &mut Arc<Stream> = streams.entry(stream.id).or_insert_with(|| stream.clone());
+                if stream.columns.len() > known.columns.len() {
+                    *known = stream.clone();
+                }
+            }
+            Some(Table::System(table)) => {
+                let name = table.name();
+                Err(Error::invalid(format!(
+                    "{name} has no events to follow: read it in a query or a plain view"
+                )))?;
+            }
+            _ => {}
         }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    let mut described = format!("{LAYOUT_VERSION} {:?} {}", definition.versions, plan.display_indent());
     let (plan, indexes, plain) = if view.mode == Some(Mode::Batch) {
         (compiler.stored_result(&plan)?, Vec::new(), Some(plan))
     } else {
@@ -70,17 +84,23 @@ pub(super) fn compile(
     let part = compiler.multiset(&errors, &[], "the errors of rows".into(), "follows the rows that fail")?;
     compiler.parts[part].role = Role::Errors;
 
-    let Compiler { parts, nodes, events, inputs, .. } = compiler;
-    for Part { merger, explanation, .. } in &parts {
-        described += &format!("; {} as {:?}", explanation.holds, merger.layout().schema);
-    }
+    let Compiler { parts, nodes, events, inputs, keyed, .. } = compiler;
+    let recipes = Recipes { streams: &streams, versions: &definition.versions };
+    let mut intakes = recipes.intakes(&parts);
+    // The current rows of a primary key never expire.
+    intakes.retain(|intake| {
+        streams[&intake.stream].options.primary_key.is_empty()
+            || keyed.get(&intake.stream).is_none_or(|keyed| keyed.part != Some(intake.part))
+    });
     let keeps_arrival = keeps_arrival && plain.is_none();
     let resolved = |plan| Resolved { plan, columns: columns.clone(), keeps_arrival };
     Ok(CompiledView {
         view: view.clone(),
         finish: resolved(plan),
         indexes: indexes.into_iter().map(resolved).collect(),
-        fingerprint: twox_hash::XxHash3_64::oneshot(described.as_bytes()),
+        fingerprint: recipes.fingerprint(&parts, &nodes),
+        intakes,
+        work: Work::default(),
         parts,
         plain,
         inputs,
@@ -121,7 +141,13 @@ impl<'a> Compiler<'a> {
             pipeline.connect(steps, part);
         }
         let explanation = Explanation { holds, cost: cost.into() };
-        self.parts.push(Part { merger, role: Role::Internal, explanation, summary: None });
+        self.parts.push(Part {
+            merger,
+            role: Role::Internal,
+            explanation,
+            summary: None,
+            routes: input.routes.clone(),
+        });
         part
     }
 

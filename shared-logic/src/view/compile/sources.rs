@@ -9,11 +9,11 @@ use datafusion::logical_expr::{LogicalPlan, Operator};
 use datafusion::physical_expr::expressions::{binary, lit};
 use itertools::Itertools;
 
-use super::input::{Origin, column};
+use super::input::column;
 use super::{Compiler, Input, types};
 use crate::Result;
 use crate::catalog::{Stream, StreamId, hidden};
-use crate::operators::pipeline::Step;
+use crate::operators::pipeline::{Origin, Step};
 use crate::operators::{Constant, Current};
 use crate::plan::{Source, Table};
 use crate::state::{Latest, nullable_schema};
@@ -25,6 +25,8 @@ pub(super) struct Keyed {
     wanted: BTreeMap<String, DataType>,
     /// Its current rows, and the names of their columns.
     rows: Option<(Input, Vec<String>)>,
+    /// The part that finds them.
+    pub part: Option<usize>,
 }
 
 impl Compiler<'_> {
@@ -80,11 +82,9 @@ impl Compiler<'_> {
         let ((ranking, highest_wins), schema) = (stream.ranking(), stream.schema_with(&hidden::ALL));
         let key = stream.key().iter().map(String::as_str);
         let mut stored = key.chain([hidden::PARTITION]).chain(ranking.iter().copied()).collect_vec();
-        let others = stream
-            .deletion()
-            .map(|(name, _)| name)
-            .into_iter()
-            .chain(keyed.wanted.keys().map(String::as_str));
+        // In the stream's order, which a change of names leaves as it is.
+        let wanted = keyed.wanted.keys().map(String::as_str).sorted_by_key(|name| schema.index_of(name).ok());
+        let others = stream.deletion().map(|(name, _)| name).into_iter().chain(wanted);
         stored.extend(others.unique().filter(|name| !stored.contains(name)).collect_vec());
         let kind = |name: &&str| match keyed.wanted.get(*name) {
             Some(kind) => Ok(kind.clone()),
@@ -97,6 +97,7 @@ impl Compiler<'_> {
         let latest = Arc::new(Latest::new(types.clone(), stream.key().len(), ranking.len(), highest_wins)?);
         let holds = format!("the row of {} that counts for each ({})", stream.name, stream.key().join(", "));
         let part = self.part(latest.clone(), &events, holds, "one key lookup for each event");
+        self.keyed.entry(stream.id).or_default().part = Some(part);
         let mut rows = self.operator(Current { part, latest }, &[part], types.clone(), true);
         if let Some((name, mark)) = stream.deletion()
             && let Some(deleted) = stored.iter().position(|known| known == name)

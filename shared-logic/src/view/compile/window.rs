@@ -124,7 +124,7 @@ impl Compiler<'_> {
                     AggregateExprBuilder::new(aggregate.clone(), arguments).schema(schema).alias(&name);
                 Function::Rounding {
                     window: sliding,
-                    aggregate: aggregate.with_distinct(params.distinct).build()?,
+                    aggregate: Arc::new(aggregate.with_distinct(params.distinct).build()?),
                     filter,
                 }
             }

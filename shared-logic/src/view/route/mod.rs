@@ -17,14 +17,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use fit::Fit;
 use shape::Shape;
 pub(super) use shape::{Held, Summary};
 
 use super::CompiledView;
 use crate::Result;
-use crate::catalog::StreamId;
+use crate::catalog::{Stream, StreamId};
 use crate::plan::{SessionWindow, Source, Table};
 use crate::state::Stack;
 
@@ -34,6 +34,8 @@ pub struct Router<'a> {
     pub views: Vec<(&'a CompiledView, &'a [Stack])>,
     /// About how many events of a stream have their time in a range.
     pub events: &'a dyn Fn(StreamId, &Range<i64>) -> u64,
+    /// Whether a view holds any expired event that meets some conditions on a stream. A query must not see those.
+    pub holds_expired: &'a dyn Fn(&CompiledView, &Stream, &[Expr]) -> bool,
 }
 
 pub struct Routed {
@@ -104,6 +106,9 @@ impl Router<'_> {
             let entries = candidate.stack.entries();
             if !is_better(entries) {
                 break;
+            }
+            if (self.holds_expired)(candidate.view, &query.stream, &query.conjuncts) {
+                continue;
             }
             let Some(fit) = Fit::new(query, candidate)? else { continue };
             let edges = fit.edges.iter().map(|edge| (self.events)(query.stream.id, edge));

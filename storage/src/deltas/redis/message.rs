@@ -10,9 +10,9 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use dovetail_shared_logic::catalog::ViewId;
@@ -21,10 +21,11 @@ use dovetail_shared_logic::{Error, Position, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::runs::trimmed;
 use crate::snapshot::{Kept, Snapshot, ViewState};
 
 /// The version of this format, and that of the state in it.
-const VERSION: (u32, u32) = (1, LAYOUT_VERSION);
+const VERSION: (u32, u32) = (2, LAYOUT_VERSION);
 
 /// The entries that each view's results have gained, with their parts.
 pub type Additions = BTreeMap<ViewId, Vec<(usize, Block)>>;
@@ -35,7 +36,7 @@ pub struct Header {
     pub epoch: u64,
     pub manifest: u64,
     /// The manifest's last commit, which tells it from another store's manifest of that number.
-    pub commit: Option<String>,
+    pub commit: Option<Arc<str>>,
     /// `None` in a reset, whose runs start at each view's cut.
     pub from: Option<Position>,
     pub to: Position,
@@ -47,6 +48,8 @@ pub struct Header {
 pub struct ViewHeader {
     pub id: ViewId,
     pub cut: Position,
+    /// What its updates have taken so far.
+    pub work: Duration,
     /// The part of each run, or why the view has failed.
     pub runs: Result<Vec<usize>>,
 }
@@ -97,7 +100,10 @@ fn write_header(
     snapshot: &Snapshot,
     views: impl Iterator<Item = (ViewId, Result<Vec<usize>>)>,
 ) -> Result<()> {
-    let view = |(id, runs)| ViewHeader { id, cut: snapshot.views[&id].batch.cut.clone(), runs };
+    let view = |(id, runs)| {
+        let state: &ViewState = &snapshot.views[&id];
+        ViewHeader { id, cut: state.batch.cut.clone(), work: state.work(), runs }
+    };
     let header = Header {
         version: VERSION,
         epoch,
@@ -122,15 +128,6 @@ fn write_run(
         stream.write(&RecordBatch::try_new(layout.schema.clone(), columns)?)?;
     }
     Ok(stream.finish()?)
-}
-
-/// A column of views shares its text with the batches that it came from, and IPC would send all of it.
-fn trimmed(column: &ArrayRef) -> ArrayRef {
-    match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => column.clone(),
-    }
 }
 
 /// A message whose runs are still encoded.

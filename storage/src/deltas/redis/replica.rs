@@ -83,6 +83,8 @@ impl<'a> Replica<'a> {
         for view in manifest.catalog.materialized() {
             let batch = manifest.batch_views.get(&view.id).cloned().unwrap_or_default();
             let known = self.current.as_ref().and_then(|current| current.views.get(&view.id));
+            let known = known
+                .filter(|_| self.current.as_ref().is_some_and(|it| !manifest.redefines(&it.manifest, view)));
             let kept = if first.from.is_some() {
                 known.filter(|known| known.batch == batch).ok_or_else(mismatch)?.kept.clone()
             } else {
@@ -126,6 +128,7 @@ fn apply(message: &Message, snapshot: &mut Snapshot) -> Result<()> {
     for view in &message.header.views {
         let state = snapshot.views.get_mut(&view.id).filter(|state| state.batch.cut == view.cut);
         let state = state.ok_or_else(mismatch)?;
+        state.kept.iter().for_each(|kept| kept.compiled.work.set(view.work));
         for &part in view.runs.iter().flatten() {
             let batches = runs.read()?;
             let Ok(kept) = &mut state.kept else { continue };

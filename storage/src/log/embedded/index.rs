@@ -167,7 +167,10 @@ impl Reader {
         let added =
             [hidden::INGESTED_AT, hidden::PARTITION, hidden::OFFSET].into_iter().filter_map(hidden_field);
         let fields: Vec<_> = schema.fields().iter().cloned().chain(added.map(Arc::new)).collect();
-        Ok(Some(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?))
+        Ok(Some(RecordBatch::try_new(
+            Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())),
+            columns,
+        )?))
     }
 }
 

@@ -143,7 +143,8 @@ pub fn decode(
                 (Form::Stored { columns, quoted }, text)
             }
         };
-        records.push(Record { offset, time, form, text });
+        let revision = last.1.map_or_else(|| topic.revision_at(partition, offset), |header| header.revision);
+        records.push(Record { offset, time, revision, form, text });
     }
     let join = |a: (u64, usize, usize), b: (u64, usize, usize)| match a.0 == b.0 {
         true => Ok((a.0, a.1 + b.1, a.2)),

@@ -1,4 +1,4 @@
-//! The life of a stream's topic: getting one, gaining columns, going on after a gap, being erased and
+//! The life of a stream's topic: getting one, following its changes, going on after a gap, being erased and
 //! dropped.
 
 use std::collections::BTreeMap;
@@ -21,15 +21,15 @@ const LEAP: u64 = 1 << 32;
 const SAVING_TIME: Duration = Duration::from_secs(10);
 
 impl KafkaLog {
-    /// Gives each new stream of `manifest` its topic, and fixes the offsets from which added columns count.
+    /// Gives each new stream of `manifest` its topic, and fixes the offsets from which added columns and revisions count.
     /// It belongs in the commit that changes the catalog.
     pub(super) fn attach_topics(&self, manifest: &mut Manifest) -> Result<()> {
         let catalog = manifest.catalog.clone();
         for stream in catalog.all_streams() {
             match manifest.topic(stream.id).cloned() {
-                Some(topic) => self.add_columns(manifest, Source { stream: stream.clone(), topic })?,
+                Some(topic) => self.follow_changes(manifest, Source { stream: stream.clone(), topic })?,
                 // Most deployments never skip an event, so that topic is made on first use.
-                None if stream.id == StreamId::REJECTS => {}
+                None if stream.id == StreamId::REJECTS || stream.frozen.is_some() => {}
                 None => self.attach_new(manifest, stream)?,
             }
         }
@@ -83,17 +83,19 @@ impl KafkaLog {
         Ok(extent)
     }
 
-    fn add_columns(&self, manifest: &mut Manifest, source: Source) -> Result<()> {
+    fn follow_changes(&self, manifest: &mut Manifest, source: Source) -> Result<()> {
         let (id, mut topic) = (source.stream.id, Topic::clone(&source.topic));
-        let additions = source.stream.columns.len().saturating_sub(topic.columns);
-        if additions == topic.additions.len() {
+        let revisions = source.stream.revision();
+        let declared = source.stream.columns.len() + source.stream.dropped_before(revisions);
+        let additions = declared.saturating_sub(topic.columns);
+        if (additions, revisions) == (topic.additions.len(), topic.revisions.len()) {
             return Ok(());
         }
         let from = self.acknowledged_in_full(&[id])?.latest(&manifest.archived()).only(|stream| stream == id);
         self.shared.check(&source)?;
-        topic
-            .additions
-            .resize(additions, from.iter().map(|(_, partition, offset)| (partition, offset)).collect());
+        let from: BTreeMap<_, _> = from.iter().map(|(_, partition, offset)| (partition, offset)).collect();
+        topic.additions.resize(additions, from.clone());
+        topic.revisions.resize(revisions, from);
         manifest.archive_mut(id).topic = Some(Arc::new(topic));
         Ok(())
     }

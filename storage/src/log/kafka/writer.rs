@@ -58,6 +58,7 @@ impl Part {
         let name = header::NAME.to_str().unwrap_or_default();
         let header = Header {
             mark: &self.source.topic.mark,
+            revision: self.encoded.revision,
             columns: self.encoded.columns,
             quoted: self.encoded.quoted,
             request: Uuid::new_v4().as_u64_pair().1,

@@ -1,47 +1,15 @@
-//! What earlier releases stored, and what later ones may. See `fixtures/format-1/README.md`.
+//! Format 1, and its migration.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
+use dovetail_storage::S3Settings;
+use dovetail_storage::store::{S3Store, Store, document};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::harness::{Launch, NDJSON, Server, eventually, stderr, stdout};
-
-fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(path)
-}
-
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let target = to.join(entry.file_name());
-        if entry.path().is_dir() {
-            copy(&entry.path(), &target);
-        } else {
-            fs::write(target, fs::read(entry.path()).unwrap()).unwrap();
-        }
-    }
-}
-
-fn copy_of_folder() -> TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    copy(&fixture("data"), folder.path());
-    folder
-}
-
-fn launch(folder: &Path) -> Launch {
-    Launch::serve().flag("--data", folder.to_str().unwrap())
-}
-
-fn assert_views(server: &Server, expected: &Value) {
-    for (view, rows) in expected.as_object().unwrap() {
-        // A release with another layout of state first rebuilds the batch views.
-        let sql = format!("SELECT * FROM {view}");
-        eventually("the view is served", || server.sql(&sql).status == 200);
-        server.assert(&sql, rows.clone());
-    }
-}
+use super::{assert_views, copy, copy_of_folder, fixture, launch, restored};
+use crate::harness::{Deployment, NDJSON, Server, eventually};
 
 fn assert_holds_the_fixture(server: &mut Server) {
     let mut views = json!({
@@ -69,7 +37,7 @@ fn assert_holds_the_fixture(server: &mut Server) {
         r#"SELECT stream, line, "column" FROM system.rejects"#,
         json!([["visits", 5, "ts"], ["visits", 3, "seconds"], ["payments", 5, "amount"]]),
     );
-    let input = |name: &str| fs::read(fixture("inputs").join(name)).unwrap();
+    let input = |name: &str| fs::read(fixture(1, "inputs").join(name)).unwrap();
     let dashboard: Value = serde_json::from_slice(&input("dashboard.json")).unwrap();
     assert_eq!(server.get("/v1/dashboards/visits").ok()["panels"], dashboard["panels"]);
 
@@ -108,39 +76,70 @@ fn assert_holds_the_fixture(server: &mut Server) {
 
 #[test]
 fn a_data_folder_of_format_1_opens_and_goes_on() {
-    let folder = copy_of_folder();
-    assert_holds_the_fixture(&mut launch(folder.path()).start());
+    let folder = copy_of_folder(1);
+    // As a writer that crashed would have left it.
+    let orphan =
+        folder.path().join("master/stream=1/date=2025-06-01").join(format!("{}-0.parquet", "a".repeat(32)));
+    fs::write(&orphan, "").unwrap();
+    assert_holds_the_fixture(&mut launch(folder.path()).flag("--cleanup-grace", "0s").start());
+    assert!(!orphan.exists());
 }
 
 #[test]
 fn a_backup_of_format_1_restores_and_goes_on() {
-    let other = Server::with(&[]);
-    stdout(other.cli(&["restore", fixture("data.backup").to_str().unwrap(), "--data", "restored"]));
-    assert_holds_the_fixture(&mut launch(&other.folder().join("restored")).start());
+    assert_holds_the_fixture(&mut restored(1));
 }
 
-/// Raises the version of the first document in `content`.
-fn from_the_future(mut content: Vec<u8>) -> Vec<u8> {
-    let at = memchr::memmem::find(&content, b"{\"format\":1").unwrap();
-    content.splice(at..at + 11, *b"{\"format\":999");
-    content
-}
-
+/// The migration is the first commit, and the rebuilding of the batch views takes the next few.
 #[test]
-fn a_newer_format_is_refused_with_a_request_to_upgrade() {
-    for part in ["manifests", "jobs", "log"] {
-        let folder = copy_of_folder();
-        let path =
-            fs::read_dir(folder.path().join(part)).unwrap().map(|entry| entry.unwrap().path()).max().unwrap();
-        let content = from_the_future(fs::read(&path).unwrap());
-        fs::write(&path, &content).unwrap();
-        let refusal = launch(folder.path()).refusal();
-        let words = [path.file_name().unwrap().to_str().unwrap(), "format version 999", "upgrade"];
-        assert!(words.iter().all(|word| refusal.contains(word)), "{refusal}");
-        assert_eq!(fs::read(&path).unwrap(), content);
+fn a_kill_after_each_commit_of_the_migration_loses_nothing() {
+    let folder = copy_of_folder(1);
+    let newest = || fs::read_dir(folder.path().join("manifests")).unwrap().map(|it| it.unwrap().path()).max();
+    let mut server = launch(folder.path()).flag("--cleanup-grace", "0s").start();
+    server.skip_readiness();
+    for _ in 0..4 {
+        let before = newest();
+        server.kill();
+        server.restart();
+        server.post("/v1/batch-runs", json!({"views": ["totals"]})).ok();
+        eventually("there is a commit", || newest() > before);
     }
-    let other = Server::with(&[]);
-    other.write("newer", from_the_future(fs::read(fixture("data.backup")).unwrap()));
-    let refusal = stderr(other.cli(&["restore", "newer", "--data", "restored"]));
-    assert!(refusal.contains("format version 999") && refusal.contains("upgrade"), "{refusal}");
+    server.restart();
+    assert_holds_the_fixture(&mut server);
+}
+
+fn upload(store: &dyn Store, folder: &Path, prefix: &str) {
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+        let path = format!("{prefix}/{}", entry.file_name().to_str().unwrap());
+        match entry.path().is_dir() {
+            true => upload(store, &entry.path(), &path),
+            false => store.put(&path, &fs::read(entry.path()).unwrap()).unwrap(),
+        }
+    }
+}
+
+/// A namespace has the same files as a folder.
+#[test]
+#[ignore = "needs MinIO"]
+fn a_namespace_of_format_1_opens_and_goes_on() {
+    let deployment = Deployment::new().without("DOVETAIL_KAFKA").without("DOVETAIL_REDIS");
+    let mut server = deployment.launch("batch,speed,serving").start();
+    server.terminate();
+    let settings = S3Settings {
+        url: deployment.variable("DOVETAIL_STORE").into(),
+        instance_credentials: false,
+        cache_bytes: 0,
+    };
+    let copies = server.folder().join("copies");
+    let store =
+        Arc::new(S3Store::connect(&settings, deployment.variable("DOVETAIL_NAMESPACE"), &copies).unwrap());
+    for part in ["dashboards", "jobs", "manifests", "master", "views"] {
+        upload(&*store, &fixture(1, "data").join(part), part);
+    }
+    fs::remove_dir_all(server.data().join("log")).unwrap();
+    copy(&fixture(1, "data/log"), &server.data().join("log"));
+    server.restart();
+    assert_holds_the_fixture(&mut server);
+    let newest = store.list("manifests").unwrap().pop().unwrap();
+    assert!(document::read::<Value>(&*store, &newest).unwrap().unwrap()["entries"].is_object());
 }
