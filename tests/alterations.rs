@@ -125,7 +125,7 @@ fn views_keep_their_meaning_however_they_name_a_stream() {
 fn a_change_that_would_lose_a_value_or_break_something_changes_nothing() {
     let server = Server::with(&[
         "CREATE STREAM e (ts TIMESTAMP, k TEXT, v DECIMAL(6, 2), n INT, twice INT AS (n * 2)) WITH (event_time = 'ts')",
-        "CREATE VIEW sizes AS SELECT length(k) AS size FROM e",
+        "CREATE VIEW sizes AS SELECT length(k) AS size FROM e WHERE k <> 'none'",
     ]);
     server.send("e", json!([{"ts": at(0), "k": "twelve", "v": "1.50"}]));
     let described = server.rows("DESCRIBE e");

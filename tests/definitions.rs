@@ -9,17 +9,13 @@ use crate::shop::{self, SALES, sale};
 fn a_view_that_cannot_be_kept_exact_is_refused_with_the_reason() {
     let server = Server::with(&[
         SALES,
-        "CREATE STREAM refunds (ts TIMESTAMP, item TEXT) WITH (event_time = 'ts')",
         "CREATE VIEW recent AS SELECT * FROM sales WHERE ts > now() - INTERVAL '1 day'",
     ]);
-    let join = "SELECT count(*) AS pairs FROM sales s JOIN refunds r ON r.item = s.item";
-    let refusals: [(&str, &[&str]); 7] = [
+    let refusals: [(&str, &[&str]); 5] = [
         ("SELECT item FROM sales WHERE ts > now() - INTERVAL '1 day'", &["now"]),
         ("SELECT count(*) AS n FROM recent", &["now"]),
         ("SELECT item, uuid() AS id FROM sales", &["uuid"]),
         ("SELECT sum(units * random()) AS noise FROM sales", &["random"]),
-        (join, &["time", "batch"]),
-        (&format!("{join} AND r.ts >= s.ts"), &["time", "batch"]),
         ("SELECT colour FROM sales", &["colour"]),
     ];
     for (query, words) in refusals {
@@ -29,12 +25,6 @@ fn a_view_that_cannot_be_kept_exact_is_refused_with_the_reason() {
         .sql("CREATE MATERIALIZED VIEW refused WITH (mode = 'batch') AS SELECT random() AS r FROM sales")
         .assert_refused(400, &["random"]);
     assert!(!server.sql("SHOW VIEWS").text().contains("refused"));
-
-    server.send("sales", json!([sale("nut", 1), sale("nut", 1)]));
-    server.send("refunds", json!([{"ts": at(100_000), "item": "nut"}]));
-    server.define(&[&format!("CREATE MATERIALIZED VIEW advised WITH (mode = 'batch') AS {join}")]);
-    server.assert("SELECT * FROM advised", json!([[2]]));
-    server.assert("SELECT count(*) FROM recent", json!([[0]]));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 /** @import { Load, Run, Status, ViewStatus, Visit } from "./types.js" */
 import { call, get, query, within } from "./api.js";
+import { costCards } from "./costs.js";
 import { button, card, el, fill, messageOf, problemBox } from "./dom.js";
 import { Freshness } from "./freshness.js";
 import { condition, drift, headings, showLoads, showRuns, showStreams, treatment } from "./job-tables.js";
@@ -107,6 +108,7 @@ export function layersPage({ signal, admin }) {
       card("Streams", el("span", "muted", "Lag: stored, but not yet visible"), streams.element),
       card("Loads", null, loads.element),
       card("Rejects", allRejects, rejectsFreshness.element, rejects.element),
+      ...costCards({ signal, admin }),
     ),
   );
 }
@@ -140,6 +142,7 @@ function showFlow(flow, { streams, views, batch, backends }, runs) {
     const count = views.filter(({ state }) => state === name).length;
     return count > 0 && `${count} ${name}`;
   });
+  const hasFailed = views.some(({ state }) => state === "failed");
   const liveNote = notLive.filter(Boolean).join(", ") || "Merged on every query";
   fill(
     flow,
@@ -154,7 +157,7 @@ function showFlow(flow, { streams, views, batch, backends }, runs) {
     ),
     stage("delta", "Speed layer", backends.deltas, counted(deltaRows, "row"), lagNote),
     el("i", "join"),
-    stage(failed > 0 ? "serving bad" : "serving", "Serving", "", counted(live, "live view"), liveNote),
+    stage(hasFailed ? "serving bad" : "serving", "Serving", "", counted(live, "live view"), liveNote),
   );
 }
 

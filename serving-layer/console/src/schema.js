@@ -55,8 +55,8 @@ export class SchemaBrowser {
   /** @param {AbortSignal} signal */
   async #load(signal) {
     const turn = ++this.#turn;
-    const [streams, views] = await Promise.all(
-      ["STREAMS", "VIEWS"].map((kind) => query(`SHOW ${kind}`, signal)),
+    const [streams, tables, views] = await Promise.all(
+      ["STREAMS", "TABLES", "VIEWS"].map((kind) => query(`SHOW ${kind}`, signal)),
     );
     if (turn !== this.#turn) return;
     const known = this.#entries;
@@ -78,11 +78,20 @@ export class SchemaBrowser {
         "Streams",
         streams.rows.map(([name, , key]) => entry(name, key ? "keyed" : "")),
       ),
+      ...(tables.rows.length > 0
+        ? list(
+            "Tables",
+            tables.rows.map(([name, , sql]) => entry(name, "", textOf(sql))),
+          )
+        : []),
       ...list(
         "Views",
         views.rows.map(([name, mode, sql]) => entry(name, textOf(mode ?? "plain"), textOf(sql))),
       ),
-      ...list("System", [entry("rejects", "", "", "system.rejects")]),
+      ...list(
+        "System",
+        ["queries", "rejects", "views"].map((name) => entry(name, "", "", `system.${name}`)),
+      ),
     ];
     const shown = this.#lists.children;
     if (nodes.length !== shown.length || nodes.some((node, at) => !node.isEqualNode(shown[at]))) {

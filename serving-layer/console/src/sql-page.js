@@ -86,7 +86,11 @@ export function sqlPage({ signal, admin }) {
       const result = await query(statement.sql, ended);
       const source = result.views.length > 0 ? ` · from ${result.views.join(", ")}` : "";
       summary.textContent = `${counted(result.rows.length, "row")} in ${duration(performance.now() - started)}${source}`;
-      fill(output, resultCard(statement.sql, result, admin, ended));
+      fill(
+        output,
+        ...(result.notices ?? []).map((notice) => el("p", { role: "status" }, notice)),
+        resultCard(statement.sql, result, admin, ended),
+      );
       if (/\b(create|alter|drop)\b/i.test(statement.sql)) schema.refresh();
     } catch (error) {
       if (own !== latest) return;

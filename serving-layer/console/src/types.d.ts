@@ -4,7 +4,13 @@ export type Role = "admin" | "write" | "read";
 export type Place = { line: number; column: number };
 
 export type Column = { name: string; type: string };
-export type Result = { columns: Column[]; rows: unknown[][]; position: string; views: string[] };
+export type Result = {
+  columns: Column[];
+  rows: unknown[][];
+  position: string;
+  views: string[];
+  notices?: string[];
+};
 
 export type ChartKind = "auto" | "number" | "line" | "bar" | "scatter" | "table";
 export type Panel = { id: string; title: string; sql: string; chart: ChartKind; width: number };

@@ -86,6 +86,15 @@ test("each view is said to be recomputed or only extended", async (t) => {
   assert.equal(await card(page, "Batch runs").locator("tbody td:last-child").first().textContent(), "–");
 });
 
+test("the costs of views and statements are listed, as text", async (t) => {
+  const { server, page } = await withSums(t);
+  const slow = 'SELECT count(*) AS "<b>n</b>" FROM generate_series(1, 20000000)';
+  await server.sql(slow);
+  await shows(card(page, "Slowest statements"), slow);
+  const row = card(page, "Costliest views").getByRole("row").filter({ hasText: "sums" });
+  assert.match(await row.textContent(), /^sums[\d.]+ (B|KiB)0 B\d+ ms–$/);
+});
+
 test("the page's times are the viewer's, and name their zone", async (t) => {
   const { server, page } = await withSums(t, { timezoneId: "Asia/Tokyo", locale: "en-US" });
   const { started_at } = await server.call("POST", "batch-runs", { wait: true });

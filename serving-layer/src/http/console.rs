@@ -29,6 +29,7 @@ const SOURCES: &[(&str, &str)] = &embed![
     "bars.js",
     "base.css",
     "chart.js",
+    "costs.js",
     "csv.js",
     "dashboard-edits.js",
     "dashboard-forms.js",
