@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::{Server, stdout};
 
 #[track_caller]
-fn example(name: &str, answers: &[(&str, Value)]) {
+fn example(name: &str, answers: &[(&str, Value)]) -> Server {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(name);
     let server = Server::with(&[]);
     stdout(server.cli(&["apply", folder.join("schema.sql").to_str().unwrap()]));
@@ -23,6 +23,7 @@ fn example(name: &str, answers: &[(&str, Value)]) {
     check();
     server.full_run();
     check();
+    server
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn word_count() {
 
 #[test]
 fn usage_billing() {
-    example(
+    let server = example(
         "usage-billing",
         &[(
             "SELECT customer, month, tokens, net, tax, total FROM invoices",
@@ -50,6 +51,17 @@ fn usage_billing() {
             ]),
         )],
     );
+
+    // The walk-through of a month's end, as it is written.
+    let (_, rest) = include_str!("../docs/operations.md").split_once("## Closing a month").unwrap();
+    let blocks = rest.split("\n## ").next().unwrap().split("```sql").skip(1);
+    blocks.for_each(|block| drop(stdout(server.cli(&["sql", block.split_once("```").unwrap().0]))));
+    let invoices = json!(server.rows("SELECT * FROM invoices"));
+    assert_eq!(server.full_run()["expired"], json!({"usage": 8}));
+    server.assert("SELECT * FROM invoices", invoices);
+    server.assert("SELECT * FROM owed_for_march", json!([["aoba", "2.75"]]));
+    server.define(&["DELETE FROM monthly_usage WHERE customer = 'cedar'"]);
+    server.assert("SELECT DISTINCT customer FROM invoices", json!([["aoba"], ["brandt"]]));
 }
 
 #[test]
