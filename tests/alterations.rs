@@ -216,3 +216,18 @@ fn a_schema_file_does_what_is_safe_and_names_the_statement_for_the_rest() {
     assert_eq!(apply(safe.clone()).ok()["changes"].as_array().unwrap().len(), 4);
     assert_eq!(apply(safe).ok()["changes"], json!([]));
 }
+
+#[test]
+fn a_dropped_column_leaves_no_value_behind_and_a_computed_one_never_goes_stale() {
+    let server = Server::with(&["CREATE STREAM e (a INT, twice BIGINT AS (a * 2))"]);
+    server.send("e", json!([{"a": 1, "secret": "x", "other": 1}]));
+    server.define(&[
+        "ALTER STREAM e ADD COLUMN secret TEXT",
+        "INSERT INTO e VALUES (2, DEFAULT)",
+        "ALTER STREAM e DROP COLUMN secret",
+    ]);
+    server.assert("SELECT a, _extra::text FROM e", json!([[1, r#"{"other": 1}"#], [2, null]]));
+    server
+        .sql("ALTER STREAM e ALTER a TYPE BIGINT USING a * 100")
+        .assert_refused(409, &["twice is computed from a"]);
+}

@@ -52,8 +52,7 @@ fn statements_are_listed_until_a_delete_and_for_the_admin_alone() {
     define(&server);
     server.rows("SELECT k FROM busy WHERE k <> 'ada'");
     server.sql("SELECT 1 / (n - 1) FROM busy").error(400);
-    let listed =
-        "SELECT state, rows, views, left(error, 16) FROM system.queries WHERE sql LIKE 'SELECT%' AND seconds > 0";
+    let listed = "SELECT state, rows, views, left(error, 16) FROM system.queries WHERE sql LIKE 'SELECT%' AND seconds > 0";
     let expected = json!([
         ["done", 2, "busy", null],
         ["failed", 0, "busy", "division by zero"],

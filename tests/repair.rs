@@ -19,8 +19,11 @@ fn tamper(server: &mut Server, edit: impl FnOnce(&mut Value, PathBuf)) {
     server.kill();
     let path = files_in(server.data().join("manifests")).pop().unwrap();
     let mut document: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-    let views = document["content"]["batch_views"].as_object_mut().unwrap();
-    edit(views.values_mut().next().unwrap(), server.data());
+    let entries = document["content"]["entries"]["recent"].as_array_mut().unwrap();
+    edit(
+        entries.iter_mut().rev().find_map(|entry| entry.pointer_mut("/batch_view/1")).unwrap(),
+        server.data(),
+    );
     document["checksum"] = crc32fast::hash(document["content"].to_string().as_bytes()).into();
     fs::write(path, document.to_string()).unwrap();
     server.restart();

@@ -157,6 +157,63 @@ fn a_unique_key_counts_once_and_a_person_can_be_erased_from_its_rows() {
 }
 
 #[test]
+fn a_definition_neither_sheds_history_nor_borrows_that_of_another_view() {
+    let among = |list: &str| {
+        format!(
+            "CREATE OR REPLACE MATERIALIZED VIEW listed AS SELECT sum(v) AS s FROM e WHERE array_position(ARRAY[{list}], k) IS NULL"
+        )
+    };
+    let both = format!("CREATE MATERIALIZED VIEW two AS {TOTALS} UNION ALL SELECT 'all', sum(v), 0 FROM e");
+    let server = expired(
+        "",
+        &[
+            &both,
+            &among("'a, b'"),
+            "CREATE MATERIALIZED VIEW above AS SELECT k, sum(total) AS s FROM t GROUP BY k",
+        ],
+    );
+    server.define(&[&format!("CREATE MATERIALIZED VIEW late AS {TOTALS}")]);
+    for statement in [
+        &format!("CREATE OR REPLACE MATERIALIZED VIEW two AS {TOTALS}"),
+        "CREATE OR REPLACE MATERIALIZED VIEW t AS SELECT * FROM late",
+        "CREATE MATERIALIZED VIEW mixed AS SELECT t.total, late.top FROM t JOIN late USING (k)",
+        &format!(
+            "CREATE MATERIALIZED VIEW mixed AS SELECT t.total, x.top FROM t JOIN ({TOTALS}) x USING (k)"
+        ),
+        &among("'a', 'b'"),
+    ] {
+        server.sql(statement).assert_refused(409, &["history = 'drop'"]);
+    }
+    server.define(&["DELETE FROM above WHERE k = 'a'", "CREATE INDEX by_s ON above (s)"]);
+    server.assert("SELECT * FROM above", json!([["a", 1], ["b", 22]]));
+}
+
+#[test]
+fn a_delete_from_history_spares_other_branches_and_does_not_guess_at_padding() {
+    let branch = |name, test| format!("SELECT '{name}' AS size, sum(v) AS s FROM e WHERE {test}");
+    let server = expired(
+        ", unique_key = 'id'",
+        &[
+            &format!(
+                "CREATE MATERIALIZED VIEW sizes AS {} UNION ALL {}",
+                branch("small", "v < 15"),
+                branch("large", "v >= 15")
+            ),
+            "CREATE STREAM plans (k TEXT) WITH (primary_key = 'k')",
+            "CREATE MATERIALIZED VIEW known AS SELECT e.k, plans.k AS found, sum(v) AS s FROM e LEFT JOIN plans ON e.k = plans.k GROUP BY 1, 2",
+        ],
+    );
+    server.assert("DELETE FROM sizes WHERE size = 'small'", json!([[1]]));
+    server.assert("SELECT * FROM sizes", json!([["large", 20], ["small", 3]]));
+    server.sql("DELETE FROM known WHERE found IS NOT NULL").assert_refused(400, &["among k"]);
+    server.assert("DELETE FROM known WHERE k = 'a'", json!([[1]]));
+    server.assert("SELECT * FROM known", json!([["a", null, 1], ["b", null, 22]]));
+    server.define(&["CREATE TABLE march AS SELECT * FROM t"]);
+    let notices = server.sql("DELETE FROM e WHERE k = 'a'").ok()["notices"].to_string();
+    assert!(notices.contains("frozen results are in march;"), "{notices}");
+}
+
+#[test]
 fn a_join_keeps_its_expired_rows_and_the_current_rows_of_a_primary_key_stay() {
     let mut server = expired(
         "",
@@ -173,6 +230,9 @@ fn a_join_keeps_its_expired_rows_and_the_current_rows_of_a_primary_key_stay() {
         json!([plan(9, "a", "free", false), plan(8, "a", "gold", false), plan(8, "b", "free", true)]),
     );
     assert_eq!(server.full_run()["expired"], json!({"plans": 1}));
+    server
+        .sql("ALTER STREAM plans SET (primary_key = 'k, plan')")
+        .assert_refused(409, &["1 replaced versions"]);
     server.send("plans", json!([plan(20, "b", "late", false)]));
     server.assert("SELECT k, plan FROM plans", json!([["a", "gold"]]));
     server.send("plans", json!([plan(0, "b", "new", false)]));

@@ -96,15 +96,21 @@ impl Cleaner {
         revoked
     }
 
-    /// Deletes the files that were freed before the oldest manifest that is held, and takes them off the queue.
+    /// Deletes the files that were freed and that no held manifest names, and takes them off the queue.
     fn delete_freed(&self) -> Result<()> {
         let held = self.storage.manifests.held_anywhere()?;
         let Some((oldest, latest)) = held.first().zip(held.last()) else { return Ok(()) };
-        let due = latest.freed.iter().filter(|&(_, &number)| number <= oldest.number).collect_vec();
+        // The manifest before the one that freed a file names it. While that is held, there is no need to look.
+        let follows_held = |number: u64| held.binary_search_by_key(&number, |it| it.number + 1).is_ok();
+        let mut due = latest.freed.iter().filter(|&(_, &number)| !follows_held(number)).collect_vec();
         if due.is_empty() {
             return Ok(());
         }
         let named = Named::by(&held);
+        due.retain(|&(path, &number)| number <= oldest.number || !named.contains(path));
+        if due.is_empty() {
+            return Ok(());
+        }
         self.delete(due.iter().map(|(path, _)| path.as_str()).filter(|path| !named.contains(path)))?;
         let dequeue = |manifest: &mut Manifest| {
             for &(path, number) in &due {

@@ -1,5 +1,7 @@
 //! Taking stored events through one step of a stream's [revisions](dovetail_shared_logic::catalog::Revision).
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
@@ -7,6 +9,7 @@ use arrow::datatypes::{Field, Schema};
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::{Column, Step, Stream, hidden, of_revision};
 use itertools::Itertools;
+use serde_json::value::RawValue;
 
 use super::Decoder;
 use super::computed::Computed;
@@ -53,7 +56,11 @@ impl Earlier {
         let mut extra = events.column_by_name(hidden::EXTRA).cloned();
         match self.step {
             Step::Keep => {}
-            Step::Drop { index } => _ = values.remove(index),
+            Step::Drop { index } => {
+                values.remove(index);
+                // Events from before the column was added have it as an undeclared field.
+                extra = extra.map(|extra| without_field(&extra, &before[index].name));
+            }
             Step::Retype { index, .. } => {
                 let (column, mut failed) = (&next.stream.columns[index], Faults::new());
                 let converted = match &self.using {
@@ -91,4 +98,16 @@ fn with_field(extra: &ArrayRef, column: &Column, values: &ArrayRef, chosen: &Fau
         Some(format!("{others}{key}{}}}", json.value(row)))
     });
     Ok(Arc::new(extended.collect::<StringArray>()))
+}
+
+fn without_field(extra: &ArrayRef, name: &str) -> ArrayRef {
+    let key = Extra::key(name);
+    let rest = extra.as_string::<i32>().iter().map(|extra| {
+        let extra = extra?;
+        let fields = extra.contains(&key).then(|| serde_json::from_str::<BTreeMap<String, &RawValue>>(extra));
+        let Some(Ok(mut fields)) = fields else { return Some(Cow::Borrowed(extra)) };
+        fields.remove(name);
+        serde_json::to_string(&fields).ok().filter(|_| !fields.is_empty()).map(Cow::Owned)
+    });
+    Arc::new(rest.collect::<StringArray>())
 }

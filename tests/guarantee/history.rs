@@ -123,10 +123,11 @@ impl<'a> History<'a> {
         match step {
             Step::Send => {
                 // Requests that do not wait may share a micro-batch with the last one.
-                for _ in 0..self.dice.index(self.streams.len() + 2) {
-                    self.send("durable");
-                }
+                let earlier = self.dice.index(self.streams.len() + 2);
+                let earlier: Vec<_> = (0..earlier).map(|_| self.send("durable")).collect();
                 self.send("visible");
+                // That says nothing about the streams of other lanes.
+                earlier.iter().for_each(|position| self.reach(position));
             }
             Step::Load => {
                 let (stream, events) = self.events();
@@ -139,10 +140,14 @@ impl<'a> History<'a> {
             Step::Kill => {
                 let position = self.send("durable");
                 self.server.restart();
-                self.server.post("/v1/sql", json!({"sql": "SELECT 1", "after": position})).ok();
+                self.reach(&position);
             }
             Step::Replace => self.replace(),
         }
+    }
+
+    fn reach(&self, position: &Value) {
+        self.server.post("/v1/sql", json!({"sql": "SELECT 1", "after": position})).ok();
     }
 
     fn note(&mut self, what: String) {

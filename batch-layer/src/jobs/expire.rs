@@ -215,7 +215,7 @@ impl Expiring<'_> {
         for intake in
             view.intakes.iter().filter(|intake| intake.stream == stream).unique_by(|intake| intake.recipe)
         {
-            let empty = Share { stream, recipe: intake.recipe, events: 0, files: Vec::new() };
+            let empty = Share { stream, recipe: intake.recipe, events: 0, erased: 0, files: Vec::new() };
             let mut share = known.share(intake.recipe).cloned().unwrap_or(empty);
             share.events += events;
             if !gained[intake.part].is_empty() {

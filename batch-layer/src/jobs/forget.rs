@@ -1,5 +1,6 @@
 //! `DELETE FROM view`: its expired history rewritten without some entries. So is that of the views which read it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray};
@@ -37,12 +38,18 @@ pub(super) fn removal(
     {
         let mut kept = History::clone(&manifest.history(reader.id));
         let mut removed = 0;
+        // A share that the reader also comes by in another way is its own affair.
+        let besides =
+            if reader.id == id { BTreeSet::new() } else { catalog.sources(reader, |it| it.id == id).0 };
         for intake in compiled
             .intakes
             .iter()
             .filter(|it| tests.as_ref().is_none_or(|tests| tests.contains_key(&it.part)))
         {
-            let Some(share) = kept.share(intake.recipe) else { continue };
+            let Some(share) = kept.share(intake.recipe).filter(|share| !besides.contains(&share.stream))
+            else {
+                continue;
+            };
             let mut stack = Stack::new(compiled.parts[intake.part].merger.clone());
             stack.runs = share
                 .files
@@ -59,7 +66,7 @@ pub(super) fn removal(
             });
             let files = Vec::from_iter(history::write(&*storage.store, writer, reader.id, spared)?);
             if removed > before {
-                kept.set(Share { files, ..share.clone() });
+                kept.set(Share { files, erased: share.erased + removed - before, ..share.clone() });
             }
         }
         if removed > 0 {

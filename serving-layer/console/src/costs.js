@@ -54,7 +54,7 @@ function liveCard(title, sql, signal, show) {
     show(table, (await query(`${sql} LIMIT ${LISTED}`, signal)).rows);
     freshness.renew();
   }
-  poll(refresh, { every: 5000, signal, report: (error) => freshness.reportServer(error) });
+  poll(refresh, { every: 5000, signal, report: freshness.report });
   const all = button("Open in SQL", () => openInEditor(sql), "quiet small");
   return card(title, all, freshness.element, table.element);
 }

@@ -59,7 +59,9 @@ pub(super) fn parse(sql: &str) -> Reply<Parsed> {
         | "savepoint" | "release" | "deallocate" | "discard" | "close" => {
             let words = words(sql)?;
             match words.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-                ["show", "streams" | "views"] | ["show", "materialized", "views"] => Ok(Parsed::Other),
+                ["show", "streams" | "tables" | "views"] | ["show", "materialized", "views"] => {
+                    Ok(Parsed::Other)
+                }
                 ["show", "all"] => Ok(Parsed::Show(None)),
                 ["show", name @ ..] => Ok(Parsed::Show(Some(setting(name)))),
                 words => command(words).map(Parsed::Command).ok_or_else(|| {

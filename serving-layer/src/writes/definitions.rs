@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dovetail_shared_logic::catalog::StreamId;
 use dovetail_shared_logic::change::{Change, Summary};
-use dovetail_shared_logic::statement::{self, Definition, Statement};
+use dovetail_shared_logic::statement::{self, Alteration, Definition, Statement};
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 use dovetail_storage::jobs::{Backfill, Erase, JobId, Task};
 use dovetail_storage::manifest::Manifest;
@@ -79,11 +79,17 @@ impl Definitions {
         };
         let (steps, after) = blocking(self, plan).await?;
         for (sql, summary) in steps {
-            if request.dry_run {
-                done.extend(altered(summary, &after));
-            } else if let Statement::Define(definition) = statement::parse(&sql)? {
-                done.extend(self.define(definition, request.backfill_rate).await?.0);
+            let Statement::Define(definition) = statement::parse(&sql)? else { continue };
+            let sets_option =
+                matches!(definition, Definition::AlterStream { alteration: Alteration::Set(_), .. });
+            let mut changes = match request.dry_run {
+                true => altered(summary, &after),
+                false => self.define(definition, request.backfill_rate).await?.0,
+            };
+            if let Some(stream) = changes.first_mut().filter(|_| sets_option) {
+                stream.notice = Some(format!("the file calls for {sql}"));
             }
+            done.extend(changes);
         }
         Ok(())
     }

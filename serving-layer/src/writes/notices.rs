@@ -1,6 +1,6 @@
 //! What the reply to a statement says about expired history.
 
-use dovetail_shared_logic::catalog::{StreamId, View};
+use dovetail_shared_logic::catalog::{Frozen, StreamId, View};
 use dovetail_storage::jobs::Erase;
 use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
@@ -21,15 +21,24 @@ pub(crate) fn of_new_view(manifest: &Manifest, view: &View) -> Option<String> {
         .then(|| format!("{} starts from the retained events of {lacks}", view.name))
 }
 
-/// Names the views whose history a `DELETE` has not reached.
+/// Names the views and tables that a `DELETE` has not reached.
 pub(super) fn after_erasure(manifest: &Manifest, erase: &Erase) -> Option<String> {
     let streams = match erase.view {
         Some(view) => manifest.history(view).shares.iter().map(|share| share.stream).collect(),
         None => vec![erase.stream],
     };
-    let keepers = streams.into_iter().flat_map(|stream| manifest.keepers(stream));
-    let names = keepers.filter(|view| Some(view.id) != erase.view).map(|view| &view.name).unique().join(", ");
-    (!names.is_empty()).then(|| {
-        format!("events that have expired live on in the history of {names}; DELETE FROM each view that may hold these too")
-    })
+    let keepers = streams.iter().flat_map(|&stream| manifest.keepers(stream));
+    let views = keepers.filter(|view| Some(view.id) != erase.view).map(|view| &view.name).unique().join(", ");
+    let has_read = |frozen: &Frozen| frozen.position.iter().any(|(stream, ..)| streams.contains(&stream));
+    let tables =
+        manifest.catalog.streams.values().filter(|table| table.frozen.as_ref().is_some_and(has_read));
+    let tables = tables.map(|table| &table.name).join(", ");
+    let places =
+        [("events that have expired live on in the history of", views), ("frozen results are in", tables)];
+    let places = places
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(what, names)| format!("{what} {names}; "))
+        .join("");
+    (!places.is_empty()).then(|| format!("{places}DELETE FROM each that may hold these too"))
 }

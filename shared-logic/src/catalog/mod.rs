@@ -124,6 +124,25 @@ impl Catalog {
         found
     }
 
+    /// What `view` reads, through any views but those at which it `stops`: the streams, and the views that it stops at.
+    pub fn sources<'a>(
+        &'a self,
+        view: &'a View,
+        stops: impl Fn(&View) -> bool,
+    ) -> (BTreeSet<StreamId>, Vec<&'a Arc<View>>) {
+        let (mut streams, mut ends, mut open, mut seen) =
+            (BTreeSet::new(), Vec::new(), vec![view], BTreeSet::new());
+        while let Some(reader) = open.pop() {
+            streams.extend(reader.streams.keys());
+            for lower in
+                reader.views.iter().filter(|&name| seen.insert(name)).filter_map(|name| self.views.get(name))
+            {
+                if stops(lower) { ends.push(lower) } else { open.push(lower) }
+            }
+        }
+        (streams, ends)
+    }
+
     /// The streams that a view reads, also through other views.
     pub fn read_by(&self, view: &View) -> BTreeSet<StreamId> {
         self.below(view).into_iter().flat_map(|view| view.streams.keys().copied()).collect()

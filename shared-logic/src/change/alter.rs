@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::edit::{Edit, Object};
 use super::follow::Moved;
-use super::rewording::with_column_renamed;
+use super::rewording::{mentions, with_column_renamed};
 use super::{Change, validate};
 use crate::catalog::{Catalog, Column, Revision, Step, Stream, StreamOptions};
 use crate::statement::{self, Alteration};
@@ -130,6 +130,16 @@ fn alter(stream: &mut Stream, alteration: &Alteration) -> Result<(Step, Moved)> 
         Alteration::Retype { column, kind, using } => {
             let index = find(stream, column)?;
             if std::mem::replace(&mut stream.columns[index].kind, *kind) != *kind || using.is_some() {
+                for other in &stream.columns {
+                    if let Some(text) = &other.computed
+                        && !mentions(text, column)?.is_empty()
+                    {
+                        return Err(Error::conflict(format!(
+                            "the column {} is computed from {column}: drop it first, and add it again afterwards",
+                            other.name
+                        )));
+                    }
+                }
                 return Ok((Step::Retype { index, using: using.clone() }, Moved::Nothing));
             }
         }

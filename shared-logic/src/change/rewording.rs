@@ -37,16 +37,21 @@ impl Rewording<'_> {
 
 /// An expression over one event, with another name for a column.
 pub(super) fn with_column_renamed(sql: &str, column: &str, to: &str) -> Result<String> {
-    let mut edits = Vec::new();
+    Ok(edited(sql, mentions(sql, column)?.into_iter().map(|bytes| (bytes, written(to))).collect()))
+}
+
+/// Where an expression over one event names a column.
+pub(super) fn mentions(sql: &str, column: &str) -> Result<Vec<Range<usize>>> {
+    let mut places = Vec::new();
     let _: ControlFlow<()> = ast::visit_expressions(&statement::parse_expr(sql)?, |part| {
         if let ast::Expr::Identifier(name) = part
             && folded(name) == column
         {
-            edits.push((bytes(sql, name.span), written(to)));
+            places.push(bytes(sql, name.span));
         }
         ControlFlow::Continue(())
     });
-    Ok(edited(sql, edits))
+    Ok(places)
 }
 
 struct Editor<'a> {

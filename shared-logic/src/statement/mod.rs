@@ -13,7 +13,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query};
+use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
 pub use definition::{Alteration, Definition};
 pub(crate) use options::set as set_option;
@@ -131,7 +131,18 @@ fn insert(reader: &mut Reader) -> Result<Statement> {
     let has_columns =
         *reader.peek(0) == Token::LParen && matches!(reader.peek(2), Token::Comma | Token::RParen);
     let columns = if has_columns { reader.list(Reader::name)? } else { Vec::new() };
-    Ok(Statement::Insert { stream, columns, query: reader.query()? })
+    let mut query = reader.query()?;
+    if let SetExpr::Values(values) = &mut *query.body {
+        // No column has a default.
+        let is_default = |value: &&mut Expr| matches!(value, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"));
+        values
+            .rows
+            .iter_mut()
+            .flat_map(|row| row.iter_mut())
+            .filter(is_default)
+            .for_each(|value| *value = Expr::value(Value::Null));
+    }
+    Ok(Statement::Insert { stream, columns, query })
 }
 
 fn freeze(reader: &mut Reader) -> Result<Statement> {

@@ -179,7 +179,6 @@ fn what_is_not_supported_is_refused_with_advice() {
         ("COPY (SELECT 1) TO 'x.csv'", "dovetail load"),
         ("CREATE EXTERNAL TABLE x STORED AS CSV LOCATION 'x.csv'", "reaches no file"),
         ("SET datafusion.execution.batch_size = 1", "no session settings"),
-        ("INSERT INTO e VALUES (1)", "dovetail ingest"),
         ("CREATE TABLE t (a INT)", "CREATE STREAM"),
         ("SELECT * INTO t FROM e", "MATERIALIZED VIEW"),
         ("SELECT * FROM (SELECT 1 UNION SELECT 2 INTO t)", "MATERIALIZED VIEW"),

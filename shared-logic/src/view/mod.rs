@@ -148,8 +148,8 @@ pub enum Role {
     Result(ResultColumns),
     /// The finish of one of the view's indexes.
     Index,
-    /// Operators, and routed queries that roll up distinct values.
-    Values,
+    /// Operators, and routed queries, which roll up its groups or its distinct values.
+    Routed,
     Errors,
 }
 

@@ -14,6 +14,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::Array;
+use datafusion::common::ScalarValue;
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal,
     NegativeExpr, NotExpr, TryCastExpr,
@@ -151,8 +153,7 @@ impl Recipes<'_> {
 /// What an expression does with its operands.
 fn operation(expr: &Arc<dyn PhysicalExpr>) -> String {
     if let Some(literal) = expr.downcast_ref::<Literal>() {
-        let value = literal.value();
-        format!("{} {} {value}", value.data_type(), value.is_null())
+        constant(literal.value())
     } else if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
         binary.op().to_string()
     } else if let Some(cast) = expr.downcast_ref::<CastExpr>() {
@@ -176,4 +177,19 @@ fn operation(expr: &Arc<dyn PhysicalExpr>) -> String {
     } else {
         expr.to_string()
     }
+}
+
+/// Unlike a value's own text, this differs for any two values.
+fn constant(value: &ScalarValue) -> String {
+    let each = |values: &dyn Array| {
+        let values = (0..values.len()).filter_map(|row| ScalarValue::try_from_array(values, row).ok());
+        format!("{:?}", values.map(|value| constant(&value)).collect_vec())
+    };
+    let text = match value {
+        ScalarValue::List(list) => each(&list.value(0)),
+        ScalarValue::Struct(row) => row.columns().iter().map(|field| each(field)).join(""),
+        ScalarValue::Binary(Some(bytes)) => format!("{bytes:?}"),
+        _ => value.to_string(),
+    };
+    format!("{} {} {text}", value.data_type(), value.is_null())
 }

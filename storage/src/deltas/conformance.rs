@@ -141,9 +141,10 @@ impl Speed {
 /// Each view's id, its rows in the batch view, and its merged rows or its error.
 fn contents(snapshot: &Snapshot) -> Vec<(ViewId, u64, Result<RecordBatch, Error>)> {
     let rows = |kept: &Kept| {
-        let stack = &kept.stacks[0];
+        let mut parts = kept.compiled.parts.iter().zip(&kept.stacks);
+        let (result, stack) = parts.find_map(|(part, stack)| Some((part.result()?, stack))).unwrap();
         let blocks: Vec<_> = stack.scans(&KeyRange::default()).into_iter().flatten().try_collect()?;
-        let columns = kept.compiled.parts[0].result().unwrap().names.len();
+        let columns = result.names.len();
         stack
             .merger
             .rows(&[stack.merger.merge(&blocks, true)?], &(0..columns).collect_vec())

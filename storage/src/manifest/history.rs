@@ -12,7 +12,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use dovetail_shared_logic::catalog::{StreamId, View, ViewId};
+use dovetail_shared_logic::catalog::{Catalog, StreamId, StreamOptions, View, ViewId};
 use dovetail_shared_logic::change::Change;
 use dovetail_shared_logic::view::{CompiledView, Intake};
 use dovetail_shared_logic::{Environment, Error, Result};
@@ -33,6 +33,9 @@ pub struct Share {
     pub recipe: u64,
     /// How many events have expired since the view began to keep it.
     pub events: u64,
+    /// How many of its entries `DELETE` has removed.
+    #[serde(default)]
+    pub erased: u64,
     /// Sorted runs, oldest first.
     pub files: Vec<RunFile>,
 }
@@ -82,37 +85,30 @@ impl Manifest {
 
     /// Changes the definitions, and gives the new ones their history. Refuses to lose any unasked.
     pub fn apply(&mut self, environment: &Environment, change: &Change) -> Result<()> {
-        self.catalog = Arc::new(self.catalog.apply(change)?);
+        let catalog = Arc::new(self.catalog.apply(change)?);
+        let before = std::mem::replace(&mut self.catalog, catalog);
+        if let Some(id) = change.rewritten.filter(|_| !change.drops_history) {
+            self.check_versions(&before, id)?;
+        }
         for (old, new) in change.successions() {
-            let own = old.and_then(|old| self.histories.get(&old.id)).cloned();
+            let own = old.map(|old| self.history(old.id)).unwrap_or_default();
             // A plain view has none, and reads that of the views below it as it is.
             let lower = self.catalog.below(new).into_iter().skip(1).filter(|_| new.mode.is_some());
             let lower = lower.filter_map(|view| self.histories.get(&view.id)).cloned().collect_vec();
-            let donors = lower.iter().chain(&own).cloned().collect_vec();
-            if donors.is_empty() {
+            if own.shares.is_empty() && lower.is_empty() {
                 continue;
             }
-            let intakes = match new.mode {
-                Some(_) => CompiledView::live(environment, &self.catalog, new)?.intakes,
-                None => Vec::new(),
-            };
-            let mut history = History::default();
-            let streams: BTreeSet<_> =
-                donors.iter().flat_map(|it| &it.shares).map(|share| share.stream).collect();
-            for stream in streams {
-                let intakes = intakes.iter().filter(|intake| intake.stream == stream).copied().collect_vec();
-                let mut shares = shares_for(&intakes, &donors);
-                let holds = |history: &Arc<History>| history.holds(stream);
-                let is_whole = match intakes.is_empty() {
-                    true => !own.iter().any(holds),
-                    false => shares.len() == intakes.len() || !donors.iter().any(holds),
-                };
-                if !is_whole && !change.drops_history {
-                    return Err(self.loss(new, stream, own.is_some()));
-                } else if !is_whole {
-                    shares = shares_for(&intakes, &lower);
-                }
-                shares.into_iter().for_each(|share| history.set(share.clone()));
+            let reads_the_same = old.is_some_and(|old| old.views == new.views);
+            let (history, lacking) = self.inherited(environment, new, &own, reads_the_same)?;
+            let is_kept =
+                |share: &Share| history.share(share.recipe).is_some_and(|it| it.events >= share.events);
+            let lost = own.shares.iter().find(|share| !share.files.is_empty() && !is_kept(share));
+            let lacked = lacking.into_iter().find(|&stream| lower.iter().any(|it| it.holds(stream)));
+            match (lost, lacked) {
+                _ if change.drops_history => {}
+                (Some(share), _) => return Err(self.loss(new, share.stream, "would lose its history")),
+                (_, Some(stream)) => return Err(self.loss(new, stream, "could not take over the history")),
+                (None, None) => {}
             }
             if !history.shares.is_empty() {
                 self.histories.insert(new.id, Arc::new(history));
@@ -121,29 +117,71 @@ impl Manifest {
         Ok(())
     }
 
-    fn loss(&self, view: &View, stream: StreamId, is_replaced: bool) -> Error {
-        let (name, stream) = (&view.name, self.catalog.stream(stream).map_or("", |stream| &stream.name));
-        let what = match is_replaced {
-            true => format!("{name} would lose its history of the expired events of {stream}"),
-            false => format!(
-                "{name} would lack history of the expired events of {stream} that the views which it reads have"
-            ),
-        };
+    /// The shares of a new definition, and the streams for which it has none.
+    fn inherited(
+        &self,
+        environment: &Environment,
+        view: &Arc<View>,
+        own: &History,
+        reads_the_same: bool,
+    ) -> Result<(History, BTreeSet<StreamId>)> {
+        let (mut history, mut lacking) = (History::default(), BTreeSet::new());
+        if view.mode.is_none() {
+            return Ok((history, lacking));
+        }
+        let intakes = |view| Ok::<_, Error>(CompiledView::live(environment, &self.catalog, view)?.intakes);
+        let (streams, lower) = self.catalog.sources(view, |lower| lower.mode.is_some());
+        let lower: Vec<_> =
+            lower.into_iter().map(|it| intakes(it).map(|all| (all, self.history(it.id)))).try_collect()?;
+        for Intake { stream, recipe, .. } in intakes(view)? {
+            // One part serves every way in which the view comes by these entries, so they must agree on its history.
+            let ways = lower.iter().filter(|(intakes, _)| intakes.iter().any(|it| it.recipe == recipe));
+            let ways = ways.map(|(_, history)| history.share(recipe));
+            let mut ways = ways.chain(streams.contains(&stream).then(|| own.share(recipe))).peekable();
+            let share = match own.share(recipe) {
+                kept if ways.peek().is_none() || kept.is_some() && reads_the_same => kept,
+                _ => ways
+                    .dedup_by(|a, b| a.map(Share::extent) == b.map(Share::extent))
+                    .exactly_one()
+                    .ok()
+                    .flatten(),
+            };
+            match share {
+                Some(share) => history.set(share.clone()),
+                None => _ = lacking.insert(stream),
+            }
+        }
+        Ok((history, lacking))
+    }
+
+    /// Only replaced versions of a row expire. Under another key or order, some of them would have been current.
+    fn check_versions(&self, before: &Catalog, id: StreamId) -> Result<()> {
+        let Some((old, new)) = before.stream(id).zip(self.catalog.stream(id)) else { return Ok(()) };
+        let order = |it: &StreamOptions| (it.primary_key.clone(), it.version.clone(), it.event_time.clone());
+        let expired = self.expired(id).events;
+        if expired == 0 || old.options.primary_key.is_empty() || order(&old.options) == order(&new.options) {
+            return Ok(());
+        }
+        Err(Error::conflict(format!(
+            "{expired} replaced versions of the rows of {} have expired, and some might be current after this change. To \
+             go on with the retained ones, add WITH (history = 'drop')",
+            old.name
+        )))
+    }
+
+    fn loss(&self, view: &View, stream: StreamId, what: &str) -> Error {
+        let stream = self.catalog.stream(stream).map_or("", |stream| &stream.name);
         Error::conflict(format!(
-            "{what}, and that cannot be computed again. To keep it, leave the view as it is and put a plain view or \
-             a query on it. To start from the retained events, add WITH (history = 'drop')"
+            "{} {what} of the expired events of {stream}, and that cannot be computed again. A plain view or a query \
+             can build on a view as it is. To start from the retained events instead, add WITH (history = 'drop')",
+            view.name
         ))
     }
 }
 
-/// For each intake that any donor has a share for, the one that goes back furthest, and the first of equals.
-fn shares_for<'a>(intakes: &[Intake], donors: &'a [Arc<History>]) -> Vec<&'a Share> {
-    let best = |intake: &Intake| {
-        donors
-            .iter()
-            .rev()
-            .filter_map(|history| history.share(intake.recipe))
-            .max_by_key(|share| share.events)
-    };
-    intakes.iter().filter_map(best).collect()
+impl Share {
+    /// Equal for two shares of one recipe that hold the same.
+    fn extent(&self) -> (u64, u64) {
+        (self.events, self.erased)
+    }
 }

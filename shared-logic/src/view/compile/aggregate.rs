@@ -168,7 +168,7 @@ impl Compiler<'_> {
             .map_err(|error| unstorable(&holds, error))?;
         let (is_repeatable, states) = (groups.is_repeatable(), groups.state_schema());
         let part = self.part(Arc::new(groups), &input, holds, &cost(&calls, &partials, retracts, is_result));
-        if is_result && session.is_none() {
+        if session.is_none() {
             let held = |(call, partial): (&Call, Partial)| -> Result<Held> {
                 let Some(&(_, part)) =
                     value_parts.iter().find(|(thinning, _)| call.thinning.as_ref() == Some(thinning))
@@ -185,7 +185,8 @@ impl Compiler<'_> {
             self.parts[part].summary =
                 Summary::new(aggregate, &keys, calls.iter().zip(partials).map(held).try_collect()?, states);
             if self.parts[part].summary.is_some() {
-                value_parts.iter().for_each(|&(_, part)| self.parts[part].role = Role::Values);
+                let parts = value_parts.iter().map(|&(_, part)| part).chain([part]);
+                parts.for_each(|part| self.parts[part].role = Role::Routed);
             }
         }
         Ok(Grouped { part, types: finished, indexes, is_repeatable })
