@@ -83,6 +83,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps failing requests. Its log says why."
 
+      - alert: DovetailSourceFailing
+        expr: dovetail_source_failing == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The stream {{ $labels.stream }} cannot follow its table, and Postgres keeps its log meanwhile. The status says why."
+
+      - alert: DovetailSinkFailing
+        expr: dovetail_sink_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sink {{ $labels.sink }} cannot deliver. SHOW SINKS says why."
+
       - alert: DovetailSlowQueries
         expr: histogram_quantile(0.99, sum by (instance, le) (rate(dovetail_query_seconds_bucket[10m]))) > 4
         for: 15m

@@ -86,10 +86,9 @@ fn every_described_route_demands_the_token_that_it_should() {
 }
 
 #[test]
-fn the_postgres_wire_takes_the_read_and_the_admin_token() {
+fn the_postgres_wire_takes_each_token_and_no_other_password() {
     let server = with_tokens().flag("--pg-listen", "127.0.0.1:0").start();
-    assert_eq!([token("read"), token("admin")].map(|token| log_in(&server, &token, b'Z')), ["I", "I"]);
-    assert!(log_in(&server, &token("write"), b'E').contains("42501"));
+    assert_eq!(["read", "write", "admin"].map(|role| log_in(&server, &token(role), b'Z')), ["I"; 3]);
     for wrong in ["", "read-secret", &token("read").repeat(2)] {
         assert!(log_in(&server, wrong, b'E').contains("28P01"));
     }
@@ -103,7 +102,7 @@ fn no_token_shows_in_the_log_the_help_the_status_or_an_error() {
         for path in ["/v1/status", "/metrics", "/v1/access", "/v1/views/none"] {
             shown += &server.with_token(&token).get(path).text();
         }
-        shown += &log_in(&server, &token, if token.starts_with('w') { b'E' } else { b'Z' });
+        shown += &log_in(&server, &token, if token.starts_with("wrong") { b'E' } else { b'Z' });
     }
     server.write("tokens.toml", format!("admin_token = '{0}'\ntoken = '{0}'", token("admin")));
     for command in ["serve", "status"] {

@@ -184,6 +184,7 @@ fn a_definition_neither_sheds_history_nor_borrows_that_of_another_view() {
     ] {
         server.sql(statement).assert_refused(409, &["history = 'drop'"]);
     }
+    server.sql("DROP VIEW t CASCADE").assert_refused(409, &["cascade would drop above"]);
     server.define(&["DELETE FROM above WHERE k = 'a'", "CREATE INDEX by_s ON above (s)"]);
     server.assert("SELECT * FROM above", json!([["a", 1], ["b", 22]]));
 }

@@ -105,11 +105,13 @@ fn search(decoder: &Decoder, text: &[u8], usual: u8) -> Option<Candidate> {
     let starts = memchr::memchr2_iter(b'\n', b'\r', text).map(|at| at + 1);
     let starts =
         [0].into_iter().chain(starts).filter(|&at| !matches!(text.get(at), None | Some(b'\n' | b'\r')));
+    let declared = decoder.stream.options.delimiter.and_then(|delimiter| u8::try_from(delimiter).ok());
+    let delimiters = declared.map_or(vec![b'\t', b';', b',', usual], |declared| vec![declared]);
     let (mut best, mut widest_title) = (None::<Candidate>, 0);
     for start in starts.take(HEADER_LINES) {
         // Among equals the last wins, so the usual delimiter comes last.
-        let readings = [b'\t', b';', b',', usual].map(|delimiter| candidate(decoder, text, start, delimiter));
-        let this = readings.into_iter().flatten().max_by_key(|this| (this.matches, this.names.len()))?;
+        let readings = delimiters.iter().filter_map(|&delimiter| candidate(decoder, text, start, delimiter));
+        let this = readings.max_by_key(|this| (this.matches, this.names.len()))?;
         // A title may name a column, and so may an event. The header is what outdoes the lines above it.
         let wins = match &best {
             Some(best) => this.matches > best.matches && this.filled > best.filled,

@@ -37,7 +37,7 @@ impl<'a> Json<'a> {
     fn event(&mut self, lines: &mut Lines, start: usize) -> Result<usize> {
         let text = &lines.text[start..];
         let read = match text.first() {
-            Some(b'{') => self.objects.read(text, &mut self.rows),
+            Some(b'{') => self.objects.event(text, &mut self.rows),
             _ => Err(Fault::new("an event must be a JSON object, such as {\"name\": \"value\"}")),
         };
         let (length, fault) = match read {
@@ -56,6 +56,10 @@ impl<'a> Json<'a> {
             Some(fault) => self.rows.reject(lines, start, end, fault)?,
         }
         Ok(end)
+    }
+
+    fn is_tombstone(&self, text: &[u8]) -> bool {
+        self.rows.decoder.stream.options.takes_changes() && text.starts_with(b"null")
     }
 
     /// Other text on an event's line suggests that the object is only a piece of something else.
@@ -106,6 +110,10 @@ impl Parser for Json<'_> {
                 (place, b' ' | b'\t' | b'\r' | b'\n') => (place, at + 1),
                 // Joined files bring their marks along.
                 (Place::Outside, 0xEF) if text[at..].starts_with(BOM) => (Place::Outside, at + BOM.len()),
+                // Debezium follows each deletion with a tombstone.
+                (place, b'n') if place != Place::AfterElement && self.is_tombstone(&text[at..]) => {
+                    (if place == Place::Outside { place } else { Place::AfterElement }, at + "null".len())
+                }
                 (Place::Outside, b'[') if opens_array(&text[at..]) => (Place::ArrayStart, at + 1),
                 (Place::Outside, _) => (Place::Outside, self.event(lines, at)?),
                 (Place::ArrayStart | Place::AfterElement, b']') => (Place::Outside, at + 1),

@@ -14,6 +14,7 @@ mod computed;
 mod convert;
 mod delimited;
 mod dialect;
+mod envelope;
 mod header;
 mod json;
 mod limits;

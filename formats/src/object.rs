@@ -9,6 +9,7 @@ use jiter::{Jiter, JiterError, Peek};
 
 use super::Decoder;
 use super::column::Value;
+use super::envelope;
 use super::output::Fault;
 use super::plain;
 use super::rows::{Extra, Rows};
@@ -65,7 +66,16 @@ pub struct Objects {
 }
 
 impl Objects {
-    /// Gives `rows` the values of the object that `text` starts with, and returns the object's length.
+    /// Gives `rows` the values of the event that `text` starts with, and returns the event's length.
+    #[inline]
+    pub fn event(&mut self, text: &[u8], rows: &mut Rows) -> Result<usize, Fault> {
+        match rows.decoder.stream.options.takes_changes() {
+            true => envelope::read(text, self, rows),
+            false => self.read(text, rows),
+        }
+    }
+
+    /// As [`Self::event`], for one that no envelope wraps.
     pub fn read(&mut self, text: &[u8], rows: &mut Rows) -> Result<usize, Fault> {
         if self.name_bytes > MAX_NAME_BYTES {
             *self = Self::default();

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 
 use super::{Decoded, Decoder, OnError, Reject};
-use dovetail_shared_logic::catalog::Column;
+use dovetail_shared_logic::catalog::{Column, hidden};
 use dovetail_shared_logic::{Error, Result};
 
 /// What is wrong with one event, and what to do about it.
@@ -99,6 +99,12 @@ impl<'a> Output<'a> {
         for computed in &decoder.computed {
             columns[computed.index] = computed.evaluate(decoder, &columns, &mut faults)?;
             self.require(computed.index, &columns[computed.index], &mut faults);
+        }
+        if decoder.stream.options.takes_changes() {
+            // A deletion needs only its key.
+            let (extra, key) = (columns[columns.len() - 1].as_string::<i32>(), decoder.stream.key());
+            let is_of_key = |fault: &Fault| fault.column.as_ref().is_some_and(|name| key.contains(name));
+            faults.retain(|&row, fault| extra.value(row) != hidden::TOMBSTONE || is_of_key(fault));
         }
         let mut batch = RecordBatch::try_new(decoder.schema.clone(), columns)?;
         if !faults.is_empty() {

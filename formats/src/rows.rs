@@ -6,7 +6,7 @@ use super::output::{Fault, Faults, Output};
 use super::window::Lines;
 use super::{BATCH_ROWS, Decoder, OnError};
 use dovetail_shared_logic::Result;
-use dovetail_shared_logic::catalog::ColumnType;
+use dovetail_shared_logic::catalog::{ColumnType, hidden};
 
 /// A batch also ends after this much input, which keeps batches of large events small.
 const BATCH_BYTES: usize = 32 << 20;
@@ -27,13 +27,18 @@ impl Extra {
         self.0.push_str(json);
     }
 
+    /// Makes the event a tombstone, which has no fields.
+    pub fn mark_deletion(&mut self) {
+        hidden::TOMBSTONE.clone_into(&mut self.0);
+    }
+
     /// Moves the object to `column`, or appends NULL if it has no fields.
     pub fn close(&mut self, column: &mut Builder) -> Result<(), Fault> {
         if self.0.is_empty() {
             column.push_null();
             return Ok(());
         }
-        self.0.push('}');
+        self.0.extend(self.0.starts_with('{').then_some('}'));
         let pushed = column.push(Value::Json(&self.0));
         self.0.clear();
         pushed.map_err(Fault::new)
@@ -91,8 +96,8 @@ impl<'a> Rows<'a> {
         }
         match (value, self.decoder.required[index]) {
             (Some(value), _) => builder.push(value).map_err(|message| Fault::in_column(column, message)),
-            (None, Some(why)) => Err(Fault::missing(column, why)),
-            (None, None) => {
+            (None, Some(why)) if self.extra.0 != hidden::TOMBSTONE => Err(Fault::missing(column, why)),
+            (None, _) => {
                 builder.push_null();
                 Ok(())
             }

@@ -22,9 +22,13 @@ pub struct Description<'a> {
 }
 
 impl<'a> Description<'a> {
-    /// `None` for a statement that is neither a query nor the `EXPLAIN` of one.
+    /// `None` for a statement that has no query to run.
     pub fn of(environment: Environment, snapshot: Arc<Snapshot>, statement: &'a Statement) -> Option<Self> {
-        let (Statement::Query(query) | Statement::Explain { query, .. }) = statement else { return None };
+        let (Statement::Query(query) | Statement::Explain { query, .. } | Statement::Insert { query, .. }) =
+            statement
+        else {
+            return None;
+        };
         Some(Self { environment, snapshot, query, explained: matches!(statement, Statement::Explain { .. }) })
     }
 

@@ -58,6 +58,23 @@ pub struct Request {
     pub audience: Audience,
 }
 
+impl Request {
+    /// With no parameters, in UTC, for JSON.
+    pub fn new(statement: Statement) -> Self {
+        let (params, layer, as_of, system) = Default::default();
+        Self {
+            statement,
+            params,
+            layer,
+            as_of,
+            system,
+            routing: true,
+            zone: Zone::UTC,
+            audience: Audience::Text,
+        }
+    }
+}
+
 pub struct Answer {
     pub rows: SendableRecordBatchStream,
     pub position: Position,

@@ -1,7 +1,10 @@
 //! Who may do what: the three tokens and their roles.
 
 use std::net::IpAddr;
+use std::ops::ControlFlow;
 
+use datafusion::sql::sqlparser::ast::{Query, visit_relations};
+use dovetail_shared_logic::statement::Statement;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 use subtle::{Choice, ConstantTimeEq};
 
@@ -9,7 +12,7 @@ use subtle::{Choice, ConstantTimeEq};
 pub enum Role {
     /// Everything.
     Admin,
-    /// Events and loads.
+    /// Events, loads and `INSERT`.
     Write,
     /// Queries, feeds and the server's state.
     Read,
@@ -22,6 +25,17 @@ impl Role {
             Self::Write => "write",
             Self::Read => "read",
         }
+    }
+
+    /// The write token may send rows, and ask what a driver must. It reads no stream and no view.
+    pub(crate) fn allow(self, statement: &Statement) -> Result<()> {
+        let reads_nothing = |query: &Query| visit_relations(query, |_| ControlFlow::Break(())).is_continue();
+        self.require(match statement {
+            Statement::Insert { query, .. } if reads_nothing(query) => &[Self::Write],
+            Statement::Query(query) if reads_nothing(query) => &[Self::Read, Self::Write],
+            _ if statement.writes() => &[],
+            _ => &[Self::Read],
+        })
     }
 
     /// Passes for an administrator and for the roles in `allowed`.

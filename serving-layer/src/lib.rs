@@ -9,26 +9,32 @@
 //!
 //! ```text
 //! http  postgres           the transports
+//! connectors  sources      what runs beside the leading speed layer
 //! service  statements      the concerns put together, and SQL's one entry
 //! sinks  monitoring
 //! reads
 //! writes
+//! remote                   other servers
 //! host  access             storage, options, limits and waiting; tokens and roles
 //! ```
 
 mod access;
 mod connections;
+mod connectors;
 mod host;
 mod http;
 mod monitoring;
 mod postgres;
 mod reads;
+mod remote;
 mod service;
 mod sinks;
+mod sources;
 mod statements;
 mod writes;
 
 pub use access::{Role, Tokens};
+pub use connectors::run_connectors;
 pub use host::limits::Limits;
 pub use host::position::ReplyPosition;
 pub use host::resources::Resources;
@@ -37,7 +43,6 @@ pub use http::{bearer_token, check_no_parameters, check_origin, error_response, 
 pub use postgres::{PostgresTls, serve_postgres};
 pub use reads::queries::Outcome;
 pub use service::Service;
-pub use sinks::changelog::publish_changelogs;
 pub use statements::{SqlRequest, Statements};
 pub use writes::dashboards::{Dashboard, Dashboards};
 pub use writes::definitions::{Altered, Definitions, SchemaRequest};

@@ -49,15 +49,16 @@ impl Service {
         let definitions = Arc::new(Definitions { host: host.clone(), jobs: jobs.clone() });
         let loads =
             Arc::new(Loads { host: host.clone(), jobs: jobs.clone(), submission: Default::default() });
+        let ingest = Arc::new(Ingest { host: host.clone(), decoders: Default::default() });
         Arc::new(Self {
             statements: Statements {
                 host: host.clone(),
                 queries: queries.clone(),
                 definitions: definitions.clone(),
-                copies: Copies { host: host.clone(), loads: loads.clone() },
+                copies: Copies { host: host.clone(), ingest: ingest.clone(), loads: loads.clone() },
                 journal: Journal::new(host.options.slow_query),
             },
-            ingest: Arc::new(Ingest { host: host.clone(), decoders: Default::default() }),
+            ingest,
             dashboards: Arc::new(Dashboards { host: host.clone() }),
             loads,
             feeds: Arc::new(ChangeFeeds {

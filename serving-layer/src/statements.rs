@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use chrono::Utc;
 use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{Query, SetExpr};
 use dovetail_query::{Answer, AsOf, Layer, Request};
-use dovetail_shared_logic::catalog::timestamp_type;
+use dovetail_shared_logic::catalog::{Mode, timestamp_type};
 use dovetail_shared_logic::meaning::{Audience, Parameters, Zone, read_value};
 use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::statement::{self, Definition, Statement};
@@ -14,14 +15,17 @@ use dovetail_shared_logic::{Error, Place, Result};
 use dovetail_storage::snapshot::Snapshot;
 
 use crate::access::Role;
+use crate::host::names::find_materialized;
 use crate::host::position::ReplyPosition;
 use crate::host::{Host, blocking};
 use crate::monitoring::journal::Journal;
 use crate::monitoring::tables;
 use crate::reads::describe;
 use crate::reads::queries::{Outcome, Queries};
-use crate::writes::copies::Copies;
+use crate::writes::copies::{Copies, Destination};
 use crate::writes::definitions::Definitions;
+use crate::writes::jobs::RunRequest;
+use crate::writes::staging::{Staged, Staging};
 
 pub struct SqlRequest {
     pub sql: String,
@@ -79,17 +83,46 @@ impl Statements {
     ///
     /// A change returns once queries see it. It goes on if the caller leaves, while a query ends.
     pub async fn execute(&self, request: SqlRequest, role: Role) -> Result<Outcome> {
-        role.require(&[Role::Read])?;
         self.host.options.limits.sql.admit(&request.sql)?;
         let running = self.journal.begin(&request.sql);
         running.follow(self.dispatch(request, role).await)
     }
 
+    /// Computes and checks the rows of an `INSERT`, and leaves storing them to its transaction.
+    pub(crate) async fn stage(&self, request: SqlRequest, role: Role) -> Result<Staged> {
+        let running = self.journal.begin(&request.sql);
+        let staging = async {
+            let statement = statement::parse(&request.sql)?;
+            role.allow(&statement)?;
+            let Statement::Insert { stream, columns, query } = statement else {
+                return Err(Error::internal("only an INSERT can wait for its transaction"));
+            };
+            let admitted = Admitted { request, role, as_of: None };
+            let (to, answer) =
+                self.inserted(&admitted, self.host.snapshot()?, &stream, &columns, query).await?;
+            self.copies.stage_all(&to, answer).await
+        };
+        running.end(staging.await)
+    }
+
+    async fn inserted(
+        &self,
+        admitted: &Admitted,
+        snapshot: Arc<Snapshot>,
+        stream: &str,
+        columns: &[String],
+        query: Box<Query>,
+    ) -> Result<(Destination, Answer)> {
+        let (_, answer) = self.answer(admitted, snapshot, Statement::Query(query)).await?;
+        Ok((
+            self.copies.destination(stream, columns, Some(answer.columns.len()), admitted.request.zone)?,
+            answer,
+        ))
+    }
+
     async fn dispatch(&self, request: SqlRequest, role: Role) -> Result<Outcome> {
         let statement = statement::parse(&request.sql)?;
-        if statement.writes() {
-            role.require(&[])?;
-        }
+        role.allow(&statement)?;
         let is_change = matches!(statement, Statement::Define(_) | Statement::Delete { .. });
         if is_change && (!request.params.is_empty() || request.as_of.is_some()) {
             return Err(Error::invalid(
@@ -118,9 +151,31 @@ impl Statements {
                 return self.host.once_recovered(snapshot, query).await;
             }
             Statement::Insert { stream, columns, query } => {
-                let (_, answer) = self.answer(&admitted, snapshot, Statement::Query(query)).await?;
-                return counted(self.copies.insert(&stream, &columns, answer).await?);
+                let is_listed = matches!(*query.body, SetExpr::Values(_));
+                let (to, answer) = self.inserted(&admitted, snapshot, &stream, &columns, query).await?;
+                if !is_listed {
+                    return counted(self.copies.load(to, answer).await?);
+                }
+                let (rows, mut staging) = (self.copies.stage_all(&to, answer).await?, Staging::default());
+                let count = rows.rows() as u64;
+                staging.add(rows, self.host.options.limits.request_bytes)?;
+                return counted((count, self.copies.ingest.commit(staging).await?));
             }
+            Statement::Refresh(name) => {
+                let is_stale = find_materialized(&manifest.catalog, &name)?.mode == Some(Mode::Batch);
+                drop(snapshot);
+                if is_stale {
+                    let (jobs, views) = (&self.definitions.jobs, Some(vec![name]));
+                    jobs.landed(&jobs.start_run(RunRequest { views, ..RunRequest::default() }).await?.id)
+                        .await?;
+                }
+                return Ok(Outcome::of(
+                    describe::alterations(&[])?,
+                    ReplyPosition::of(&*self.host.snapshot()?),
+                ));
+            }
+            Statement::ShowFunctions => describe::functions(&manifest.catalog)?,
+            Statement::ShowSinks => describe::sinks(&self.host.connectors().await?.sinks)?,
             Statement::Freeze { name, if_not_exists: true, .. }
                 if manifest.catalog.streams.get(&name).is_some_and(|table| table.frozen.is_some()) =>
             {

@@ -87,7 +87,7 @@ pub struct Settings {
     /// The address to serve HTTP on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
     pub listen: String,
-    /// An address to serve Postgres clients on, for reading; a token is the password
+    /// An address to serve Postgres clients on; a token is the password
     #[arg(long, value_name = "ADDR")]
     pub pg_listen: Option<String>,
     /// A PEM certificate chain; with it, Postgres clients must use TLS

@@ -7,6 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use dovetail::wiring::{Settings, check_namespace};
 use dovetail_batch_layer::cluster::{Cluster, SchedulerUrl};
+use dovetail_shared_logic::catalog::Secret;
 use dovetail_storage::{Backends, KafkaSettings, Roles, S3Settings};
 
 /// The default is one process with every role, on the embedded backends.
@@ -34,7 +35,10 @@ pub struct Scaling {
     /// A librdkafka setting, as for TLS or SASL; repeat the flag, or give one setting a line
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = '\n', value_parser = key_and_value)]
     kafka_option: Vec<(String, String)>,
-    /// Pass deltas from the speed layer to serving through Redis: redis://HOST:PORT
+    /// The registry that has the schemas of Avro records: http[s]://[USER:PASSWORD@]HOST:PORT
+    #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
+    schema_registry: Option<String>,
+    /// Pass deltas from the speed layer to serving through Redis: redis[s]://HOST:PORT
     #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
     redis: Option<String>,
     /// Compute batch views on a Ballista cluster: the URL of its scheduler
@@ -69,6 +73,7 @@ impl Scaling {
             }),
             kafka: (self.kafka.clone())
                 .map(|brokers| KafkaSettings { brokers, options: self.kafka_option.clone() }),
+            schema_registry: self.schema_registry.clone().map(Secret::new),
             redis: self.redis.clone(),
             ..settings.backends
         };

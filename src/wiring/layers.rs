@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dovetail_batch_layer::BatchLayer;
 use dovetail_query::Engine;
-use dovetail_serving_layer::{Service, publish_changelogs};
+use dovetail_serving_layer::{Service, run_connectors};
 use dovetail_shared_logic::{Error, Result};
 use dovetail_speed_layer::SpeedLayer;
 use dovetail_storage::{Backends, Storage};
@@ -62,11 +62,8 @@ impl Layers {
         if backends.roles.speed {
             let options = dovetail_speed_layer::Options { memory_bytes: 2 * eighth };
             running.push(death("speed", SpeedLayer::start(storage.clone(), options, stop.clone())));
-            if backends.kafka.is_some() {
-                queries.spawn(publish_changelogs(storage.clone(), engine.clone(), stop.clone()));
-            }
         }
-        let service = backends.roles.serving.then(|| {
+        let service = (backends.roles.serving || backends.roles.speed).then(|| {
             if !backends.roles.speed {
                 tracing::info!("serving begins with the first snapshot from a process with the speed role");
             }
@@ -84,6 +81,10 @@ impl Layers {
             };
             Service::new(storage.clone(), engine, options, stop.clone())
         });
+        if let Some(service) = service.clone().filter(|_| backends.roles.speed) {
+            queries.spawn(run_connectors(service));
+        }
+        let service = service.filter(|_| backends.roles.serving);
         Ok(Self { storage, service, stopping: stop, running })
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use dovetail_shared_logic::catalog::Secret;
 use dovetail_shared_logic::{Environment, Error, Result};
 
 /// `None` stands for the embedded backend. There is no `Debug`, as addresses and options may hold secrets.
@@ -14,6 +15,8 @@ pub struct Backends {
     pub roles: Roles,
     pub store: Option<S3Settings>,
     pub kafka: Option<KafkaSettings>,
+    /// The URL of the registry that has the schemas of Avro records.
+    pub schema_registry: Option<Secret>,
     /// A Redis URL.
     pub redis: Option<String>,
     /// The memory for pages of batch views.
@@ -31,6 +34,7 @@ impl Backends {
             roles: Roles::ALL,
             store: None,
             kafka: None,
+            schema_registry: None,
             redis: None,
             cache_bytes,
             environment: Environment::default(),

@@ -23,6 +23,7 @@ pub mod runs;
 mod shared;
 pub mod snapshot;
 pub mod store;
+pub mod tls;
 mod trail;
 
 use std::fmt::Display;

@@ -181,6 +181,15 @@ impl Client {
         assert_rows(&self.rows(sql), &expected, sql);
     }
 
+    /// Waits until a query gives these rows, in this order.
+    #[track_caller]
+    pub fn await_rows(&self, sql: &str, rows: Value) {
+        super::eventually(&format!("{sql} gives {rows}"), || {
+            let reply = self.sql(sql);
+            reply.status == 200 && reply.ok()["rows"] == rows
+        });
+    }
+
     /// The answer to a query for one integer.
     #[track_caller]
     pub fn number(&self, sql: &str) -> i64 {

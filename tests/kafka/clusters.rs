@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{TOTAL, Topic, await_rows, deployment, start};
+use super::{TOTAL, Topic, deployment, start};
 use crate::harness::{eventually, stdout};
 
 #[test]
@@ -27,8 +27,8 @@ fn a_partition_without_a_leader_holds_up_only_its_own_streams() {
         "CREATE MATERIALIZED VIEW total AS SELECT sum(v) AS total FROM e",
     ]);
     topic.send(1, &[1]);
-    await_rows(&server, TOTAL, json!([[1]]));
-    await_rows(&server, "SELECT v FROM keyed", json!([[1]]));
+    server.await_rows(TOTAL, json!([[1]]));
+    server.await_rows("SELECT v FROM keyed", json!([[1]]));
 
     deployment.control("stop", "kafka2");
     let lack = format!("partition 1 of {} has no leader", topic.name);
@@ -49,7 +49,7 @@ fn a_partition_without_a_leader_holds_up_only_its_own_streams() {
 
     deployment.control("start", "kafka2");
     topic.send(1, &[8]);
-    await_rows(&server, TOTAL, json!([[13]]));
+    server.await_rows(TOTAL, json!([[13]]));
 }
 
 /// Runs `java` or `javac` on a source file, with Kafka's libraries.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{TOTAL, Topic, await_rows, deployment, summing};
+use super::{TOTAL, Topic, deployment, summing};
 use crate::harness::{Deployment, Server, eventually};
 use crate::monitoring::problems;
 
@@ -60,7 +60,7 @@ fn records_that_were_read_before_their_deletion_are_still_archived() {
     let topic = Topic::new(&deployment, 1);
     let mut server = summing(&deployment, &topic);
     topic.send(0, &[1, 2]);
-    await_rows(&server, TOTAL, json!([[3]]));
+    server.await_rows(TOTAL, json!([[3]]));
     topic.delete_before(2);
     server.full_run();
     server.assert_in_every_layer(TOTAL, json!([[3]]));
@@ -74,7 +74,7 @@ fn a_recreated_topic_stops_the_stream_whether_it_has_fewer_records_or_more() {
     let mut server = summing(&deployment, &topic);
     server.send("e", json!([{"v": 1}]));
     topic.send(0, &[1, 1]);
-    await_rows(&server, TOTAL, json!([[3]]));
+    server.await_rows(TOTAL, json!([[3]]));
 
     topic.delete();
     topic.create(1, "delete");
@@ -113,14 +113,14 @@ fn a_partition_that_loses_its_end_stops_the_stream_even_if_it_has_grown_again() 
     let [mut killed, paused] = [(); 2].map(|()| summing(&deployment, &topic));
     topic.send(0, &[100, 200]);
     for server in [&killed, &paused] {
-        await_rows(server, TOTAL, json!([[303]]));
+        server.await_rows(TOTAL, json!([[303]]));
         server.full_run();
     }
     // A new leader that has lost nothing is no reason to stop.
     deployment.control("restart", "kafka");
     topic.send(0, &[400]);
     for server in [&killed, &paused] {
-        await_rows(server, TOTAL, json!([[703]]));
+        server.await_rows(TOTAL, json!([[703]]));
         server.full_run();
     }
 
@@ -157,5 +157,5 @@ fn a_record_that_fails_its_checksum_stops_the_stream_until_it_is_sound() {
     assert_stops(&server, "damaged records, from offset 1 of partition 0");
 
     file.write_all_at(b"1", digit).unwrap();
-    await_rows(&server, TOTAL, json!([[1115]]));
+    server.await_rows(TOTAL, json!([[1115]]));
 }

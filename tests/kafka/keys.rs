@@ -3,7 +3,7 @@
 use chrono::Utc;
 use serde_json::{Value, json};
 
-use super::{Topic, await_rows, deployment, start};
+use super::{Topic, deployment, start};
 use crate::harness::{Server, ndjson};
 
 const MINUTE: i64 = 60_000;
@@ -25,7 +25,7 @@ fn define(server: &Server, topic: &Topic, name: &str, options: &str) {
 
 #[track_caller]
 fn assert_current(server: &Server, name: &str, versions: i64, rows: Value) {
-    await_rows(server, &format!("SELECT count(*) FROM history('{name}')"), json!([[versions]]));
+    server.await_rows(&format!("SELECT count(*) FROM history('{name}')"), json!([[versions]]));
     server.assert(&format!("SELECT k, v FROM {name}"), rows.clone());
     server.assert(&format!("SELECT * FROM {name}_rows"), rows);
 }

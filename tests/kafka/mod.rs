@@ -11,7 +11,7 @@ mod topics;
 pub use broker::Topic;
 use serde_json::{Value, json};
 
-use crate::harness::{Deployment, Server, eventually};
+use crate::harness::{Deployment, Server};
 
 const TOTAL: &str = "SELECT total FROM total";
 
@@ -32,14 +32,6 @@ fn summing(deployment: &Deployment, topic: &Topic) -> Server {
         "CREATE MATERIALIZED VIEW total AS SELECT sum(v) AS total FROM e",
     ]);
     server
-}
-
-#[track_caller]
-fn await_rows(server: &Server, sql: &str, rows: Value) {
-    eventually(&format!("{sql} gives {rows}"), || {
-        let reply = server.sql(sql);
-        reply.status == 200 && reply.ok()["rows"] == rows
-    });
 }
 
 /// The stream's `events`, `archived_events` and `lag_events`.

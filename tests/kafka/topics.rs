@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{TOTAL, Topic, await_rows, counts, deployment, start, summing};
+use super::{TOTAL, Topic, counts, deployment, start, summing};
 
 #[test]
 #[ignore = "needs Kafka"]
@@ -12,12 +12,12 @@ fn only_committed_records_count_and_a_closing_marker_holds_nothing_up() {
     let mut server = summing(&deployment, &topic);
     topic.begin(1).commit();
     let open = topic.begin(100);
-    await_rows(&server, TOTAL, json!([[1]]));
+    server.await_rows(TOTAL, json!([[1]]));
     server.full_run();
     open.abort();
     topic.begin(2).commit();
 
-    await_rows(&server, TOTAL, json!([[3]]));
+    server.await_rows(TOTAL, json!([[3]]));
     let status = server.status("streams", "e");
     assert_eq!((&status["events"], &status["lag_events"]), (&json!(2), &json!(0)));
     server.assert_in_every_layer(TOTAL, json!([[3]]));
@@ -36,8 +36,8 @@ fn bad_records_are_skipped_and_kept_once_with_their_offsets() {
     let values: [&[u8]; 5] = [br#"{"v": 1}"#, br#"{"v": "#, br#"{"v": "abc"}"#, b"\xff\xfe", br#"{"v": 2}"#];
     topic.send_keyed(0, &values.map(|value| (None, Some(value))));
 
-    await_rows(&server, TOTAL, json!([[3]]));
-    await_rows(&server, "SELECT n FROM bad", json!([[3]]));
+    server.await_rows(TOTAL, json!([[3]]));
+    server.await_rows("SELECT n FROM bad", json!([[3]]));
     server.assert_in_every_layer(TOTAL, json!([[3]]));
     server.assert(
         r#"SELECT stream, "partition", "offset", event FROM system.rejects"#,
@@ -60,9 +60,9 @@ fn a_stream_starts_at_the_oldest_record_and_picks_up_new_partitions() {
 
     topic.grow(4);
     topic.send(3, &[4]);
-    await_rows(&server, TOTAL, json!([[7]]));
+    server.await_rows(TOTAL, json!([[7]]));
     (0..4).for_each(|_| _ = server.send("e", json!([{"v": 10}])));
-    await_rows(&server, "SELECT sum(v) FROM twin", json!([[47]]));
+    server.await_rows("SELECT sum(v) FROM twin", json!([[47]]));
     server.assert_in_every_layer(TOTAL, json!([[47]]));
 
     server.define(&["DROP STREAM twin"]);
@@ -81,7 +81,7 @@ fn a_record_is_judged_by_the_columns_in_force_at_its_offset() {
     server.define(&["ALTER STREAM e ADD COLUMN w INT"]);
     topic.send_keyed(0, &records);
 
-    await_rows(&server, TOTAL, json!([[12]]));
+    server.await_rows(TOTAL, json!([[12]]));
     server.assert_in_every_layer("SELECT v, w FROM e", json!([[1, 5], [10, null], [1, 5]]));
     server.assert(r#"SELECT "offset", "column" FROM system.rejects"#, json!([[3, "w"]]));
 }
@@ -107,7 +107,7 @@ fn a_compacted_topic_is_a_dimension_table_whose_tombstones_delete() {
 
     let again = br#"{"sku": "c", "kind": "new"}"#;
     topic.send_keyed(0, &[(Some("a"), None), (Some(r#"{"sku": "c"}"#), None), (Some("c"), Some(again))]);
-    await_rows(&server, "SELECT * FROM kinds ORDER BY 1", json!([["new", 4], ["old", 2]]));
+    server.await_rows("SELECT * FROM kinds ORDER BY 1", json!([["new", 4], ["old", 2]]));
     server.assert_in_every_layer("SELECT * FROM kinds", json!([["new", 4], ["old", 2]]));
     server.assert("SELECT * FROM products", json!([["b", "old"], ["c", "new"]]));
 }

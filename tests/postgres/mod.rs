@@ -9,9 +9,9 @@ use std::process::{Command, Output};
 
 use serde_json::json;
 
-use crate::harness::{Launch, Server, stderr, stdout};
+use crate::harness::{Launch, Postgres, Server, stderr, stdout};
 
-const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/postgres/clients");
+pub const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/postgres/clients");
 
 fn launch() -> Launch {
     Launch::serve().flag("--pg-listen", "127.0.0.1:0")
@@ -54,7 +54,7 @@ fn psql(server: &Server, environment: &[(&str, &str)], sql: &str) -> Output {
     command.envs(environment.iter().copied()).args(["-XwAt", "-c", sql]).output().expect("psql is installed")
 }
 
-fn installed(name: &str) -> PathBuf {
+pub fn installed(name: &str) -> PathBuf {
     let folder = std::env::var_os("POSTGRES_CLIENTS");
     Path::new(&folder.expect("POSTGRES_CLIENTS names a folder that clients/install.sh has filled")).join(name)
 }
@@ -97,6 +97,70 @@ fn the_queries_of_grafana_are_answered() {
 }
 
 #[test]
+#[ignore = "needs the Postgres clients"]
+fn psycopg_writes_in_transactions_and_reads_by_cursors() {
+    assert_pytest_passes("test_writing.py");
+}
+
+#[test]
+#[ignore = "needs the Postgres clients"]
+fn drivers_and_data_frames_work_with_their_defaults() {
+    assert_pytest_passes("test_drivers.py");
+}
+
+#[test]
+#[ignore = "needs the Postgres clients"]
+fn dbt_builds_and_rebuilds_a_project() {
+    assert_pytest_passes("test_dbt.py");
+}
+
+#[test]
+#[ignore = "needs psql and Postgres"]
+fn copy_reads_and_writes_the_bytes_that_postgres_does() {
+    let (server, postgres) = (launch().start(), Postgres::start());
+    let columns = "(id INT, t TEXT, price NUMERIC(10, 2), ts TIMESTAMPTZ, due DATE, paid BOOLEAN, weight FLOAT8, big BIGINT)";
+    postgres.run(&format!(
+        r#"CREATE TABLE s {columns}; INSERT INTO s VALUES (1, '', -0.5, '1969-07-21 01:17:40.5', '0001-01-01', true, 1e100, -1), (2, NULL, 0, NULL, NULL, false, 'NaN', 9000000000),
+           (3, E'a\tb\nc\\d\r"e", é;|', 12345678.9, now(), '2026-03-10', NULL, 0.1, NULL), (4, '\N', NULL, NULL, NULL, NULL, NULL, NULL), (5, '\.', 1, NULL, NULL, NULL, NULL, NULL)"#
+    ));
+    let copied = |client: &mut postgres::Client, options: &str| {
+        let mut bytes = Vec::new();
+        client
+            .copy_out(&format!("COPY (SELECT * FROM s ORDER BY id) TO STDOUT {options}"))
+            .unwrap()
+            .read_to_end(&mut bytes)
+            .unwrap();
+        bytes
+    };
+    let mut ours = postgres::Client::connect(
+        &format!("host=127.0.0.1 user=u port={}", server.postgres_port()),
+        postgres::NoTls,
+    )
+    .unwrap();
+    for options in [
+        "",
+        "(FORMAT csv, HEADER)",
+        "WITH BINARY",
+        "(DELIMITER '|', NULL 'none')",
+        r"CSV DELIMITER ';' QUOTE '#' ESCAPE '\'",
+    ] {
+        ours.batch_execute(&format!("DROP STREAM IF EXISTS s; CREATE STREAM s {columns}")).unwrap();
+        let theirs = copied(&mut postgres.connect(), options);
+        let mut writer = ours.copy_in(&format!("COPY s FROM STDIN {options}")).unwrap();
+        writer.write_all(&theirs).unwrap();
+        assert_eq!(writer.finish().unwrap(), 5);
+        assert_eq!(
+            copied(&mut ours, options).escape_ascii().to_string(),
+            theirs.escape_ascii().to_string(),
+            "{options}"
+        );
+    }
+    server.write("saved.csv", "\u{feff}id,t\r\n6,\"x\r\ny\"\r\n7,z");
+    assert_eq!(stdout(psql(&server, &[], r"\copy s (id, t) FROM saved.csv CSV HEADER")), "COPY 2\n");
+    server.assert("SELECT t FROM s WHERE id > 5", json!([["x\r\ny"], ["z"]]));
+}
+
+#[test]
 #[ignore = "needs the Postgres clients and Java"]
 fn the_jdbc_driver_queries_and_browses() {
     let server = shop();
@@ -131,17 +195,32 @@ fn psql_queries_and_describes() {
 
 #[test]
 #[ignore = "needs psql"]
-fn a_token_is_the_password_and_none_can_write() {
+fn a_token_is_the_password_and_has_its_role_on_the_wire_too() {
     let launch =
         launch().flag("--admin-token", "aaa").flag("--read-token", "rrr").flag("--write-token", "www");
     let server = launch.start();
-    let run = |token, sql| psql(&server, &[("PGPASSWORD", token)], sql);
+    let run = |token, sql: &str| psql(&server, &[("PGPASSWORD", token)], sql);
     assert_eq!(stdout(run("aaa", "SELECT 1")), "1\n");
     assert_eq!(stdout(run("rrr", "SELECT current_user")), "anyone\n");
-    assert_says(stderr(run("www", "SELECT 1")), "only sends events");
     assert_says(stderr(run("rr", "SELECT 1")), "password authentication failed");
     assert_says(stderr(run("", "SELECT 1")), "no password supplied");
-    assert_says(stderr(run("aaa", "CREATE STREAM s (k TEXT)")), "only reads");
+    assert_eq!(stdout(run("aaa", "CREATE STREAM s (k TEXT)")), "CREATE STREAM\n");
+    assert_eq!(stdout(run("www", "INSERT INTO s VALUES ('a')")), "INSERT 0 1\n");
+    server.with_token("www").define(&["INSERT INTO s VALUES ('b')"]);
+    for sql in [
+        "SELECT * FROM s",
+        "INSERT INTO s SELECT * FROM s",
+        "COPY s TO STDOUT",
+        "DROP STREAM s",
+        "SHOW VIEWS",
+    ] {
+        assert_says(stderr(run("www", sql)), "only sends events");
+    }
+    for sql in ["INSERT INTO s VALUES ('c')", "COPY s FROM STDIN", "DELETE FROM s"] {
+        assert_says(stderr(run("rrr", sql)), "only reads");
+        assert_says(stderr(run("rrr", &format!("BEGIN READ WRITE; {sql}"))), "only runs queries");
+    }
+    assert_eq!(stdout(run("rrr", "SELECT count(*) FROM s")), "2\n");
 }
 
 #[test]

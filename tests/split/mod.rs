@@ -16,7 +16,7 @@ fn redis(deployment: &Deployment) -> redis::Connection {
 
 /// Waits until one of the speed processes holds the lease, and returns its index.
 #[track_caller]
-fn find_leader(deployment: &Deployment, speed: &[Server]) -> usize {
+pub fn find_leader(deployment: &Deployment, speed: &[Server]) -> usize {
     let key = format!("{{{}}}:lease", deployment.variable("DOVETAIL_NAMESPACE"));
     let identity = |server: &Server| std::fs::read_to_string(server.data().join("process.json")).unwrap();
     let mut leader = None;

@@ -1,8 +1,9 @@
-//! Events as the records of a Kafka topic: one JSON object to a record.
+//! Events as the records of a Kafka topic: one JSON object, or one [Avro](avro) datum, to a record.
 //!
 //! What a record becomes follows from the record and its [`Form`] alone, so every process reads a topic
 //! alike.
 
+mod avro;
 mod encode;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::compute::{concat_batches, sort_to_indices, take_record_batch};
 use arrow::datatypes::{Int64Type, SchemaRef};
+pub use avro::Schemas;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 pub use encode::Encoded;
 use itertools::Itertools;
 use jiter::Jiter;
@@ -27,7 +31,7 @@ use super::{Decoded, Decoder, OnError, Reject, json, rejects_batch};
 use dovetail_shared_logic::catalog::{
     self, Column, ColumnType, Stream, StreamOptions, Undeclared, hidden, of_revision, timestamp_type,
 };
-use dovetail_shared_logic::{Partition, Result};
+use dovetail_shared_logic::{Error, Partition, Result};
 
 /// How a record is to be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +75,7 @@ pub struct Stretch {
 pub struct RecordDecoder {
     whole: Decoder,
     schema: SchemaRef,
+    registry: Option<Arc<dyn Schemas>>,
     by_form: Mutex<BTreeMap<(usize, Form), Arc<Decoder>>>,
 }
 
@@ -79,7 +84,11 @@ impl RecordDecoder {
         let schema =
             stream.schema_with(&[hidden::EXTRA, hidden::INGESTED_AT, hidden::PARTITION, hidden::OFFSET]);
         let schema = of_revision(&schema, stream.revision());
-        Ok(Self { whole: Decoder::new(stream)?, schema, by_form: Mutex::default() })
+        Ok(Self { whole: Decoder::new(stream)?, schema, registry: None, by_form: Mutex::default() })
+    }
+
+    pub fn with_registry(self, registry: Option<Arc<dyn Schemas>>) -> Self {
+        Self { registry, ..self }
     }
 
     /// `records` are in order of offset, and so are the events and the rejects. A reject names its record by
@@ -121,8 +130,47 @@ impl RecordDecoder {
         if revision > stream.revision() {
             return Err(self.whole.too_new());
         }
+        let then = stream.at(revision);
+        match form {
+            Form::Sent { .. } | Form::Tombstone if then.options.format.is_some() => {
+                self.decode_avro(&then, form, records)
+            }
+            _ => self.decode_json(&then, form, records),
+        }
+    }
+
+    fn decode_avro(&self, stream: &Stream, form: Form, records: &[&Record]) -> Result<Decoded> {
+        let registry = self.registry.as_deref();
+        let registry = registry.ok_or_else(|| Error::unavailable("Avro records need --schema-registry"))?;
+        let texts = records.iter().map(|record| record.text).collect_vec();
+        let mut objects = avro::to_json(registry, &texts, stream.options.envelope.is_some())?;
+        // Many topics have Avro values under plain keys.
+        for (object, text) in objects
+            .iter_mut()
+            .zip(texts)
+            .filter(|(_, text)| form == Form::Tombstone && !text.starts_with(&[0]))
+        {
+            *object = Ok(text.to_vec());
+        }
+        let as_json = records.iter().zip(&objects);
+        let as_json = as_json
+            .map(|(&record, json)| Record { text: json.as_deref().unwrap_or_default(), ..*record })
+            .collect_vec();
+        let mut decoded = self.decode_json(stream, form, &as_json.iter().collect_vec())?;
+        for reject in &mut decoded.rejects {
+            let index = reject.line as usize - 1;
+            if let Err(reason) = &objects[index] {
+                (reject.message, reject.event) =
+                    (reason.clone(), BASE64_STANDARD.encode(records[index].text));
+            }
+        }
+        Ok(decoded)
+    }
+
+    fn decode_json(&self, stream: &Stream, form: Form, records: &[&Record]) -> Result<Decoded> {
+        let revision = stream.revision();
         if form == Form::Tombstone {
-            return tombstone::decode(&stream.at(revision), records, || self.decoder(revision, form));
+            return tombstone::decode(stream, records, || self.decoder(revision, form));
         }
         let mut decoded = each(&*self.decoder(revision, form)?, records.iter().map(|record| record.text))?;
         if matches!(form, Form::Stored { .. }) {
@@ -219,7 +267,7 @@ fn each<'a>(decoder: &Decoder, texts: impl Iterator<Item = &'a [u8]>) -> Result<
     for (line, text) in (1..).zip(texts) {
         let text = text.trim_ascii();
         let mut lines = Lines::from_line(text, line);
-        match text.starts_with(b"{").then(|| objects.read(text, &mut rows)) {
+        match text.starts_with(b"{").then(|| objects.event(text, &mut rows)) {
             Some(Ok(length)) if length == text.len() => rows.accept(&mut lines, 0, length)?,
             read => rows.reject(&mut lines, 0, text.len(), diagnose(text, read.and_then(Result::err)))?,
         }

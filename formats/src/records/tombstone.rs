@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{Record, each};
-use crate::{Decoded, Decoder, Reject, fold};
+use crate::{Decoded, Decoder, Reject, envelope, fold};
 use dovetail_shared_logic::Result;
 use dovetail_shared_logic::catalog::{
     Column, ColumnType, Stream, StreamOptions, Undeclared, hidden, timestamp_type,
@@ -21,7 +21,7 @@ use dovetail_shared_logic::catalog::{
 /// The columns and options by which a key is read.
 pub fn key_definition(stream: &Stream) -> (Vec<Column>, StreamOptions) {
     let key = stream.columns.iter().filter(|column| stream.key().contains(&column.name));
-    let options = StreamOptions { undeclared: Undeclared::Drop, ..stream.options.clone() };
+    let options = StreamOptions { undeclared: Undeclared::Drop, envelope: None, ..stream.options.clone() };
     (key.map(|column| Column { computed: None, ..column.clone() }).collect(), options)
 }
 
@@ -35,8 +35,13 @@ pub fn decode(
         let reject = |line| Reject { line, column: None, message: message.into(), event: text(line) };
         return Ok(Decoded { events: Vec::new(), rejects: (1..=records.len() as u64).map(reject).collect() });
     }
-    let objects = records.iter().map(|record| key_object(stream.key(), record.text)).collect_vec();
-    let Decoded { events, mut rejects } = each(&*key_decoder()?, objects.iter().map(Vec::as_slice))?;
+    let decoder = key_decoder()?;
+    let object = |record: &&Record| match stream.options.envelope {
+        Some(_) => key_object(stream.key(), &envelope::key(&decoder, record.text)),
+        None => key_object(stream.key(), record.text),
+    };
+    let objects = records.iter().map(object).collect_vec();
+    let Decoded { events, mut rejects } = each(&decoder, objects.iter().map(Vec::as_slice))?;
     for reject in &mut rejects {
         reject.message = format!("the key of a tombstone must name its row: {}", reject.message);
         reject.event = text(reject.line);

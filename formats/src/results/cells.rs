@@ -50,7 +50,7 @@ pub fn write_value(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
 }
 
 #[derive(Debug)]
-struct Exceptions;
+pub(crate) struct Exceptions;
 
 impl EncoderFactory for Exceptions {
     fn make_default_encoder<'a>(

@@ -5,6 +5,7 @@ use bytesize::ByteSize;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 
 use super::cells::Cells;
+use crate::rows::Extra;
 
 /// Writes a list of rows, each a list of cells.
 pub struct Rows<'a> {
@@ -55,6 +56,25 @@ impl<'a> Rows<'a> {
     pub fn close(self) {
         self.out.push(b']');
     }
+}
+
+/// Each row as a JSON object, with its values as a list would have them.
+pub fn objects(rows: &RecordBatch) -> Result<Vec<String>> {
+    let mut columns = Vec::new();
+    for (field, values) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        let comma = if columns.is_empty() { "" } else { "," };
+        columns.push((format!("{comma}{}", Extra::key(field.name())), Cells::new(field, values)?));
+    }
+    let object = |row| {
+        let mut object = vec![b'{'];
+        for (lead, cells) in &mut columns {
+            object.extend_from_slice(lead.as_bytes());
+            cells.write(row, &mut object);
+        }
+        object.push(b'}');
+        String::from_utf8(object).map_err(|error| Error::internal(error.to_string()))
+    };
+    (0..rows.num_rows()).map(object).collect()
 }
 
 fn too_large(limit: std::fmt::Arguments) -> Error {

@@ -4,6 +4,7 @@ mod cells;
 mod export;
 mod list;
 
+pub(crate) use cells::Exceptions;
 pub use cells::{Cells, Text, write_value};
 pub use export::{Export, ExportFormat};
-pub use list::Rows;
+pub use list::{Rows, objects};

@@ -1,6 +1,6 @@
-// The tables of the layers page: streams, batch runs and loads.
+// The tables of the layers page: streams, connectors, batch runs and loads.
 
-/** @import { Job, Load, Progress, Run, StreamStatus, ViewReport } from "./types.js" */
+/** @import { Job, Load, Progress, Run, Status, StreamStatus, ViewReport } from "./types.js" */
 /** @import { Table } from "./table.js" */
 import { el } from "./dom.js";
 import { clock } from "./times.js";
@@ -9,7 +9,10 @@ import { counted, duration, grouped } from "./values.js";
 const TONES = new Map([
   ["live", "good"],
   ["landed", "good"],
+  ["following", "good"],
+  ["delivering", "good"],
   ["failed", "bad"],
+  ["failing", "bad"],
 ]);
 
 /**
@@ -63,6 +66,26 @@ export function showStreams(table, streams) {
     ...[events, archived_events, events - archived_events, lag_events].map(grouped),
   ]);
   table.show(headings(["Stream"], ["Events", "Archived", "In the log", "Lag"]), rows, "No streams yet.");
+}
+
+/**
+ * @param {Table} table
+ * @param {Status} status
+ */
+export function showConnectors(table, { sources, sinks }) {
+  const inward = sources.map(({ stream, table, state, lag_bytes, error }) => [
+    el("b", {}, stream),
+    `From ${table}`,
+    condition({ state, error, progress: null }),
+    lag_bytes === null ? "" : counted(lag_bytes, "byte"),
+  ]);
+  const outward = sinks.map(({ name, view, kind, lag_events, error }) => [
+    el("b", {}, name),
+    `${view} to ${kind}`,
+    condition({ state: error ? "failing" : "delivering", error, progress: null }),
+    counted(lag_events, "event"),
+  ]);
+  table.show(headings(["Name", "Way", "State"], ["Lag"]), [...inward, ...outward], "No source or sink.");
 }
 
 /**

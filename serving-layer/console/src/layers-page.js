@@ -5,7 +5,7 @@ import { call, get, query, within } from "./api.js";
 import { costCards } from "./costs.js";
 import { button, card, el, fill, messageOf, problemBox } from "./dom.js";
 import { Freshness } from "./freshness.js";
-import { condition, drift, headings, showLoads, showRuns, showStreams, treatment } from "./job-tables.js";
+import { condition, drift, headings, showConnectors, showLoads, showRuns, showStreams, treatment } from "./job-tables.js";
 import { poll } from "./poll.js";
 import { openInEditor } from "./sql-page.js";
 import { Table } from "./table.js";
@@ -23,9 +23,9 @@ export function layersPage({ signal, admin }) {
   const refusal = problemBox();
   const flow = el("div", { className: "flow", role: "group", ariaLabel: "The flow of events" });
   const total = new Total(signal);
-  const labels = ["Views", "Streams", "Batch runs", "Loads", "Rejects"];
-  const [views, streams, runs, loads, rejects] = labels.map((label) => new Table(label));
-  const freshness = new Freshness(flow, ...[views, streams, runs, loads].map(({ element }) => element));
+  const labels = ["Views", "Streams", "Batch runs", "Loads", "Rejects", "Sources and sinks"];
+  const [views, streams, runs, loads, rejects, connectors] = labels.map((label) => new Table(label));
+  const freshness = new Freshness(flow, ...[views, streams, runs, loads, connectors].map(({ element }) => element));
   freshness.element.classList.add("pinned");
   const rejectsFreshness = new Freshness(rejects.element);
 
@@ -41,6 +41,7 @@ export function layersPage({ signal, admin }) {
     total.update(status.views, status.batch.last_run);
     showViews(views, status.views, lastRuns);
     showStreams(streams, status.streams);
+    showConnectors(connectors, status);
     showRuns(runs, lastRuns);
     showLoads(loads, lastLoads);
     freshness.renew();
@@ -108,6 +109,7 @@ export function layersPage({ signal, admin }) {
       card("Streams", el("span", "muted", "Lag: stored, but not yet visible"), streams.element),
       card("Loads", null, loads.element),
       card("Rejects", allRejects, rejectsFreshness.element, rejects.element),
+      card("Sources and sinks", null, connectors.element),
       ...costCards({ signal, admin }),
     ),
   );

@@ -56,7 +56,17 @@ export type ViewStatus = {
   error: string | null;
   progress: Progress | null;
 };
+export type SourceStatus = {
+  stream: string;
+  table: string;
+  state: "copying" | "following" | "failing";
+  lag_bytes: number | null;
+  error: string | null;
+};
+export type SinkStatus = { name: string; view: string; kind: string; lag_events: number; error: string | null };
 export type Status = {
+  sources: SourceStatus[];
+  sinks: SinkStatus[];
   streams: StreamStatus[];
   views: ViewStatus[];
   batch: { schedule: string; next_run: string | null; last_run: Run | null };

@@ -2,18 +2,20 @@
 //! in which a request waits: for a snapshot, for a blocking thread, for the query runtime.
 
 pub(crate) mod backlog;
+pub(crate) mod connectors;
 pub(crate) mod counters;
 pub(crate) mod limits;
 pub(crate) mod names;
 pub(crate) mod position;
 pub(crate) mod resources;
+pub(crate) mod retry;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use dovetail_query::Engine;
-use dovetail_shared_logic::catalog::{Catalog, View};
+use dovetail_shared_logic::catalog::{Catalog, StreamId, View};
 use dovetail_shared_logic::{Environment, Error, ErrorKind, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::snapshot::Snapshot;
@@ -24,6 +26,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::connectors::Reports;
 use self::counters::{Counters, Transport};
 use self::limits::{Allowances, Limits};
 use self::position::ReplyPosition;
@@ -59,6 +62,7 @@ pub struct Host {
     pub(crate) stop: CancellationToken,
     pub(crate) snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
     pub(crate) counters: Counters,
+    pub(crate) reports: Reports,
     pub(crate) allowances: Allowances,
     pub(crate) started: DateTime<Utc>,
 }
@@ -79,6 +83,7 @@ impl Host {
             options,
             stop,
             counters: Counters::default(),
+            reports: Reports::default(),
         })
     }
 
@@ -162,6 +167,26 @@ impl Host {
     pub(crate) async fn reach_manifest(&self, number: u64) -> Result<ReplyPosition> {
         let snapshot = self.snapshot_when(|snapshot| snapshot.manifest.number >= number).await?;
         Ok(ReplyPosition::of(&snapshot))
+    }
+
+    /// Fails unless this process is sure that no other speed layer leads.
+    pub(crate) fn require_lead(&self) -> Result<()> {
+        match self.storage.deltas.holds_lease() {
+            true => Ok(()),
+            false => {
+                Err(Error::unavailable("this process has no lease in Redis, and another may be leading"))
+            }
+        }
+    }
+
+    /// Waits for a snapshot that has all of `streams` that any process has acknowledged.
+    pub(crate) async fn caught_up(self: &Arc<Self>, streams: Vec<StreamId>) -> Result<Arc<Snapshot>> {
+        let acknowledged = move |host: &Self| {
+            let position = host.storage.log.acknowledged_in_full(&streams)?.only(|id| streams.contains(&id));
+            Ok(ReplyPosition { manifest: host.storage.manifests.refresh()?.number, position })
+        };
+        let acknowledged = blocking(self, acknowledged).await?;
+        self.snapshot_when(|snapshot| acknowledged.is_in(snapshot)).await
     }
 
     pub(crate) async fn until_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -12,11 +12,17 @@ pub(crate) fn find_stream<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Ar
 
 /// A stream that takes events.
 pub(crate) fn find_open_stream<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<Stream>> {
-    Some(find_stream(catalog, name)?).filter(|stream| stream.frozen.is_none()).ok_or_else(|| {
-        Error::invalid(format!(
-            "{name} is a table, which holds a frozen result and takes no events; name a stream"
-        ))
-    })
+    let stream = find_stream(catalog, name)?;
+    let reason = match stream {
+        _ if stream.frozen.is_some() => {
+            "is a table, which holds a frozen result and takes no events; name a stream"
+        }
+        _ if stream.options.postgres.is_some() => {
+            "follows a Postgres table and takes no other events; write to that table"
+        }
+        _ => return Ok(stream),
+    };
+    Err(Error::invalid(format!("{name} {reason}")))
 }
 
 pub(crate) fn find_view<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Arc<View>> {

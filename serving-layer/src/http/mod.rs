@@ -119,7 +119,7 @@ fn routes(authorize: impl Fn(Route, &'static [Role]) -> Route) -> OpenApiRouter<
     let api = OpenApiRouter::with_openapi(openapi::outline())
         .routes(write(routes!(events::ingest)))
         .routes(write(routes!(events::load)))
-        .routes(read(routes!(queries::sql)))
+        .routes(any_token(routes!(queries::sql)))
         .routes(admin(routes!(queries::schema)))
         .routes(admin(routes!(queries::verify)))
         .routes(read(routes!(queries::view)))

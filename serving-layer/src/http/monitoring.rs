@@ -40,7 +40,7 @@ pub(super) async fn readiness(State(service): Shared) -> Reply<&'static str> {
 #[utoipa::path(get, path = "/v1/status", tag = "monitoring",
     responses((status = OK, description = "The state", body = Status)))]
 pub(super) async fn status(State(service): Shared) -> Reply<Json<Status>> {
-    Ok(Json(service.monitor.status()?))
+    Ok(Json(service.monitor.status().await?))
 }
 
 /// Metrics for Prometheus
@@ -49,7 +49,7 @@ pub(super) async fn status(State(service): Shared) -> Reply<Json<Status>> {
         content_type = "application/openmetrics-text")))]
 pub(super) async fn metrics(State(service): Shared) -> Reply {
     let content_type = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Ok((content_type, service.monitor.scrape()?).into_response())
+    Ok((content_type, service.monitor.scrape().await?).into_response())
 }
 
 #[derive(Serialize, ToSchema)]

@@ -63,7 +63,7 @@ pub(super) struct SqlFields {
 
 /// Run one SQL statement
 ///
-/// A statement that changes anything needs the admin token.
+/// The write token may only `INSERT`. Any other statement that changes anything needs the admin token.
 #[utoipa::path(post, path = "/v1/sql", tag = "queries", request_body = SqlFields,
     responses((status = OK, description = "The rows, in the format that `Accept` names", content(
         (Answer = "application/json"), ("text/csv"), ("application/x-ndjson"),
@@ -75,6 +75,9 @@ pub(super) async fn sql(
     headers: HeaderMap,
     Fields(fields): Fields<SqlFields>,
 ) -> Reply {
+    if !fields.sql.trim_start().get(..6).is_some_and(|word| word.eq_ignore_ascii_case("insert")) {
+        role.require(&[Role::Read])?;
+    }
     let request = SqlRequest {
         sql: fields.sql,
         params: fields.params.into_iter().flatten().map(|value| parameter(&value)).collect::<Result<_>>()?,

@@ -56,6 +56,7 @@ impl Journal {
     }
 
     pub fn begin(self: &Arc<Self>, sql: &str) -> Running {
+        let sql = statement::without_secrets(sql);
         let sql = sql[..sql.floor_char_boundary(KEPT_BYTES)].into();
         let entry = Entry { started_at: Utc::now(), started: Instant::now(), sql, ending: None };
         let mut entries = self.entries.lock();
@@ -89,6 +90,12 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    /// For a statement that gives no rows.
+    pub fn end<T>(mut self, outcome: Result<T>) -> Result<T> {
+        self.outcome = Some(outcome.as_ref().map(drop).map_err(Clone::clone));
+        outcome
+    }
+
     /// Follows a statement until its last row has been taken.
     pub fn follow(mut self, outcome: Result<Outcome>) -> Result<Outcome> {
         let outcome = outcome.inspect_err(|error| self.outcome = Some(Err(error.clone())))?;

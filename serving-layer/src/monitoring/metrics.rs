@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::status::Monitor;
+use crate::host::connectors::{SinkStatus, SourceStatus};
 use crate::host::counters::{Counters, Labels, label};
 use crate::monitoring::problems::Problem;
 use crate::monitoring::status::{Status, StreamStatus, ViewStatus};
@@ -19,7 +20,8 @@ use crate::writes::jobs::JobKind;
 
 impl Monitor {
     /// The metrics as OpenMetrics text.
-    pub(crate) fn scrape(&self) -> Result<String> {
+    pub(crate) async fn scrape(&self) -> Result<String> {
+        let status = self.status().await?;
         let Counters { accepted, rejected, requests, latency, statements, .. } = &self.host.counters;
         let mut registry = Registry::with_prefix("dovetail");
         registry.register(
@@ -49,7 +51,6 @@ impl Monitor {
             ConstGauge::new(deltas as u64),
         );
         self.host.options.resources.register(&mut registry);
-        let status = self.status()?;
         self.register_limits(&mut registry, &status);
         register_status(&mut registry, &status);
         register_runs(&mut registry, self.host.storage.jobs.list());
@@ -88,7 +89,7 @@ fn register_status(registry: &mut Registry, status: &Status) {
     per_stream("events", "Events stored", |stream| stream.events);
     per_stream("archived_events", "Events in the master dataset", |stream| stream.archived_events);
     per_stream("lag_events", "Events that are durable but not yet visible", |stream| stream.lag_events);
-    per_stream("stream_stopped", "1 if the stream has stopped at a gap", |stream| {
+    per_stream("stream_stopped", "1 if the stream has stopped at a gap, or waits for a schema", |stream| {
         stream.error.is_some().into()
     });
     let mut per_view = |name, help, value: fn(&ViewStatus) -> u64| {
@@ -101,6 +102,37 @@ fn register_status(registry: &mut Registry, status: &Status) {
     per_view("drifted_rows", "Rows that the last comparison found wrong", |view| {
         view.drifted_rows.unwrap_or(0)
     });
+    let per_source = |value: fn(&SourceStatus) -> Option<u64>| {
+        gauges(
+            status
+                .sources
+                .iter()
+                .filter_map(|source| Some((label("stream", &source.stream), value(source)?))),
+        )
+    };
+    registry.register(
+        "source_lag_bytes",
+        "The source's log that is not stored yet",
+        per_source(|source| source.lag_bytes),
+    );
+    registry.register(
+        "source_failing",
+        "1 if the source's last try failed",
+        per_source(|source| Some(source.error.is_some().into())),
+    );
+    let per_sink = |value: fn(&SinkStatus) -> u64| {
+        gauges(status.sinks.iter().map(|sink| (label("sink", &sink.name), value(sink))))
+    };
+    registry.register(
+        "sink_lag_events",
+        "Events that the sink's target does not reflect yet",
+        per_sink(|sink| sink.lag_events),
+    );
+    registry.register(
+        "sink_failing",
+        "1 if the sink's last try failed",
+        per_sink(|sink| sink.error.is_some().into()),
+    );
     let count = |kind: &str| status.problems.iter().filter(|problem| problem.kind == kind).count() as u64;
     let problems = Problem::KINDS.map(|kind| (label("kind", kind), count(kind)));
     registry.register("problems", "What `dovetail status --check` reports", gauges(problems));

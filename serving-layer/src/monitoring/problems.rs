@@ -7,6 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::status::Monitor;
+use crate::host::connectors::{Connectors, SinkStatus, SourceStatus};
 use crate::host::resources::Disk;
 use crate::monitoring::status::{StreamStatus, ViewStatus};
 
@@ -23,8 +24,17 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub(crate) const KINDS: [&str; 7] =
-        ["stream_stopped", "view_failed", "drift", "run_failed", "run_overdue", "backlog", "low_disk"];
+    pub(crate) const KINDS: [&str; 9] = [
+        "stream_stopped",
+        "source_failing",
+        "sink_failing",
+        "view_failed",
+        "drift",
+        "run_failed",
+        "run_overdue",
+        "backlog",
+        "low_disk",
+    ];
 }
 
 impl Monitor {
@@ -32,6 +42,7 @@ impl Monitor {
         &self,
         streams: &[StreamStatus],
         views: &[ViewStatus],
+        connectors: &Connectors,
         jobs: &[Job],
     ) -> Vec<Problem> {
         let mut problems = Vec::new();
@@ -40,6 +51,16 @@ impl Monitor {
             if let Some(error) = error {
                 add("stream_stopped", format!("the stream {name} has stopped: {error}"));
             }
+        }
+        for SourceStatus { stream, error, .. } in &connectors.sources {
+            error.iter().for_each(|error| {
+                add("source_failing", format!("the source of {stream} is failing: {error}"))
+            });
+        }
+        for SinkStatus { name, error, .. } in &connectors.sinks {
+            error
+                .iter()
+                .for_each(|error| add("sink_failing", format!("the sink {name} is failing: {error}")));
         }
         for ViewStatus { name, error, drifted_rows, .. } in views {
             if let Some(error) = error {

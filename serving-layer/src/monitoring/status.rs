@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 
 use crate::host::Host;
 use crate::host::backlog::backlogs;
+use crate::host::connectors::{SinkStatus, SourceStatus};
 use crate::host::position::ReplyPosition;
 use crate::monitoring::problems::Problem;
 use crate::writes::jobs::{JobKind, Record};
@@ -24,6 +25,8 @@ pub(crate) struct Status {
     position: ReplyPosition,
     pub(crate) streams: Vec<StreamStatus>,
     pub(crate) views: Vec<ViewStatus>,
+    pub(crate) sources: Vec<SourceStatus>,
+    pub(crate) sinks: Vec<SinkStatus>,
     batch: BatchStatus,
     backends: Backends,
     /// What needs a person.
@@ -110,7 +113,8 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) fn status(&self) -> Result<Status> {
+    pub(crate) async fn status(&self) -> Result<Status> {
+        let connectors = self.host.connectors().await?;
         // In this order, each is at least as new as the one before.
         let snapshot = self.host.snapshot()?;
         let manifest = self.host.storage.manifests.latest();
@@ -128,7 +132,9 @@ impl Monitor {
         let last_run = jobs.iter().rfind(|job| JobKind::Run.holds(job) && job.is_finished());
         Ok(Status {
             position: ReplyPosition::of(&snapshot),
-            problems: self.problems(&streams, &views, &jobs),
+            problems: self.problems(&streams, &views, &connectors, &jobs),
+            sources: connectors.sources,
+            sinks: connectors.sinks,
             streams,
             views,
             batch: BatchStatus {
@@ -170,7 +176,11 @@ fn stream_status(
         kind: stream.kind(),
         lag_events: log.count(&snapshot.position, &end),
         topic: manifest.topic(stream.id).map(|topic| topic.name.clone()),
-        error: log.check(manifest, stream.id).err().map(|error| error.message),
+        error: log
+            .check(manifest, stream.id)
+            .err()
+            .or_else(|| log.delay(stream.id))
+            .map(|error| error.message),
         backlog: 0,
     }
 }

@@ -11,8 +11,24 @@ pub(super) enum Parsed {
     Command(Command),
     /// `SHOW` of a setting, or of all.
     Show(Option<String>),
+    Copy,
+    Declare,
+    Fetch(Fetch),
     /// Left to Dovetail's SQL.
     Other,
+}
+
+pub(super) struct Fetch {
+    pub cursor: String,
+    pub rows: usize,
+    /// `MOVE` sends none of them.
+    pub skips: bool,
+}
+
+/// The modes of a transaction.
+pub(super) struct Modes {
+    pub isolation: &'static str,
+    pub is_read_only: Option<bool>,
 }
 
 pub(super) enum Command {
@@ -23,9 +39,9 @@ pub(super) enum Command {
         local: bool,
     },
     Reset(String),
-    Begin {
-        isolation: String,
-    },
+    Begin(Modes),
+    /// `SET TRANSACTION`, or with `true`, the modes of all that follow.
+    SetModes(Modes, bool),
     Commit,
     Rollback,
     Savepoint(String),
@@ -35,6 +51,7 @@ pub(super) enum Command {
     DeallocateAll,
     DiscardAll,
     ResetAll,
+    Close(String),
     CloseAll,
     /// Gives up something that no connection can have. Holds the command's tag.
     Nothing(&'static str),
@@ -44,24 +61,24 @@ pub(super) enum Command {
 pub(super) fn parse(sql: &str) -> Reply<Parsed> {
     let verb = sql.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default().to_lowercase();
     match verb.as_str() {
-        "create" | "alter" | "drop" | "insert" | "update" | "delete" | "merge" | "truncate" => {
-            Err(Cause::ReadOnly.with(format!(
-                "the Postgres wire only reads, so it cannot run {}; use `dovetail sql` or the HTTP API",
-                verb.to_uppercase()
-            )))
+        "prepare" | "execute" => Err(Cause::Unsupported
+            .with(format!("{} is not supported: use the driver's prepared statements", verb.to_uppercase()))),
+        "copy" => Ok(Parsed::Copy),
+        "declare" => Ok(Parsed::Declare),
+        "fetch" | "move" => {
+            let words = words(sql)?;
+            let fetch = fetch(&words.iter().skip(1).map(String::as_str).collect::<Vec<_>>(), verb == "move");
+            fetch.map(Parsed::Fetch).ok_or_else(|| {
+                Cause::Unsupported.with("a cursor only moves forward: ask for NEXT, ALL or a number of rows")
+            })
         }
-        "declare" | "fetch" | "move" | "prepare" | "execute" => Err(Cause::Unsupported.with(format!(
-            "{} is not supported: use the driver's prepared statements and its fetch size",
-            verb.to_uppercase()
-        ))),
         "unlisten" => Ok(Parsed::Command(Command::Nothing("UNLISTEN"))),
         "set" | "reset" | "show" | "begin" | "start" | "commit" | "end" | "rollback" | "abort"
         | "savepoint" | "release" | "deallocate" | "discard" | "close" => {
             let words = words(sql)?;
             match words.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
-                ["show", "streams" | "tables" | "views"] | ["show", "materialized", "views"] => {
-                    Ok(Parsed::Other)
-                }
+                ["show", "streams" | "tables" | "views" | "functions" | "sinks" | "policies"]
+                | ["show", "materialized", "views"] => Ok(Parsed::Other),
                 ["show", "all"] => Ok(Parsed::Show(None)),
                 ["show", name @ ..] => Ok(Parsed::Show(Some(setting(name)))),
                 words => command(words).map(Parsed::Command).ok_or_else(|| {
@@ -89,18 +106,16 @@ fn words(sql: &str) -> Reply<Vec<String>> {
 
 fn command(words: &[&str]) -> Option<Command> {
     Some(match words {
-        ["set", "session", "characteristics", "as", "transaction", modes @ ..]
-        | ["set", "transaction", modes @ ..] => Command::Set {
-            name: "transaction_isolation".into(),
-            value: Some(isolation(modes)?),
-            local: false,
-        },
+        ["set", "session", "characteristics", "as", "transaction", given @ ..] => {
+            Command::SetModes(modes(given)?, true)
+        }
+        ["set", "transaction", given @ ..] => Command::SetModes(modes(given)?, false),
         ["set", "local", rest @ ..] => set(rest, true)?,
         ["set", "session", rest @ ..] | ["set", rest @ ..] => set(rest, false)?,
         ["reset", "all"] => Command::ResetAll,
         ["reset", name @ ..] => Command::Reset(setting(name)),
-        ["begin" | "start", "transaction" | "work", modes @ ..] | ["begin", modes @ ..] => {
-            Command::Begin { isolation: isolation(modes)? }
+        ["begin" | "start", "transaction" | "work", given @ ..] | ["begin", given @ ..] => {
+            Command::Begin(modes(given)?)
         }
         ["commit" | "end"] | ["commit" | "end", "transaction" | "work"] => Command::Commit,
         ["rollback" | "abort"] | ["rollback" | "abort", "transaction" | "work"] => Command::Rollback,
@@ -114,8 +129,20 @@ fn command(words: &[&str]) -> Option<Command> {
         ["discard", "all"] => Command::DiscardAll,
         ["discard", "plans" | "sequences" | "temp" | "temporary"] => Command::Nothing("DISCARD"),
         ["close", "all"] => Command::CloseAll,
+        ["close", name] => Command::Close((*name).into()),
         _ => return None,
     })
+}
+
+fn fetch(words: &[&str], skips: bool) -> Option<Fetch> {
+    let ([direction @ .., "from" | "in", cursor] | [direction @ .., cursor]) = words else { return None };
+    let rows = match direction {
+        [] | ["next" | "forward"] => 1,
+        ["all"] | ["forward", "all"] => usize::MAX,
+        [rows] | ["forward", rows] => rows.parse().ok().filter(|&rows| rows > 0)?,
+        _ => return None,
+    };
+    Some(Fetch { cursor: (*cursor).into(), rows, skips })
 }
 
 fn set(words: &[&str], local: bool) -> Option<Command> {
@@ -139,17 +166,16 @@ fn setting(words: &[&str]) -> String {
     }
 }
 
-/// The strongest isolation level among a transaction's modes. The other modes change nothing for a reader.
-fn isolation(modes: &[&str]) -> Option<String> {
-    let mut level = "read committed";
-    for mode in modes {
-        match *mode {
-            "serializable" => level = "serializable",
-            "repeatable" => level = "repeatable read",
-            "isolation" | "level" | "read" | "committed" | "uncommitted" | "only" | "write" | "not"
-            | "deferrable" | "," => {}
+fn modes(words: &[&str]) -> Option<Modes> {
+    let mut modes = Modes { isolation: "read committed", is_read_only: None };
+    for word in words {
+        match *word {
+            "serializable" => modes.isolation = "serializable",
+            "repeatable" => modes.isolation = "repeatable read",
+            "only" | "write" => modes.is_read_only = Some(*word == "only"),
+            "isolation" | "level" | "read" | "committed" | "uncommitted" | "not" | "deferrable" | "," => {}
             _ => return None,
         }
     }
-    Some(level.into())
+    Some(modes)
 }

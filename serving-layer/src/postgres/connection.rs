@@ -5,11 +5,11 @@
 //! first described or executed.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion_postgres::pgwire::api::Type;
-use datafusion_postgres::pgwire::messages::data::{NoData, ParameterDescription};
+use datafusion_postgres::pgwire::messages::data::{NoData, ParameterDescription, RowDescription};
 use datafusion_postgres::pgwire::messages::extendedquery::{
     Bind, BindComplete, CloseComplete, Parse, ParseComplete, PortalSuspended, TARGET_TYPE_BYTE_STATEMENT,
 };
@@ -18,21 +18,20 @@ use datafusion_postgres::pgwire::messages::response::{
 };
 use datafusion_postgres::pgwire::messages::startup::ParameterStatus;
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Out, PgWireFrontendMessage as In};
-use dovetail_shared_logic::{Error, ErrorKind, statement};
-use futures::TryStreamExt;
+use dovetail_shared_logic::Error;
+use dovetail_shared_logic::statement::{self, CopyFormat, Cursor};
 
-use super::command::{self, Command, Parsed};
+use super::command::{Command, Fetch};
 use super::error::{Cause, Failure, Reply};
-use super::parameters;
+use super::portal::{Portal, Prepared, Statement, make_room};
 use super::query::{Query, Running};
 use super::rows::{Columns, Formats};
 use super::session::Session;
 use super::settings::Settings;
 use super::wire::Wire;
+use super::writing::Writing;
+use super::{copy, parameters};
 use crate::service::Service;
-
-/// The most prepared statements of one connection, and the most portals.
-const MAX_NAMED: usize = 4096;
 
 pub(super) struct Connection {
     service: Arc<Service>,
@@ -42,30 +41,6 @@ pub(super) struct Connection {
     reported: HashMap<&'static str, String>,
     statements: HashMap<String, Arc<Prepared>>,
     portals: HashMap<String, Portal>,
-}
-
-#[derive(Default)]
-enum Statement {
-    #[default]
-    Empty,
-    Command(Command),
-    Query(Arc<Query>),
-}
-
-#[derive(Default)]
-struct Prepared {
-    statement: Statement,
-    parameters: Vec<Type>,
-    /// The types of the columns, as first described. Clients remember them.
-    columns: OnceLock<Vec<Type>>,
-}
-
-#[derive(Default)]
-struct Portal {
-    prepared: Arc<Prepared>,
-    values: Vec<ScalarValue>,
-    formats: Formats,
-    running: Option<Running>,
 }
 
 impl Connection {
@@ -95,6 +70,8 @@ impl Connection {
                     skipping = false;
                     self.ready().await?;
                 }
+                // A `COPY` that has failed leaves the rest of its data behind.
+                In::CopyData(_) | In::CopyDone(_) | In::CopyFail(_) => {}
                 _ if skipping => {}
                 In::Query(query) => {
                     if let Err(failure) = self.simple(&query.query).await {
@@ -122,8 +99,10 @@ impl Connection {
     }
 
     async fn ready(&mut self) -> Reply {
-        if self.session.status() == TransactionStatus::Idle {
-            self.end_transaction(true);
+        if self.session.status() == TransactionStatus::Idle
+            && let Err(failure) = self.end_transaction(true).await
+        {
+            self.report(failure).await?;
         }
         for (name, value) in self.session.settings.reported() {
             if self.reported.get(name).is_none_or(|known| known != value) {
@@ -139,16 +118,16 @@ impl Connection {
         self.service.host.options.limits.sql.admit(script)?;
         let statements = statement::split(script)?;
         if statements.is_empty() {
-            return self.execute(&mut Portal::default(), 0).await;
+            return self.execute(&mut Portal::default(), 0, true).await;
         }
+        let is_alone = statements.len() == 1;
         for text in statements {
             self.wire.limit_time(self.session.settings.statement_timeout());
-            let prepared = Prepared { statement: self.read(text).await?, ..Prepared::default() };
-            let mut portal = Portal { prepared: Arc::new(prepared), ..Portal::default() };
+            let mut portal = Portal::of(self.read(text).await?);
             if let Some(description) = self.describe_portal(&mut portal).await? {
                 self.wire.send(description).await?;
             }
-            self.execute(&mut portal, 0).await?;
+            self.execute(&mut portal, 0, is_alone).await?;
         }
         Ok(())
     }
@@ -169,7 +148,7 @@ impl Connection {
             }
             In::Execute(execute) => {
                 let (name, mut portal) = self.take_portal(execute.name)?;
-                self.execute(&mut portal, usize::try_from(execute.max_rows).unwrap_or(0)).await?;
+                self.execute(&mut portal, usize::try_from(execute.max_rows).unwrap_or(0), false).await?;
                 self.portals.insert(name, portal);
                 return Ok(());
             }
@@ -189,13 +168,7 @@ impl Connection {
     }
 
     async fn read(&mut self, text: String) -> Reply<Statement> {
-        Ok(match command::parse(&text)? {
-            Parsed::Show(name) => Statement::Query(Arc::new(Query::show(name))),
-            Parsed::Command(command) => Statement::Command(command),
-            Parsed::Other => {
-                Statement::Query(Arc::new(self.wire.wait(Query::parse(&self.service, text)).await?))
-            }
-        })
+        self.wire.wait(Statement::read(&self.service, text)).await
     }
 
     async fn prepare(&mut self, parse: Parse) -> Reply<Out> {
@@ -209,11 +182,13 @@ impl Connection {
             _ => return Err(Error::invalid("a prepared statement is one statement; send each alone").into()),
         };
         let declared = parse.type_oids.into_iter().map(parameters::declared).collect::<Reply<Vec<_>>>()?;
-        let parameters = match &statement {
-            Statement::Query(query) => self.wire.wait(query.parameter_types(&self.service, declared)).await?,
-            _ => declared.into_iter().map(|declared| declared.unwrap_or(Type::TEXT)).collect(),
+        let parameters = match statement.query() {
+            Some(query) => {
+                self.wire.wait(query.parameter_types(&self.service, &self.session.settings, declared)).await?
+            }
+            None => declared.into_iter().map(|declared| declared.unwrap_or(Type::TEXT)).collect(),
         };
-        self.statements.insert(name, Arc::new(Prepared { statement, parameters, columns: OnceLock::new() }));
+        self.statements.insert(name, Prepared::new(statement, parameters));
         Ok(Out::ParseComplete(ParseComplete::new()))
     }
 
@@ -229,7 +204,7 @@ impl Connection {
             self.session.settings.zone(),
         )?;
         let formats = Formats(bind.result_column_format_codes);
-        self.portals.insert(name, Portal { prepared, values, formats, running: None });
+        self.portals.insert(name, Portal { prepared, values, formats, ..Portal::default() });
         Ok(Out::BindComplete(BindComplete::new()))
     }
 
@@ -242,6 +217,9 @@ impl Connection {
             let columns = Columns::new(&schema, &Formats::default())?;
             prepared.require_same(&columns)?;
             description = Out::RowDescription(columns.description());
+        } else if let Statement::Fetch(fetch) = &prepared.statement {
+            description =
+                self.describe_fetch(fetch, &Formats::default())?.map_or(description, Out::RowDescription);
         }
         let types = prepared.parameters.iter().map(Type::oid).collect();
         self.wire.send(Out::ParameterDescription(ParameterDescription::new(types))).await?;
@@ -250,50 +228,127 @@ impl Connection {
 
     /// `None` for a statement without rows.
     async fn describe_portal(&mut self, portal: &mut Portal) -> Reply<Option<Out>> {
-        let running = self.start(portal).await?;
-        Ok(running.map(|running| Out::RowDescription(running.columns.description())))
+        let prepared = portal.prepared.clone();
+        Ok(match &prepared.statement {
+            Statement::Query(query) => Some(self.start(query, portal).await?.columns.description()),
+            Statement::Fetch(fetch) => self.describe_fetch(fetch, &portal.formats)?,
+            _ => None,
+        }
+        .map(Out::RowDescription))
     }
 
-    /// Starts the portal's query, if it is one and does not run yet.
-    async fn start<'a>(&mut self, portal: &'a mut Portal) -> Reply<Option<&'a mut Running>> {
-        let Statement::Query(query) = &portal.prepared.statement else { return Ok(None) };
-        self.session.require_sound()?;
-        if portal.running.is_none() {
-            let (values, formats) = (std::mem::take(&mut portal.values), portal.formats.clone());
-            let starting = query.start(&self.service, &self.session.settings, values, formats);
-            let running = self.wire.wait(starting).await?;
-            portal.prepared.require_same(&running.columns)?;
-            portal.running = Some(running);
-        }
-        Ok(portal.running.as_mut())
-    }
-
-    /// Sends at most `limit` rows, or all if it is 0.
-    async fn execute(&mut self, portal: &mut Portal, limit: usize) -> Reply {
-        let complete = |tag| Out::CommandComplete(CommandComplete::new(tag));
-        if let Statement::Command(command) = &portal.prepared.statement {
-            let tag = self.obey(command)?;
-            return self.wire.send(complete(tag.into())).await;
-        }
-        let Some(running) = self.start(portal).await? else {
-            return self.wire.send(Out::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+    /// The rows of a cursor have the formats that the `FETCH` asks for, if it asks.
+    fn describe_fetch(&mut self, fetch: &Fetch, formats: &Formats) -> Reply<Option<RowDescription>> {
+        let cursor = self.portals.get_mut(&fetch.cursor).filter(|cursor| cursor.running.is_some());
+        let Some(Portal { running: Some(running), formats: own, .. }) = cursor else {
+            return Err(unknown_portal(&fetch.cursor));
         };
-        let mut sent = 0;
-        while limit == 0 || sent < limit {
-            if let Some(row) = running.unsent.next() {
-                self.wire.send(Out::DataRow(row)).await?;
-                sent += 1;
-            } else if let Some(rows) = self.wire.wait(running.batches.try_next()).await? {
-                running.unsent = rows.into_iter();
-            } else {
-                return self.wire.send(complete(format!("SELECT {sent}"))).await;
+        running.reformat(if formats.0.is_empty() { own } else { formats })?;
+        Ok((!fetch.skips).then(|| running.columns.description()))
+    }
+
+    /// Starts the portal's query, unless it runs already.
+    async fn start<'a>(&mut self, query: &Arc<Query>, portal: &'a mut Portal) -> Reply<&'a mut Running> {
+        self.session.require_sound()?;
+        let running = match portal.running.take() {
+            Some(running) => running,
+            None => {
+                let (values, formats) = (std::mem::take(&mut portal.values), portal.formats.clone());
+                let starting = query.start(&self.service, &self.session.settings, values, formats);
+                let running = self.wire.wait(starting).await?;
+                portal.prepared.require_same(&running.columns)?;
+                running
+            }
+        };
+        Ok(portal.running.insert(running))
+    }
+
+    /// Sends at most `limit` rows, or all if it is 0. A statement that `is_alone` is its own transaction.
+    async fn execute(&mut self, portal: &mut Portal, limit: usize, is_alone: bool) -> Reply {
+        let prepared = portal.prepared.clone();
+        let tag = match &prepared.statement {
+            Statement::Empty => {
+                return self.wire.send(Out::EmptyQueryResponse(EmptyQueryResponse::new())).await;
+            }
+            Statement::Command(command) => self.obey(command).await?.into(),
+            Statement::Query(query) => {
+                let (running, limit) =
+                    (self.start(query, portal).await?, if limit == 0 { usize::MAX } else { limit });
+                match self.send_rows(running, limit, false).await? {
+                    sent if sent < limit => format!("SELECT {sent}"),
+                    _ => return self.wire.send(Out::PortalSuspended(PortalSuspended::new())).await,
+                }
+            }
+            Statement::Write(change) => {
+                self.writing().change(change, portal.values.clone(), is_alone).await?
+            }
+            Statement::CopyIn { stream, columns, options } => {
+                self.writing().copy(stream, columns, options).await?
+            }
+            Statement::CopyOut(query, options) => {
+                portal.formats = Formats(vec![(options.format == CopyFormat::Binary).into()]);
+                let running = self.start(query, portal).await?;
+                format!("COPY {}", copy::send(&mut self.wire, running, options).await?)
+            }
+            Statement::Declare(cursor, query) => {
+                self.declare(cursor, query, portal.values.clone()).await?.into()
+            }
+            Statement::Fetch(fetch) => {
+                self.session.require_sound()?;
+                self.describe_fetch(fetch, &portal.formats)?;
+                let (name, mut cursor) = self.take_portal(Some(fetch.cursor.clone()))?;
+                let running = cursor.running.as_mut().ok_or_else(|| unknown_portal(&name))?;
+                let sent = self.send_rows(running, fetch.rows, fetch.skips).await?;
+                self.portals.insert(name, cursor);
+                format!("{} {sent}", if fetch.skips { "MOVE" } else { "FETCH" })
+            }
+        };
+        if is_alone && self.session.status() == TransactionStatus::Idle {
+            self.end_transaction(true).await?;
+        }
+        self.wire.send(Out::CommandComplete(CommandComplete::new(tag))).await
+    }
+
+    /// Returns how many rows it took.
+    async fn send_rows(&mut self, running: &mut Running, limit: usize, skips: bool) -> Reply<usize> {
+        for sent in 0..limit {
+            match running.next(&mut self.wire).await? {
+                Some(_) if skips => {}
+                Some(row) => self.wire.send(Out::DataRow(row)).await?,
+                None => return Ok(sent),
             }
         }
-        self.wire.send(Out::PortalSuspended(PortalSuspended::new())).await
+        Ok(limit)
+    }
+
+    async fn declare(
+        &mut self,
+        cursor: &Cursor,
+        query: &Arc<Query>,
+        values: Vec<ScalarValue>,
+    ) -> Reply<&'static str> {
+        if !cursor.is_held && self.session.status() == TransactionStatus::Idle {
+            return Err(Cause::NoTransaction
+                .with("a cursor needs a transaction; send BEGIN, or declare it WITH HOLD"));
+        }
+        make_room(&mut self.portals, &cursor.name, "cursor")?;
+        let mut declared = Portal {
+            values,
+            formats: Formats(vec![cursor.is_binary.into()]),
+            is_held: cursor.is_held,
+            ..Portal::of(Statement::Query(query.clone()))
+        };
+        self.start(query, &mut declared).await?;
+        self.portals.insert(cursor.name.clone(), declared);
+        Ok("DECLARE CURSOR")
+    }
+
+    fn writing(&mut self) -> Writing<'_> {
+        Writing { service: &self.service, wire: &mut self.wire, session: &mut self.session }
     }
 
     /// Returns the command's tag.
-    fn obey(&mut self, command: &Command) -> Reply<&'static str> {
+    async fn obey(&mut self, command: &Command) -> Reply<&'static str> {
         if !matches!(command, Command::Commit | Command::Rollback | Command::RollbackTo(_)) {
             self.session.require_sound()?;
         }
@@ -307,13 +362,14 @@ impl Connection {
                 session.settings.reset_all();
                 Ok("RESET")
             }
-            Command::Begin { isolation } => {
-                session.settings.set("transaction_isolation", Some(isolation), true)?;
+            Command::SetModes(modes, is_default) => session.set_modes(modes, *is_default).map(|()| "SET"),
+            Command::Begin(modes) => {
+                session.set_modes(modes, false)?;
                 session.begin();
                 Ok("BEGIN")
             }
-            Command::Commit => Ok(self.end_transaction(true)),
-            Command::Rollback => Ok(self.end_transaction(false)),
+            Command::Commit => self.end_transaction(true).await,
+            Command::Rollback => self.end_transaction(false).await,
             Command::Savepoint(name) => session.save(name).map(|()| "SAVEPOINT"),
             Command::Release(name) => session.release(name).map(|()| "RELEASE"),
             Command::RollbackTo(name) => session.roll_back_to(name).map(|()| "ROLLBACK"),
@@ -330,6 +386,7 @@ impl Connection {
                 self.portals.clear();
                 Ok("DISCARD ALL")
             }
+            Command::Close(name) => self.take_portal(Some(name.clone())).map(|_| "CLOSE CURSOR"),
             Command::CloseAll => {
                 self.portals.clear();
                 Ok("CLOSE CURSOR ALL")
@@ -338,9 +395,14 @@ impl Connection {
         }
     }
 
-    fn end_transaction(&mut self, commit: bool) -> &'static str {
-        self.portals.clear();
-        self.session.end(commit)
+    /// No cancel request reaches a commit, since it could not stop the rows from being stored.
+    async fn end_transaction(&mut self, commit: bool) -> Reply<&'static str> {
+        self.portals.retain(|_, portal| portal.is_held);
+        match self.session.end(commit)? {
+            Some(rows) if rows.mark() > 0 => Ok(self.service.ingest.commit(rows).await.map(|_| "COMMIT")?),
+            Some(_) => Ok("COMMIT"),
+            None => Ok("ROLLBACK"),
+        }
     }
 
     fn statement(&self, name: &str) -> Reply<Arc<Prepared>> {
@@ -350,34 +412,14 @@ impl Connection {
     fn take_portal(&mut self, name: Option<String>) -> Reply<(String, Portal)> {
         let name = name.unwrap_or_default();
         let found = self.portals.remove_entry(&name);
-        found.ok_or_else(|| Cause::UnknownPortal.with(format!("there is no portal {name:?}")))
+        found.ok_or_else(|| unknown_portal(&name))
     }
-}
-
-impl Prepared {
-    fn require_same(&self, columns: &Columns) -> Reply {
-        let types = columns.types();
-        if *self.columns.get_or_init(|| types.clone()) == types {
-            return Ok(());
-        }
-        Err(Cause::ColumnsChanged
-            .with("the types of this statement's columns have changed; prepare it again"))
-    }
-}
-
-/// The unnamed entry is replaced by each new one, while a named one must be closed first.
-fn make_room<T>(named: &mut HashMap<String, T>, name: &str, what: &str) -> Reply {
-    if name.is_empty() {
-        named.remove(name);
-    } else if named.contains_key(name) {
-        return Err(Cause::NameTaken.with(format!("there is a {what} {name:?} already")));
-    } else if named.len() >= MAX_NAMED {
-        let message = format!("a connection holds at most {MAX_NAMED} {what}s; close some");
-        return Err(Error::new(ErrorKind::TooLarge, message).into());
-    }
-    Ok(())
 }
 
 fn unknown_statement(name: &str) -> Failure {
     Cause::UnknownStatement.with(format!("there is no prepared statement {name:?}"))
+}
+
+fn unknown_portal(name: &str) -> Failure {
+    Cause::UnknownPortal.with(format!("there is no cursor or portal {name:?}"))
 }

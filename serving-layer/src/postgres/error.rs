@@ -10,6 +10,8 @@ pub(super) type Reply<T = ()> = Result<T, Failure>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cause {
     Dovetail(ErrorKind),
+    /// Nothing has gone wrong.
+    Notice,
     Unsupported,
     /// A prepared statement no longer gives the columns that the client was told of.
     ColumnsChanged,
@@ -19,6 +21,9 @@ pub(super) enum Cause {
     BadValue,
     ReadOnly,
     NoTransaction,
+    /// A rollback has left something as it was.
+    NotUndone,
+    BadCopy,
     FailedTransaction,
     UnknownStatement,
     TlsRequired,
@@ -45,10 +50,13 @@ impl Cause {
             Self::Dovetail(ErrorKind::Damaged) => "XX001",
             Self::Dovetail(ErrorKind::Internal) => "XX000",
             Self::Unsupported | Self::ColumnsChanged => "0A000",
+            Self::Notice => "00000",
             Self::Lost => "08006",
             Self::Protocol => "08P01",
             Self::BadValue => "22023",
             Self::ReadOnly => "25006",
+            Self::NotUndone => "25000",
+            Self::BadCopy => "22P04",
             Self::NoTransaction => "25P01",
             Self::FailedTransaction => "25P02",
             Self::UnknownStatement => "26000",
@@ -75,7 +83,7 @@ pub(super) struct Failure {
 }
 
 impl Failure {
-    /// The fields of an error or a notice. `severity` is `WARNING`, `ERROR` or `FATAL`.
+    /// The fields of an error or a notice. `severity` is `NOTICE`, `ERROR` or `FATAL`.
     pub(super) fn fields(&self, severity: &str) -> Vec<(u8, String)> {
         // A field ends at its first NUL, and a message can quote data.
         let message = self.message.replace('\0', "\\0");

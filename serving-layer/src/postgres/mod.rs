@@ -1,4 +1,4 @@
-//! The Postgres wire: read-only SQL for dashboards and drivers.
+//! The Postgres wire: SQL for dashboards, drivers and dbt.
 //!
 //! A query on streams and views goes through [`crate::Statements::execute`], as over HTTP. A query on `pg_catalog`
 //! or `information_schema` is answered by [`catalog`], and `SET` or `BEGIN` by the connection's [`session`].
@@ -9,15 +9,18 @@
 mod catalog;
 mod command;
 mod connection;
+mod copy;
 mod error;
 mod numeric;
 mod parameters;
+mod portal;
 mod query;
 mod rows;
 mod session;
 mod settings;
 mod startup;
 mod wire;
+mod writing;
 
 use std::path::Path;
 use std::sync::Arc;

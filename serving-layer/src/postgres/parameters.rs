@@ -93,7 +93,7 @@ fn from_text(wire: &Type, text: &str, zone: Zone) -> Option<ScalarValue> {
     }
 }
 
-fn from_binary(wire: &Type, mut bytes: &[u8]) -> Option<ScalarValue> {
+pub(super) fn from_binary(wire: &Type, mut bytes: &[u8]) -> Option<ScalarValue> {
     let text = |bytes| str::from_utf8(bytes).ok().map(ScalarValue::from);
     let (int4, int8) =
         (bytes.try_into().map(i32::from_be_bytes).ok(), bytes.try_into().map(i64::from_be_bytes).ok());

@@ -1,4 +1,4 @@
-//! Statements that give rows: where each is answered, its types, and its run on the query runtime.
+//! Statements in SQL: where each is answered, its types, and its run on the query runtime.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -9,11 +9,11 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::sql::sqlparser::ast::{self, Expr, Value, visit_expressions};
+use datafusion::sql::sqlparser::ast::{self, Expr, SetExpr, Value, visit_expressions};
 use datafusion_postgres::pgwire::api::Type;
 use datafusion_postgres::pgwire::messages::data::DataRow;
 use dovetail_query::Description;
-use dovetail_shared_logic::meaning::Audience;
+use dovetail_shared_logic::meaning::{Audience, Zone};
 use dovetail_shared_logic::statement::{self, Statement};
 use dovetail_shared_logic::{Error, Result};
 use futures::stream::BoxStream;
@@ -24,8 +24,8 @@ use tokio::time::Instant;
 use super::error::Reply;
 use super::rows::{self, Columns, Formats};
 use super::settings::Settings;
+use super::wire::Wire;
 use super::{catalog, parameters};
-use crate::access::Role;
 use crate::host::counters::Transport;
 use crate::host::stopping;
 use crate::service::Service;
@@ -50,10 +50,41 @@ enum Source {
 /// A query at work. Dropping it cancels the query.
 pub(super) struct Running {
     pub columns: Arc<Columns>,
-    /// The rest of the batch that was taken last.
-    pub unsent: std::vec::IntoIter<DataRow>,
+    formats: Formats,
+    /// Those in which its rows are made.
+    first_formats: Formats,
+    zone: Zone,
+    /// The batch that was taken last, and the rest of its rows.
+    batch: RecordBatch,
+    unsent: std::vec::IntoIter<DataRow>,
     /// Ends with an error unless the result is whole.
-    pub batches: BoxStream<'static, Result<Vec<DataRow>>>,
+    batches: BoxStream<'static, Result<(RecordBatch, Vec<DataRow>)>>,
+}
+
+impl Running {
+    pub(super) async fn next(&mut self, wire: &mut Wire) -> Reply<Option<DataRow>> {
+        while self.unsent.len() == 0 {
+            let Some((batch, rows)) = wire.wait(self.batches.try_next()).await? else { break };
+            let rows = if self.formats == self.first_formats {
+                rows
+            } else {
+                self.columns.encode(&batch, self.zone)?
+            };
+            (self.batch, self.unsent) = (batch, rows.into_iter());
+        }
+        Ok(self.unsent.next())
+    }
+
+    /// Gives the rows from here on other formats.
+    pub(super) fn reformat(&mut self, formats: &Formats) -> Result<()> {
+        if self.formats != *formats {
+            (self.columns, self.formats) =
+                (Arc::new(Columns::new(self.batch.schema_ref(), formats)?), formats.clone());
+            let rest = self.batch.slice(self.batch.num_rows() - self.unsent.len(), self.unsent.len());
+            self.unsent = self.columns.encode(&rest, self.zone)?.into_iter();
+        }
+        Ok(())
+    }
 }
 
 impl Query {
@@ -61,12 +92,23 @@ impl Query {
         Self { source: Source::Settings(setting), parameters: 0, arrays: BTreeSet::new() }
     }
 
+    /// Its text and its syntax, if it changes something.
+    pub(super) fn change(&self) -> Option<(&str, &Statement)> {
+        match &self.source {
+            Source::Data(sql, statement) if statement.writes() => Some((sql, statement)),
+            _ => None,
+        }
+    }
+
     pub(super) async fn parse(service: &Service, text: String) -> Result<Self> {
         let catalog = service.host.catalog()?;
         let parsing = async move {
             let statement = statement::parse(&text)?;
             let (mut parameters, mut arrays) = (0, BTreeSet::new());
-            if let Statement::Query(query) | Statement::Explain { query, .. } = &statement {
+            if let Statement::Query(query)
+            | Statement::Explain { query, .. }
+            | Statement::Insert { query, .. } = &statement
+            {
                 let _ = visit_expressions(query, |expr| {
                     parameters = parameters.max(parameter_number(expr).unwrap_or(0));
                     if let Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } = expr {
@@ -88,9 +130,28 @@ impl Query {
     pub(super) async fn parameter_types(
         self: &Arc<Self>,
         service: &Arc<Service>,
+        settings: &Settings,
         mut declared: Vec<Option<Type>>,
     ) -> Result<Vec<Type>> {
         declared.resize(declared.len().max(self.parameters), None);
+        if let Source::Data(_, statement) = &self.source {
+            settings.role.allow(statement).or_else(|refusal| {
+                if statement.writes() && settings.is_read_only() { Ok(()) } else { Err(refusal) }
+            })?;
+        }
+        if let Source::Data(_, Statement::Insert { stream, columns, query }) = &self.source
+            && let SetExpr::Values(values) = &*query.body
+            && !settings.is_read_only()
+        {
+            let to = service.statements.copies.destination(stream, columns, None, settings.zone())?;
+            for (value, column) in values.rows.iter().flat_map(|row| row.iter().zip(&to.columns)) {
+                if let Some(open) =
+                    parameter_number(value).and_then(|number| declared.get_mut(number.checked_sub(1)?))
+                {
+                    open.get_or_insert_with(|| rows::wire_type(&column.kind.data_type()));
+                }
+            }
+        }
         if declared.iter().all(Option::is_some) {
             return Ok(declared.into_iter().flatten().collect());
         }
@@ -135,27 +196,37 @@ impl Query {
     ) -> Reply<Running> {
         self.check_setting(settings)?;
         let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
-        let (begin, begun) = oneshot::channel();
+        let (zone, first_formats, (begin, begun)) = (settings.zone(), formats.clone(), oneshot::channel());
         let (sender, mut batches) = mpsc::channel(1);
         let working = service.host.run_statement(Transport::Postgres, async move {
             let mut rows = query.rows(&runner, &settings, values).await?;
             let columns = Arc::new(Columns::new(&rows.schema(), &formats)?);
-            begin.send(columns.clone()).map_err(|_| stopping())?;
+            begin.send((columns.clone(), RecordBatch::new_empty(rows.schema()))).map_err(|_| stopping())?;
             while let Some(batch) = rows.try_next().await? {
                 // A client that stops reading must not hold the query's files and memory for ever.
                 let limit = runner.host.options.query_timeout;
-                sender.send_timeout(columns.encode(&batch, settings.zone())?, limit).await.map_err(|_| {
+                let encoded = columns.encode(&batch, zone)?;
+                sender.send_timeout((batch, encoded), limit).await.map_err(|_| {
                     Error::unavailable(format!("no rows were fetched for {limit:?}, so the query was ended"))
                 })?;
             }
-            Ok(Vec::new())
+            Ok(None)
         })?;
-        let Ok(columns) = begun.await else {
+        let Ok((columns, batch)) = begun.await else {
             return Err(working.await.err().unwrap_or_else(stopping).into());
         };
         let batches = stream::poll_fn(move |context| batches.poll_recv(context)).map(Ok);
-        let batches = batches.chain(stream::once(working)).boxed();
-        Ok(Running { columns, unsent: Vec::new().into_iter(), batches })
+        let batches =
+            batches.chain(stream::once(working).try_filter_map(async |nothing| Ok(nothing))).fuse().boxed();
+        Ok(Running {
+            columns,
+            formats: first_formats.clone(),
+            first_formats,
+            zone,
+            batch,
+            unsent: Vec::new().into_iter(),
+            batches,
+        })
     }
 
     /// Gives an unknown setting its own error code, which the query runtime could not carry.
@@ -190,8 +261,7 @@ impl Query {
             Source::Data(sql, _) => {
                 let request =
                     SqlRequest { params, zone: settings.zone(), ..SqlRequest::new(sql, Audience::Postgres) };
-                // Whatever the token, this wire only reads.
-                Ok(service.statements.execute(request, Role::Read).await?.rows)
+                Ok(service.statements.execute(request, settings.role).await?.rows)
             }
             Source::Catalog(query) => {
                 let started = Instant::now();

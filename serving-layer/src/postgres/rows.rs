@@ -35,7 +35,7 @@ pub(super) const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS as i64 * MICROSECONDS_IN_D
 const EXACTLY: CastOptions = CastOptions { safe: false, format_options: FormatOptions::new() };
 
 /// The format codes of a `Bind` message: none for text, one for all values, or one for each.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Formats(pub Vec<i16>);
 
 impl Formats {
@@ -141,6 +141,10 @@ impl Columns {
                 .with_type_modifier(type_modifier(field.data_type()))
         });
         Ok(Self { fields: Arc::new(fields.collect()) })
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.fields.iter().map(|field| field.name().to_owned()).collect()
     }
 
     pub(super) fn types(&self) -> Vec<Type> {

@@ -1,13 +1,19 @@
-//! A connection's transaction. Nothing is written, so a transaction only scopes settings and, as in
-//! Postgres, refuses statements after an error.
+//! A connection's transaction. It scopes settings, holds the rows of `INSERT` and `COPY` until its end and, as in Postgres,
+//! refuses statements after an error.
+//!
+//! Any other change takes effect at once. A rollback past one is an error, so that nobody takes it for undone.
 
 use datafusion_postgres::pgwire::messages::response::TransactionStatus;
 
+use super::command::Modes;
 use super::error::{Cause, Reply};
 use super::settings::Settings;
+use crate::writes::staging::Staging;
 
 pub(super) struct Session {
     pub settings: Settings,
+    /// Without `BEGIN`, those since the client was last told that the server is ready.
+    pub rows: Staging,
     transaction: Option<Transaction>,
 }
 
@@ -15,12 +21,21 @@ struct Transaction {
     failed: bool,
     /// The settings at `BEGIN`.
     before: Settings,
-    savepoints: Vec<(String, Settings)>,
+    savepoints: Vec<Savepoint>,
+    /// The tags of its statements that cannot be undone.
+    lasting: Vec<String>,
+}
+
+struct Savepoint {
+    name: String,
+    settings: Settings,
+    rows: usize,
+    lasting: usize,
 }
 
 impl Session {
     pub(super) fn new(settings: Settings) -> Self {
-        Self { settings, transaction: None }
+        Self { settings, rows: Staging::default(), transaction: None }
     }
 
     pub(super) fn status(&self) -> TransactionStatus {
@@ -38,29 +53,62 @@ impl Session {
         Ok(())
     }
 
+    pub(super) fn require_writable(&self) -> Reply {
+        self.require_sound()?;
+        match self.settings.is_read_only() {
+            true => Err(Cause::ReadOnly
+                .with("the token or the transaction only reads, so it cannot run this statement")),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn fail(&mut self) {
-        if let Some(transaction) = &mut self.transaction {
-            transaction.failed = true;
+        match &mut self.transaction {
+            Some(transaction) => transaction.failed = true,
+            None => self.rows = Staging::default(),
         }
     }
 
     pub(super) fn begin(&mut self) {
-        let before = self.settings.clone();
-        self.transaction.get_or_insert(Transaction { failed: false, before, savepoints: Vec::new() });
+        let (before, savepoints, lasting) = (self.settings.clone(), Vec::new(), Vec::new());
+        self.transaction.get_or_insert(Transaction { failed: false, before, savepoints, lasting });
     }
 
-    /// Returns the command's tag: committing a failed transaction rolls it back.
-    pub(super) fn end(&mut self, commit: bool) -> &'static str {
+    pub(super) fn set_modes(&mut self, modes: &Modes, is_default: bool) -> Reply {
+        self.settings.set("transaction_isolation", Some(modes.isolation), true)?;
+        let name = if is_default { "default_transaction_read_only" } else { "transaction_read_only" };
+        modes
+            .is_read_only
+            .map_or(Ok(()), |value| self.settings.set(name, Some(&value.to_string()), !is_default))
+    }
+
+    pub(super) fn note_lasting(&mut self, tag: &str) {
+        if let Some(transaction) = &mut self.transaction {
+            transaction.lasting.push(tag.into());
+        }
+    }
+
+    /// Returns the rows to store, or `None` if it was rolled back, as a failed transaction always is.
+    pub(super) fn end(&mut self, commit: bool) -> Reply<Option<Staging>> {
         let commit = commit && self.status() != TransactionStatus::Error;
-        if let Some(transaction) = self.transaction.take().filter(|_| !commit) {
-            self.settings = transaction.before;
+        let (rows, undone) = (std::mem::take(&mut self.rows), self.transaction.take().filter(|_| !commit));
+        if let Some(transaction) = &undone {
+            self.settings.clone_from(&transaction.before);
         }
         self.settings.end_transaction();
-        if commit { "COMMIT" } else { "ROLLBACK" }
+        undone.map_or(Ok(()), |transaction| require_undone(&transaction.lasting))?;
+        Ok(commit.then_some(rows))
     }
 
     pub(super) fn save(&mut self, name: &str) -> Reply {
-        open(&mut self.transaction)?.savepoints.push((name.into(), self.settings.clone()));
+        let transaction = open(&mut self.transaction)?;
+        let (settings, lasting) = (self.settings.clone(), transaction.lasting.len());
+        transaction.savepoints.push(Savepoint {
+            name: name.into(),
+            settings,
+            rows: self.rows.mark(),
+            lasting,
+        });
         Ok(())
     }
 
@@ -73,7 +121,10 @@ impl Session {
     pub(super) fn roll_back_to(&mut self, name: &str) -> Reply {
         let transaction = open(&mut self.transaction)?;
         let index = transaction.find(name)?;
-        self.settings = transaction.savepoints[index].1.clone();
+        let Savepoint { settings, rows, lasting, .. } = &transaction.savepoints[index];
+        require_undone(&transaction.lasting[*lasting..])?;
+        self.settings.clone_from(settings);
+        self.rows.go_back(*rows);
         transaction.savepoints.truncate(index + 1);
         transaction.failed = false;
         Ok(())
@@ -82,8 +133,18 @@ impl Session {
 
 impl Transaction {
     fn find(&self, name: &str) -> Reply<usize> {
-        let index = self.savepoints.iter().rposition(|(saved, _)| saved == name);
+        let index = self.savepoints.iter().rposition(|saved| saved.name == name);
         index.ok_or_else(|| Cause::UnknownSavepoint.with(format!("there is no savepoint {name:?}")))
+    }
+}
+
+fn require_undone(lasting: &[String]) -> Reply {
+    match lasting.is_empty() {
+        true => Ok(()),
+        false => Err(Cause::NotUndone.with(format!(
+            "only INSERT and COPY can be rolled back, and these have taken effect and stay: {}",
+            lasting.join(", ")
+        ))),
     }
 }
 

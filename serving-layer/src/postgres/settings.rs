@@ -6,6 +6,7 @@ use std::time::Duration;
 use dovetail_shared_logic::meaning::Zone;
 
 use super::error::{Cause, Reply};
+use crate::access::Role;
 
 /// The release of Postgres whose catalog clients should expect.
 pub(super) const SERVER_VERSION: &str = "16.0";
@@ -16,6 +17,7 @@ enum Rule {
     Free,
     /// Values that ask for what Dovetail does anyway, in lower case and without spaces; and advice.
     Only(&'static [&'static str], &'static str),
+    Switch,
     Timeout,
     SearchPath,
     Zone,
@@ -25,8 +27,6 @@ const ISOLATION: Rule = Rule::Only(
     &["readcommitted", "readuncommitted"],
     "each statement reads a snapshot of its own; use READ COMMITTED, or one statement",
 );
-/// Drivers ask for writing by default. They get an error if they try it.
-const READ_ONLY: Rule = Rule::Only(&["on", "off", "true", "false", "1", "0"], "use on");
 const ON: Rule = Rule::Only(&["on", "true", "1"], "it is always on");
 const NO_LIMIT: Rule = Rule::Only(&["0"], "idle connections are never closed");
 
@@ -36,7 +36,7 @@ const REPORTED: &[(&str, &str, Rule)] = &[
     // SQL_ASCII asks for the server's bytes, unconverted.
     ("client_encoding", "UTF8", Rule::Only(&["utf8", "utf-8", "unicode", "sql_ascii"], "use UTF8")),
     ("DateStyle", "ISO, MDY", Rule::Only(&["iso", "iso,mdy", "iso,ymd"], "use ISO")),
-    ("default_transaction_read_only", "on", READ_ONLY),
+    ("default_transaction_read_only", "off", Rule::Switch),
     ("in_hot_standby", "off", Rule::Fixed),
     ("integer_datetimes", "on", Rule::Fixed),
     ("IntervalStyle", "postgres", Rule::Only(&["postgres"], "use postgres")),
@@ -64,13 +64,14 @@ const UNREPORTED: &[(&str, &str, Rule)] = &[
     ("server_version_num", "160000", Rule::Fixed),
     ("statement_timeout", "0", Rule::Timeout),
     ("transaction_isolation", "read committed", ISOLATION),
-    ("transaction_read_only", "on", READ_ONLY),
+    ("transaction_read_only", "off", Rule::Switch),
 ];
 
 type Values = BTreeMap<&'static str, String>;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Settings {
+    pub role: Role,
     pub user: String,
     pub database: String,
     pub process: i32,
@@ -82,8 +83,12 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn at_startup(parameters: &BTreeMap<String, String>, process: i32) -> Reply<Self> {
-        let mut settings = Self { process, ..Self::default() };
+    pub(super) fn at_startup(parameters: &BTreeMap<String, String>, process: i32, role: Role) -> Reply<Self> {
+        let (user, database, initial, session, local) = Default::default();
+        let mut settings = Self { role, user, database, process, initial, session, local };
+        if role == Role::Read {
+            settings.set("default_transaction_read_only", Some("on"), false)?;
+        }
         for (name, value) in parameters {
             match name.as_str() {
                 "user" => settings.user.clone_from(value),
@@ -125,6 +130,10 @@ impl Settings {
         self.value("TimeZone").and_then(|zone| Zone::in_setting(zone).ok()).unwrap_or(Zone::UTC)
     }
 
+    pub(super) fn is_read_only(&self) -> bool {
+        self.value("transaction_read_only") == Some("on")
+    }
+
     pub(super) fn statement_timeout(&self) -> Option<Duration> {
         self.value("statement_timeout").and_then(duration).filter(|limit| !limit.is_zero())
     }
@@ -153,7 +162,10 @@ impl Settings {
     }
 
     fn value(&self, name: &str) -> Option<&str> {
-        [&self.local, &self.session, &self.initial].into_iter().find_map(|set| set.get(name)).map(|v| &**v)
+        let set = [&self.local, &self.session, &self.initial].into_iter().find_map(|set| set.get(name));
+        let inherited =
+            || (name == "transaction_read_only").then(|| self.value("default_transaction_read_only"))?;
+        set.map(String::as_str).or_else(inherited)
     }
 
     fn values(&self, known: &'static [(&str, &str, Rule)]) -> impl Iterator<Item = (&'static str, &str)> {
@@ -175,6 +187,8 @@ impl Rule {
             Self::Free if value.len() > 1024 || value.contains('\0') => Err("use a short line of text"),
             Self::Free => Ok(value),
             Self::Only(values, advice) => values.contains(&&*plain).then_some(default).ok_or(*advice),
+            Self::Switch if ["on", "true", "1"].contains(&&*plain) => Ok("on"),
+            Self::Switch => ["off", "false", "0"].contains(&&*plain).then_some("off").ok_or("use on or off"),
             Self::Timeout => duration(value).map(|_| value).ok_or("give milliseconds, or a time like '30s'"),
             Self::SearchPath => {
                 let known =

@@ -95,27 +95,27 @@ impl Door {
         }
         protocol_negotiation(socket, &startup).await?;
         socket.set_state(PgWireConnectionState::AuthenticationInProgress);
-        self.authenticate(socket).await?;
+        let role = self.authenticate(socket).await?;
 
         let (process, secret) = self.keys.generate(socket);
         socket.set_pid_and_secret_key(process, secret.clone());
-        let settings = Settings::at_startup(&startup.parameters, process)?;
+        let settings = Settings::at_startup(&startup.parameters, process, role)?;
         socket.feed(Out::Authentication(Authentication::Ok)).await?;
         socket.feed(Out::BackendKeyData(BackendKeyData::new(process, secret))).await?;
         Ok(Some(settings))
     }
 
-    async fn authenticate(&self, socket: &mut Socket) -> Reply {
+    async fn authenticate(&self, socket: &mut Socket) -> Reply<Role> {
         let tokens = &self.service.host.options.tokens;
         if tokens.is_empty() {
-            return Ok(());
+            return Ok(Role::Admin);
         }
         socket.send(Out::Authentication(Authentication::CleartextPassword)).await?;
         let In::PasswordMessageFamily(message) = wire::receive(socket, STARTUP_BYTES).await? else {
             return Err(Cause::Protocol.with("this server needs a token as the password"));
         };
         let role = tokens.role(Some(&message.into_password()?.password));
-        Ok(role.map_err(|error| error.within("password authentication failed"))?.require(&[Role::Read])?)
+        Ok(role.map_err(|error| error.within("password authentication failed"))?)
     }
 
     fn cancel(&self, request: &CancelRequest) {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use dovetail_shared_logic::catalog::{Catalog, Frozen, Mode, SystemTable};
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::view::{self, CompiledView};
 use dovetail_shared_logic::{Environment, Error, Result, meaning};
 use dovetail_storage::manifest::Manifest;
+use itertools::Itertools;
 
+use crate::host::connectors::SinkStatus;
 use crate::host::names::find_materialized;
 use crate::host::position::ReplyPosition;
 use crate::writes::definitions::Altered;
@@ -35,6 +37,28 @@ pub(crate) fn views(catalog: &Catalog) -> Result<RecordBatch> {
         [Some(view.name.clone()), view.mode.map(|mode| mode_name(mode).to_owned()), Some(view.query.clone())]
     });
     table(["name", "mode", "query"], rows)
+}
+
+pub(crate) fn functions(catalog: &Catalog) -> Result<RecordBatch> {
+    let rows = catalog.functions.values().map(|function| {
+        let parameters = function.parameters.iter().map(|(name, kind)| format!("{name} {kind}")).join(", ");
+        [function.name.clone(), parameters, function.returns.clone(), function.body.clone()].map(Some)
+    });
+    table(["name", "parameters", "returns", "body"], rows)
+}
+
+pub(crate) fn sinks(sinks: &[SinkStatus]) -> Result<RecordBatch> {
+    let texts = |text: fn(&SinkStatus) -> Option<&str>| {
+        Arc::new(sinks.iter().map(text).collect::<StringArray>()) as ArrayRef
+    };
+    let lags = Int64Array::from_iter_values(sinks.iter().map(|sink| sink.lag_events.cast_signed()));
+    Ok(RecordBatch::try_from_iter([
+        ("name", texts(|sink| Some(&sink.name))),
+        ("view", texts(|sink| Some(&sink.view))),
+        ("kind", texts(|sink| Some(sink.kind))),
+        ("lag_events", Arc::new(lags)),
+        ("error", texts(|sink| sink.error.as_deref())),
+    ])?)
 }
 
 pub(crate) fn columns(environment: &Environment, catalog: &Catalog, name: &str) -> Result<RecordBatch> {

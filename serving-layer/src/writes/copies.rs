@@ -1,47 +1,80 @@
-//! `INSERT` and `CREATE TABLE … AS`: the rows of a query at one position, stored as one load.
+//! `INSERT` and `CREATE TABLE … AS`: the rows of a query at one position, stored all or none.
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::Schema;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::ScalarValue;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use dovetail_query::Answer;
-use dovetail_shared_logic::catalog::{Frozen, Stream};
+use dovetail_shared_logic::catalog::{Column, ColumnType, Frozen, Stream, timestamp_type};
+use dovetail_shared_logic::meaning::{Zone, read_value};
 use dovetail_shared_logic::{Error, Result};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
+use super::ingest::Ingest;
 use super::loads::Loads;
+use super::staging::{self, Staged};
 use crate::host::names::find_open_stream;
 use crate::host::position::ReplyPosition;
 use crate::host::{Host, blocking};
 
 pub(crate) struct Copies {
     pub(crate) host: Arc<Host>,
+    pub(crate) ingest: Arc<Ingest>,
     pub(crate) loads: Arc<Loads>,
 }
 
+/// The columns of a stream that a statement fills.
+#[derive(Clone)]
+pub(crate) struct Destination {
+    pub stream: Arc<Stream>,
+    pub columns: Vec<Column>,
+    /// The session's.
+    zone: Zone,
+}
+
 impl Copies {
-    /// The query's columns fill the `named` ones, or else the first of those that are not computed.
-    pub(crate) async fn insert(
+    /// The `named` columns, or else those that are not computed. If rows have a known number of values, the first so many.
+    pub(crate) fn destination(
         &self,
         stream: &str,
         named: &[String],
-        answer: Answer,
-    ) -> Result<(u64, ReplyPosition)> {
+        given: Option<usize>,
+        zone: Zone,
+    ) -> Result<Destination> {
         let stream = find_open_stream(&*self.host.catalog()?, stream)?.clone();
-        let given = answer.rows.schema();
-        let names = targets(&stream, named, given.fields().len())?;
-        let fields =
-            given.fields().iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name));
-        let schema = Arc::new(Schema::new(fields.collect_vec()));
-        let renamed = schema.clone();
-        let rows = answer.rows.map(move |rows| {
-            let (_, columns, count) = rows?.into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(count));
-            Ok(RecordBatch::try_new_with_options(renamed.clone(), columns, &options)?)
-        });
+        Ok(Destination { columns: targets(&stream, named, given)?, stream, zone })
+    }
+
+    /// Stores any number of rows as a load.
+    pub(crate) async fn load(&self, to: Destination, answer: Answer) -> Result<(u64, ReplyPosition)> {
+        let (schema, stream) =
+            (to.named(RecordBatch::new_empty(answer.rows.schema()))?.schema(), to.stream.clone());
+        let rows = answer.rows.map(move |rows| Ok(to.named(rows?)?));
         self.loads.store(Box::pin(RecordBatchStreamAdapter::new(schema, rows)), &stream, None).await
+    }
+
+    /// Checks as many rows as one request may have.
+    pub(crate) async fn stage_all(&self, to: &Destination, mut answer: Answer) -> Result<Staged> {
+        let (mut batches, mut bytes, limit) = (Vec::new(), 0, self.host.options.limits.request_bytes);
+        let mut memory = self.host.allowances.ingest_memory.empty_share();
+        while let Some(rows) = answer.rows.try_next().await? {
+            bytes += rows.get_array_memory_size();
+            if bytes > limit {
+                return Err(staging::too_large(limit));
+            }
+            memory.grow_to(bytes)?;
+            batches.push(rows);
+        }
+        drop(memory);
+        self.stage(to, concat_batches(&answer.rows.schema(), &batches)?).await
+    }
+
+    pub(crate) async fn stage(&self, to: &Destination, rows: RecordBatch) -> Result<Staged> {
+        self.ingest.stage(to.stream.clone(), to.named(rows)?).await
     }
 
     /// Makes a table of `answer`, which `query` gave under the manifest of this number.
@@ -75,30 +108,62 @@ impl Copies {
     }
 }
 
-fn targets<'a>(stream: &'a Stream, named: &'a [String], given: usize) -> Result<Vec<&'a String>> {
-    let sent = stream
-        .columns
-        .iter()
-        .filter(|column| column.computed.is_none())
-        .map(|column| &column.name)
-        .collect_vec();
+impl Destination {
+    /// `rows` under the names of the columns. A time that names no zone is in the session's, if that has one.
+    fn named(&self, rows: RecordBatch) -> Result<RecordBatch> {
+        let (schema, mut columns, count) = rows.into_parts();
+        let mut fields = Vec::new();
+        for ((field, values), column) in schema.fields().iter().zip(&mut columns).zip(&self.columns) {
+            let is_local = matches!(
+                values.data_type(),
+                DataType::Utf8 | DataType::Date32 | DataType::Timestamp(_, None)
+            );
+            if column.kind == ColumnType::Timestamp && is_local && self.zone != Zone::UTC {
+                *values = in_zone(values, self.zone)?;
+            }
+            fields.push(
+                Field::clone(field)
+                    .with_name(&column.name)
+                    .with_data_type(values.data_type().clone())
+                    .with_nullable(true),
+            );
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+    }
+}
+
+fn in_zone(times: &ArrayRef, zone: Zone) -> Result<ArrayRef> {
+    let (texts, null) = (cast(times, &DataType::Utf8)?, ScalarValue::try_new_null(&timestamp_type())?);
+    let read =
+        |text: Option<&str>| text.map_or(Ok(null.clone()), |text| read_value(text, &timestamp_type(), zone));
+    let instants: Vec<_> = texts.as_string::<i32>().iter().map(read).try_collect()?;
+    Ok(if instants.is_empty() { null.to_array_of_size(0) } else { ScalarValue::iter_to_array(instants) }?)
+}
+
+fn targets(stream: &Stream, named: &[String], given: Option<usize>) -> Result<Vec<Column>> {
+    let sent = stream.columns.iter().filter(|column| column.computed.is_none()).cloned().collect_vec();
     let refuse = |fault: String| {
-        Err(Error::invalid(format!(
-            "{fault}: the columns that {} takes are {}",
-            stream.name,
-            sent.iter().join(", ")
-        )))
+        let names = sent.iter().map(|column| &column.name).join(", ");
+        Error::invalid(format!("{fault}: the columns that {} takes are {names}", stream.name))
     };
-    if let Some(name) = named.iter().find(|name| !sent.contains(name)) {
-        refuse(format!("INSERT cannot fill {name}"))
-    } else if let Some(name) = named.iter().duplicates().next() {
-        refuse(format!("INSERT names {name} twice"))
-    } else if named.is_empty() && given <= sent.len() {
-        Ok(sent[..given].to_vec())
-    } else if named.len() == given {
-        Ok(named.iter().collect())
-    } else {
-        let wanted = if named.is_empty() { sent.len() } else { named.len() };
-        refuse(format!("INSERT has {given} values in a row, for {wanted} columns"))
+    if let Some(name) = named.iter().duplicates().next() {
+        return Err(refuse(format!("the statement names {name} twice")));
+    }
+    let find = |name: &String| {
+        sent.iter()
+            .find(|column| column.name == *name)
+            .cloned()
+            .ok_or_else(|| refuse(format!("the statement cannot fill {name}")))
+    };
+    let columns: Vec<_> = match named {
+        [] => sent.iter().take(given.unwrap_or(usize::MAX)).cloned().collect(),
+        named => named.iter().map(find).try_collect()?,
+    };
+    match given.filter(|&given| given != columns.len()) {
+        Some(given) => {
+            Err(refuse(format!("INSERT has {given} values in a row, for {} columns", columns.len())))
+        }
+        None => Ok(columns),
     }
 }

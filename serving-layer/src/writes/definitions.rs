@@ -16,6 +16,7 @@ use super::notices;
 use crate::host::names::{find_materialized, find_stream};
 use crate::host::position::ReplyPosition;
 use crate::host::{Host, blocking};
+use crate::remote::{self, Database, Table};
 
 /// One stream or view that a change creates, alters, renames, replaces or drops.
 #[derive(Debug, Serialize, ToSchema)]
@@ -87,7 +88,7 @@ impl Definitions {
                 false => self.define(definition, request.backfill_rate).await?.0,
             };
             if let Some(stream) = changes.first_mut().filter(|_| sets_option) {
-                stream.notice = Some(format!("the file calls for {sql}"));
+                stream.notice = Some(format!("the file calls for {}", statement::without_secrets(&sql)));
             }
             done.extend(changes);
         }
@@ -102,6 +103,7 @@ impl Definitions {
         if backfill_rate == Some(0) {
             return Err(Error::invalid("backfill_rate must be at least 1; leave it out for no limit"));
         }
+        self.check_outside(&definition).await?;
         let (summary, started) =
             blocking(self, move |this| this.start_change(&definition, backfill_rate)).await?;
         let position = match started {
@@ -112,6 +114,30 @@ impl Definitions {
             Started::Backfilling(id) => self.jobs.landed(&id).await?.1,
         };
         Ok((altered(summary, &self.host.snapshot()?.manifest), position))
+    }
+
+    /// Fails if a source's table cannot be followed, or a sink's settings could never work.
+    async fn check_outside(self: &Arc<Self>, definition: &Definition) -> Result<()> {
+        let (Definition::CreateStream { .. } | Definition::AddColumn { .. } | Definition::AlterStream { .. }) =
+            definition
+        else {
+            return if let Definition::CreateSink { target, .. } = definition {
+                remote::check(target)
+            } else {
+                Ok(())
+            };
+        };
+        let definition = definition.clone();
+        let plan = move |this: &Self| {
+            this.host.storage.manifests.refresh()?.catalog.plan(this.host.environment(), &definition)
+        };
+        let change = blocking(self, plan).await?;
+        for stream in change.new_streams() {
+            if let Some(url) = &stream.options.postgres {
+                Table::inspect(&Database::new(url)?.connect("dovetail").await?, stream).await?;
+            }
+        }
+        Ok(())
     }
 
     fn start_change(
@@ -190,12 +216,12 @@ impl Definitions {
 
 /// `after` has the change.
 fn altered(summary: Summary, after: &Manifest) -> Vec<Altered> {
-    let altered = |(action, kind, name): (_, _, String)| {
+    let altered = |(action, kind, name): (_, &'static str, String)| {
         let view = after
             .catalog
             .views
             .get(&name)
-            .filter(|_| matches!(action, "create" | "replace") && kind != "index");
+            .filter(|_| matches!(action, "create" | "replace") && kind.ends_with("view"));
         Altered { action, kind, notice: view.and_then(|view| notices::of_new_view(after, view)), name }
     };
     summary.into_iter().map(altered).collect()

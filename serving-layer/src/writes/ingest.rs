@@ -71,7 +71,7 @@ impl Ingested {
 
 /// The part of a reply that the log keeps with an idempotency key. After a `DELETE`, clean-up edits `rejected`.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-struct Tally {
+pub(super) struct Tally {
     accepted: u64,
     rejected: Vec<Rejected>,
     rejected_count: u64,
@@ -116,16 +116,27 @@ impl Ingest {
     /// As [`Self::append`], for a body that took its share of `--max-ingest-memory` as it arrived.
     pub(crate) async fn append_within(
         self: &Arc<Self>,
-        mut memory: Share,
+        memory: Share,
         stream: &str,
         events: Events,
         wait: Wait,
     ) -> Result<Ingested> {
-        let (manifest, catalog, stream) = {
+        let stream = find_open_stream(&*self.host.catalog()?, stream)?.clone();
+        self.append_to(memory, stream, events, wait).await
+    }
+
+    /// Also for a stream that takes events only from its source.
+    pub(crate) async fn append_to(
+        self: &Arc<Self>,
+        mut memory: Share,
+        stream: Arc<Stream>,
+        events: Events,
+        wait: Wait,
+    ) -> Result<Ingested> {
+        let (manifest, catalog) = {
             let snapshot = self.host.snapshot()?;
-            let stream = find_open_stream(&snapshot.manifest.catalog, stream)?.clone();
             self.check_backlog(&snapshot, &stream)?;
-            (snapshot.manifest.number, snapshot.manifest.catalog.clone(), stream)
+            (snapshot.manifest.number, snapshot.manifest.catalog.clone())
         };
         let turn = self.decoders.turns.clone().acquire_owned().await.map_err(|_| stopping())?;
         let (tally, position) = blocking(self, move |this| {
@@ -152,7 +163,7 @@ impl Ingest {
         Ok(Ingested { tally, position, visible })
     }
 
-    fn check_backlog(&self, snapshot: &Snapshot, stream: &Stream) -> Result<()> {
+    pub(super) fn check_backlog(&self, snapshot: &Snapshot, stream: &Stream) -> Result<()> {
         let catalog = &snapshot.manifest.catalog;
         let end = self.host.storage.log.end().borrow().only(|stream| catalog.stream(stream).is_some());
         let limit = self.host.options.limits.backlog;
@@ -174,7 +185,7 @@ impl Ingest {
         Ok(())
     }
 
-    fn write(
+    pub(super) fn write(
         &self,
         stream: &Stream,
         decoded: Decoded,
@@ -233,7 +244,12 @@ impl Default for Decoders {
 }
 
 impl Decoders {
-    fn get(&self, catalog: &Catalog, stream: &Arc<Stream>, limits: EventLimits) -> Result<Arc<Decoder>> {
+    pub(super) fn get(
+        &self,
+        catalog: &Catalog,
+        stream: &Arc<Stream>,
+        limits: EventLimits,
+    ) -> Result<Arc<Decoder>> {
         if let Some(compiled) = self.compiled.lock().get(&stream.id)
             && compiled.stream == *stream
         {

@@ -80,8 +80,16 @@ impl Loads {
                 None => (export.finish()?.into(), None),
             }))
         });
-        let load = Load { table, ..self.load(stream, Format::Arrow) };
-        let submitted = self.submit_load(load, &mut body.boxed()).await?;
+        self.land(Load { table, ..self.load(stream, Format::Arrow) }, &mut body.boxed()).await
+    }
+
+    /// Returns how many events `body` had, once queries see them.
+    pub(crate) async fn land(
+        self: &Arc<Self>,
+        load: Load,
+        body: &mut (impl Stream<Item = Result<Bytes>> + Unpin),
+    ) -> Result<(u64, ReplyPosition)> {
+        let submitted = self.submit_load(load, body).await?;
         let (job, position) = self.jobs.landed(&submitted.job.id).await?;
         match job.task {
             Task::Load(load) => Ok((load.accepted, position)),
@@ -89,7 +97,7 @@ impl Loads {
         }
     }
 
-    fn load(&self, stream: &catalog::Stream, format: Format) -> Load {
+    pub(crate) fn load(&self, stream: &catalog::Stream, format: Format) -> Load {
         Load {
             stream: stream.id,
             stream_name: stream.name.clone(),

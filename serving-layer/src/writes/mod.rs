@@ -7,3 +7,4 @@ pub(crate) mod ingest;
 pub(crate) mod jobs;
 pub(crate) mod loads;
 pub(crate) mod notices;
+pub(crate) mod staging;

@@ -72,6 +72,8 @@ mod tests {
                 mode,
                 streams: streams.iter().map(|&stream| (StreamId(stream), 1)).collect(),
                 views: views.iter().map(u64::to_string).collect(),
+                functions: Default::default(),
+                sinks: Vec::new(),
                 changelog: None,
                 indexes: Vec::new(),
                 reads_whole_views: false,

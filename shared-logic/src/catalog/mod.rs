@@ -3,9 +3,12 @@
 //! Ids are never reused, and a view gets a new one whenever its meaning changes, so that state filed
 //! under an id always belongs to one definition.
 
+mod function;
 mod lanes;
 mod retention;
 mod revision;
+mod secret;
+mod sink;
 mod stream;
 mod system;
 
@@ -13,14 +16,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
+pub use function::Function;
 use imbl::OrdMap;
 pub use lanes::Lane;
 pub use retention::Retention;
 pub use revision::{Revision, Step, of_revision, revision_of};
+pub use secret::Secret;
 use serde::{Deserialize, Serialize};
+pub use sink::{Sink, Target};
 pub use stream::{
-    Column, ColumnType, EpochUnit, Frozen, Nuance, Stream, StreamOptions, Undeclared, hidden, hidden_field,
-    timestamp_type,
+    Column, ColumnType, Envelope, EpochUnit, Frozen, Nuance, RecordFormat, Stream, StreamOptions, Undeclared,
+    hidden, hidden_field, timestamp_type,
 };
 pub use system::SystemTable;
 
@@ -75,6 +81,11 @@ pub struct View {
     pub streams: BTreeMap<StreamId, usize>,
     /// The views that the query names.
     pub views: BTreeSet<String>,
+    /// The functions in SQL that the query names.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub functions: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sinks: Vec<Sink>,
     /// The Kafka topic to which its changes are published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changelog: Option<String>,
@@ -98,7 +109,9 @@ pub struct Index {
 pub struct Catalog {
     pub streams: OrdMap<String, Arc<Stream>>,
     pub views: OrdMap<String, Arc<View>>,
-    /// The highest id given to a stream or a view so far.
+    #[serde(default, skip_serializing_if = "OrdMap::is_empty")]
+    pub functions: OrdMap<String, Arc<Function>>,
+    /// The highest id given to anything so far.
     pub last_id: u64,
 }
 
@@ -152,6 +165,11 @@ impl Catalog {
     pub fn once_named(&self, name: &str) -> Option<&Arc<Stream>> {
         let had_it = |stream: &&Arc<Stream>| stream.former_names.iter().any(|former| former == name);
         self.streams.get(name).or_else(|| self.streams.values().find(had_it))
+    }
+
+    /// Each sink, with its view.
+    pub fn sinks(&self) -> impl Iterator<Item = (&Arc<View>, &Sink)> {
+        self.views.values().flat_map(|view| view.sinks.iter().map(move |sink| (view, sink)))
     }
 
     pub fn materialized(&self) -> impl Iterator<Item = &Arc<View>> {

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
-use super::{Retention, Revision, StreamId, of_revision};
+use super::{Retention, Revision, Secret, StreamId, of_revision};
 use crate::Position;
 
 /// The columns that every event has beside its declared ones.
@@ -26,7 +26,7 @@ pub mod hidden {
     /// It is derived on reading and never stored.
     pub const ORDER: &str = "_order";
 
-    /// The `_extra` of a Kafka tombstone. It is not an object, so no other event has it.
+    /// The `_extra` of a deletion by a tombstone or a change record. It is not an object, so no other event has it.
     pub const TOMBSTONE: &str = "null";
 
     pub const ALL: [&str; 6] = [EXTRA, INGESTED_AT, LOAD_ID, PARTITION, OFFSET, ORDER];
@@ -118,6 +118,20 @@ pub enum Undeclared {
     Drop,
 }
 
+/// What wraps the rows in JSON events and in Kafka records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Envelope {
+    Debezium,
+}
+
+/// That of the records which other producers write to a topic, if it is not JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RecordFormat {
+    Avro,
+}
+
 /// The `WITH (…)` options of a stream. Column names are spelled as in [`Stream::columns`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -138,6 +152,25 @@ pub struct StreamOptions {
     pub topic: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
+    /// That of delimited text. Without it, the header decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delimiter: Option<char>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub envelope: Option<Envelope>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<RecordFormat>,
+    /// The database whose `table` the stream follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub postgres: Option<Secret>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+}
+
+impl StreamOptions {
+    /// Whether its JSON events are change records, of which a row's last one counts whatever its times say.
+    pub fn takes_changes(&self) -> bool {
+        self.envelope.is_some() || self.postgres.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -211,12 +244,13 @@ impl Stream {
             return (vec![hidden::ORDER], false);
         }
         let version = self.options.version.as_deref().or(self.options.event_time.as_deref());
+        let version = version.filter(|_| !self.options.takes_changes());
         (version.into_iter().chain([hidden::ORDER]).collect(), true)
     }
 
-    /// Whether a Kafka record without a value deletes a row.
+    /// Whether a Kafka record without a value, or a change record, deletes a row.
     pub fn takes_tombstones(&self) -> bool {
-        self.options.topic.is_some() && !self.options.primary_key.is_empty()
+        (self.options.topic.is_some() || self.options.takes_changes()) && !self.options.primary_key.is_empty()
     }
 
     /// The column, and its value, that mark a version as a deletion.

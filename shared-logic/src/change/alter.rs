@@ -45,8 +45,13 @@ impl Catalog {
         if new == **old && step == Step::Keep {
             return Ok(self.change(Vec::new()));
         }
-        // How long events are kept has no bearing on how they are read.
-        let for_reading = |stream: &Stream| StreamOptions { retention: None, ..stream.options.clone() };
+        // Where events come from, and how long they are kept, has no bearing on how they are read.
+        let for_reading = |stream: &Stream| StreamOptions {
+            retention: None,
+            postgres: None,
+            table: None,
+            ..stream.options.clone()
+        };
         if step == Step::Keep && new.columns == old.columns && for_reading(&new) == for_reading(old) {
             return Ok(self.change(vec![self.edit(name, Some(Object::Stream(Arc::new(new))))]));
         }
@@ -69,7 +74,11 @@ impl Catalog {
         name: &str,
         to: &str,
     ) -> Result<Vec<Edit>> {
-        let object = self.object(name).filter(|object| object.kind().ends_with(kind));
+        // As in Postgres, `ALTER TABLE` renames a view too.
+        let fits = |object: &Object| {
+            object.kind().ends_with(kind) || kind == "table" && object.kind().ends_with("view")
+        };
+        let object = self.object(name).filter(fits);
         let mut object = object.ok_or_else(|| self.missing(kind, name))?;
         self.check_free(to)?;
         match &mut object {
@@ -78,6 +87,7 @@ impl Catalog {
                 stream.former_names.push(std::mem::replace(&mut stream.name, to.to_owned()));
             }
             Object::View(view) => to.clone_into(&mut Arc::make_mut(view).name),
+            Object::Function(_) => return Err(self.missing(kind, name)),
         }
         self.followed(environment, self.edit(name, Some(object)), Moved::Nothing, false)
     }
@@ -148,13 +158,16 @@ fn alter(stream: &mut Stream, alteration: &Alteration) -> Result<(Step, Moved)> 
             stream.columns[index].not_null = *not_null;
         }
         Alteration::Set(options) => {
-            let topic = stream.options.topic.clone();
+            let origin = |options: &StreamOptions| {
+                (options.topic.clone(), options.envelope, options.postgres.is_some())
+            };
+            let before = origin(&stream.options);
             for (name, value) in options {
                 statement::set_option(&mut stream.options, name, value.clone())?;
             }
-            if stream.options.topic != topic {
+            if origin(&stream.options) != before {
                 return Err(Error::invalid(
-                    "a stream's topic cannot change: define a new stream, and copy this one with INSERT … SELECT",
+                    "a stream's topic or envelope cannot change, nor whether it follows Postgres: define a new stream, and copy this one with INSERT … SELECT",
                 ));
             }
         }

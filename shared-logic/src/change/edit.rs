@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Change;
-use crate::catalog::{Catalog, Stream, View};
+use crate::catalog::{Catalog, Function, Stream, View};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub(super) struct Edit {
 pub(super) enum Object {
     Stream(Arc<Stream>),
     View(Arc<View>),
+    /// Functions have names of their own.
+    Function(Arc<Function>),
 }
 
 impl Object {
@@ -28,6 +30,7 @@ impl Object {
         match self {
             Self::Stream(stream) => stream.id.0,
             Self::View(view) => view.id.0,
+            Self::Function(function) => function.id,
         }
     }
 
@@ -35,6 +38,7 @@ impl Object {
         match self {
             Self::Stream(stream) => &stream.name,
             Self::View(view) => &view.name,
+            Self::Function(function) => &function.name,
         }
     }
 
@@ -43,6 +47,7 @@ impl Object {
             Self::Stream(stream) => stream.kind(),
             Self::View(view) if view.mode.is_some() => "materialized view",
             Self::View(_) => "view",
+            Self::Function(_) => "function",
         }
     }
 
@@ -50,6 +55,7 @@ impl Object {
         match self {
             Self::Stream(stream) => reader.streams.contains_key(&stream.id),
             Self::View(view) => reader.views.contains(&view.name),
+            Self::Function(function) => reader.functions.contains(&function.name),
         }
     }
 
@@ -60,6 +66,22 @@ impl Object {
 }
 
 impl Edit {
+    pub fn is_of_function(&self) -> bool {
+        matches!(self.old.as_ref().or(self.new.as_ref()), Some(Object::Function(_)))
+    }
+
+    /// If it only creates or drops something that belongs to a view: which of the two, its kind and its name.
+    pub fn attachment(&self) -> Option<(&'static str, &'static str, &str)> {
+        fn attached(object: &Option<Object>) -> Option<Vec<(&'static str, &str)>> {
+            let Some(Object::View(view)) = object else { return None };
+            let indexes = view.indexes.iter().map(|index| ("index", index.name.as_str()));
+            Some(indexes.chain(view.sinks.iter().map(|sink| ("sink", sink.name.as_str()))).collect())
+        }
+        let (old, new) = (attached(&self.old)?, attached(&self.new)?);
+        let created = new.iter().find(|it| !old.contains(it)).map(|&(kind, name)| ("create", kind, name));
+        created.or(old.iter().find(|it| !new.contains(it)).map(|&(kind, name)| ("drop", kind, name)))
+    }
+
     pub fn keeps_id(&self) -> bool {
         self.old.as_ref().map(Object::id) == self.new.as_ref().map(Object::id)
     }
@@ -79,8 +101,12 @@ impl Catalog {
 
     fn conflict(&self, change: &Change) -> Option<String> {
         for edit @ Edit { name, old, new } in &change.edits {
-            if self.object(name) != *old {
+            if *old != if edit.is_of_function() { self.function(name) } else { self.object(name) } {
                 return Some(format!("{name} was created, changed or dropped"));
+            }
+            let mut callers = self.callers(name).filter(|_| edit.is_of_function());
+            if let Some(caller) = callers.find(|caller| !change.edits_function(&caller.name)) {
+                return Some(format!("the function {} began to call {name}", caller.name));
             }
             if let Some(taken) =
                 new.iter().map(Object::name).find(|new| new != name && self.object(new).is_some())
@@ -91,7 +117,7 @@ impl Catalog {
                 return Some(format!("another definition took the id meant for {name}"));
             }
             let is_felt = |old: &&Object| {
-                edit.index().is_none() && Some(old.interface()) != new.as_ref().map(Object::interface)
+                edit.attachment().is_none() && Some(old.interface()) != new.as_ref().map(Object::interface)
             };
             let mut readers = old.iter().filter(is_felt).flat_map(|old| self.readers(old));
             if let Some(reader) = readers.find(|reader| !change.edits(&reader.name)) {
@@ -116,16 +142,25 @@ impl Catalog {
         if let Some(rival) = change.edits.iter().find_map(has_rival) {
             return Some(format!("the view {rival} took the same changelog"));
         }
+        let is_gone = |(name, id): &(&String, &u64)| self.functions.get(*name).is_none_or(|it| it.id != **id);
+        if let Some((name, _)) = change.calls.iter().find(is_gone) {
+            return Some(format!("the function {name} was replaced or dropped"));
+        }
         let moved = change.reads.iter().find(|(name, id)| self.views.get(*name).is_none_or(|v| v.id != **id));
         moved.map(|(name, _)| format!("the view {name} was replaced or dropped"))
     }
 
     pub(super) fn perform(&mut self, edit: &Edit) {
-        self.streams.remove(&edit.name);
-        self.views.remove(&edit.name);
+        if edit.is_of_function() {
+            self.functions.remove(&edit.name);
+        } else {
+            self.streams.remove(&edit.name);
+            self.views.remove(&edit.name);
+        }
         match edit.new.clone() {
             Some(Object::Stream(stream)) => self.streams.extend([(stream.name.clone(), stream)]),
             Some(Object::View(view)) => self.views.extend([(view.name.clone(), view)]),
+            Some(Object::Function(function)) => self.functions.extend([(function.name.clone(), function)]),
             None => {}
         }
     }

@@ -48,7 +48,7 @@ impl Catalog {
         let mut following = Following { environment, before: self, after: self.clone(), old, new, moved };
         following.after.perform(&edit);
         let (mut edits, mut last_id) = (vec![edit.clone()], self.last_id);
-        for view in self.dependants(old) {
+        for view in self.dependants([old]) {
             let broken = |error: Error| {
                 error
                     .at(None)

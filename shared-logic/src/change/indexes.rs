@@ -73,13 +73,3 @@ impl Catalog {
         Ok(vec![self.edit(&view.name, Some(Object::View(view.clone())))])
     }
 }
-
-impl Edit {
-    /// If it only creates or drops an index: which of the two, and that index.
-    pub(super) fn index(&self) -> Option<(&'static str, &Index)> {
-        let (Some(Object::View(old)), Some(Object::View(new))) = (&self.old, &self.new) else { return None };
-        let created = new.indexes.iter().find(|index| !old.indexes.contains(index));
-        let dropped = old.indexes.iter().find(|index| !new.indexes.contains(index));
-        created.map(|index| ("create", index)).or(dropped.map(|index| ("drop", index)))
-    }
-}

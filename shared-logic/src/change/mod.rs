@@ -10,9 +10,11 @@
 mod alter;
 mod edit;
 mod follow;
+mod functions;
 mod indexes;
 mod rewording;
 mod schema;
+mod sinks;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -31,7 +33,7 @@ use crate::view::{self, CompiledView};
 use crate::{Environment, Error, Result};
 
 /// What a change does, as `(action, kind, name)`. An action is `create`, `alter`, `rename`, `replace` or `drop`,
-/// and a kind is `stream`, `table`, `view`, `materialized view` or `index`.
+/// and a kind is `stream`, `table`, `view`, `materialized view`, `index`, `function` or `sink`.
 pub type Summary = Vec<(&'static str, &'static str, String)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +44,9 @@ pub struct Change {
     /// The views that the new views read and that stay as they are. A view's id also stands for
     /// everything below it.
     reads: BTreeMap<String, ViewId>,
+    /// Likewise the functions that anything new calls.
+    #[serde(default)]
+    calls: BTreeMap<String, u64>,
     /// The streams that they read, as they were.
     #[serde(default)]
     revisions: BTreeMap<String, usize>,
@@ -86,8 +91,8 @@ impl Change {
 
     pub fn summary(&self) -> Summary {
         let line = |edit: &Edit| {
-            if let Some((action, index)) = edit.index() {
-                return Some((action, "index", index.name.clone()));
+            if let Some((action, kind, name)) = edit.attachment() {
+                return Some((action, kind, name.to_owned()));
             }
             let (action, object) = match (&edit.old, &edit.new) {
                 (None, new) => ("create", new.as_ref()?),
@@ -118,7 +123,19 @@ impl Change {
     }
 
     fn edits(&self, name: &str) -> bool {
-        self.edits.iter().any(|edit| edit.name == name)
+        self.edits.iter().any(|edit| edit.name == name && !edit.is_of_function())
+    }
+
+    fn edits_function(&self, name: &str) -> bool {
+        self.edits.iter().any(|edit| edit.name == name && edit.is_of_function())
+    }
+
+    /// The views that `CASCADE` drops beside what the statement names.
+    pub fn cascade(&self) -> impl Iterator<Item = &Arc<View>> {
+        self.edits.iter().rev().skip(1).filter_map(|edit| match (&edit.old, &edit.new) {
+            (Some(Object::View(view)), None) => Some(view),
+            _ => None,
+        })
     }
 }
 
@@ -131,7 +148,9 @@ impl Catalog {
                 return Ok(Change { drops_history: *drops_history, ..change });
             }
             Definition::Rename { kind, name, to } => self.rename(environment, kind, name, to)?,
-            Definition::DropTable { name, if_exists } => self.drop_object(name, "table", *if_exists)?,
+            Definition::Drop { kind, name, if_exists, cascades } => {
+                self.drop_object(name, kind, *if_exists, *cascades)?
+            }
             Definition::CreateStream { name, columns, options, if_not_exists } => match self.object(name) {
                 Some(Object::Stream(_)) if *if_not_exists => Vec::new(),
                 Some(taken) => return Err(already_exists(&taken, name)),
@@ -169,10 +188,20 @@ impl Catalog {
                 self.create_index(environment, view, index, *if_not_exists)?
             }
             Definition::DropIndex { name, if_exists } => self.drop_index(environment, name, *if_exists)?,
-            Definition::DropStream { name, if_exists } => self.drop_object(name, "stream", *if_exists)?,
-            Definition::DropView { name, if_exists } => self.drop_object(name, "view", *if_exists)?,
+            Definition::CreateFunction { function, or_replace, .. } => {
+                self.create_function(environment, function, *or_replace)?
+            }
+            Definition::DropFunction { name, if_exists } => self.drop_function(name, *if_exists)?,
+            Definition::CreateSink { name, view, target, if_not_exists } => {
+                self.create_sink(environment, name, view, target, *if_not_exists)?
+            }
+            Definition::DropSink { name, if_exists } => self.drop_sink(name, *if_exists)?,
         };
-        let drops_history = matches!(definition, Definition::CreateView { drops_history: true, .. });
+        let drops_history = matches!(
+            definition,
+            Definition::CreateView { drops_history: true, .. }
+                | Definition::CreateFunction { drops_history: true, .. }
+        );
         Ok(Change { drops_history, ..self.change(edits) })
     }
 
@@ -193,6 +222,15 @@ impl Catalog {
     fn change(&self, edits: Vec<Edit>) -> Change {
         let ids = edits.iter().filter_map(|edit| edit.new.as_ref()).map(Object::id);
         let mut change = Change { last_id: ids.fold(self.last_id, u64::max), edits, ..Change::default() };
+        let sinks = change.new_views().flat_map(|view| &view.sinks);
+        change.last_id = sinks.map(|sink| sink.id).fold(change.last_id, u64::max);
+        let called = change.edits.iter().flat_map(|edit| match &edit.new {
+            Some(Object::View(view)) => Some(&view.functions),
+            Some(Object::Function(function)) => Some(&function.calls),
+            _ => None,
+        });
+        let called = called.flatten().filter(|name| !change.edits_function(name));
+        change.calls = called.filter_map(|name| Some((name.clone(), self.functions.get(name)?.id))).collect();
         let read = change.new_views().flat_map(|view| &view.views).filter(|name| !change.edits(name));
         change.reads = read.filter_map(|name| Some((name.clone(), self.views.get(name)?.id))).collect();
         let read = change.new_views().flat_map(|view| view.streams.keys()).filter_map(|&id| self.stream(id));
@@ -214,7 +252,12 @@ impl Catalog {
         if has_definition(old, query, mode, changelog)? && old.streams == new.streams {
             return Ok(Vec::new());
         }
-        let new = Arc::new(View { indexes: old.indexes.clone(), ..Arc::unwrap_or_clone(new) });
+        let new = Arc::new(View {
+            indexes: old.indexes.clone(),
+            sinks: old.sinks.clone(),
+            ..Arc::unwrap_or_clone(new)
+        });
+        self.check_sinks(environment, &new)?;
         if !new.indexes.is_empty() {
             if !matches!(mode, Some(Mode::Lambda | Mode::Kappa)) {
                 return Err(Error::conflict(format!(
@@ -223,7 +266,7 @@ impl Catalog {
             }
             self.compiles(environment, &new).map_err(|error| error.within("drop the view's index first"))?;
         }
-        let dependants = self.dependants(&Object::View(old.clone()));
+        let dependants = self.dependants([&Object::View(old.clone())]);
         if let Some(looped) = [old].into_iter().chain(&dependants).find(|view| new.views.contains(&view.name))
         {
             let through =
@@ -231,19 +274,27 @@ impl Catalog {
             return Err(Error::invalid(format!("the view {name} would read itself{through}")));
         }
 
-        let mut last_id = new.id.0;
-        let mut edits = vec![self.edit(name, Some(Object::View(new)))];
+        self.with_renewed(environment, vec![self.edit(name, Some(Object::View(new)))], dependants)
+    }
+
+    /// `edits`, which replace something, and then a new id for each of the views that depend on that.
+    fn with_renewed(
+        &self,
+        environment: &Environment,
+        mut edits: Vec<Edit>,
+        dependants: Vec<Arc<View>>,
+    ) -> Result<Vec<Edit>> {
         let mut next = self.clone();
-        next.perform(&edits[0]);
-        for dependant in dependants {
-            last_id += 1;
-            let renewed = Arc::new(View { id: ViewId(last_id), ..View::clone(&dependant) });
+        edits.iter().for_each(|edit| next.perform(edit));
+        let last_id = edits.iter().flat_map(|edit| &edit.new).map(Object::id).fold(self.last_id, u64::max);
+        for (dependant, id) in dependants.into_iter().zip(last_id + 1..) {
+            let renewed = Arc::new(View { id: ViewId(id), ..View::clone(&dependant) });
             let edit = self.edit(&renewed.name, Some(Object::View(renewed.clone())));
             next.perform(&edit);
             next.compiles(environment, &renewed).map_err(|error| {
                 error.within(format!(
-                    "replacing {name} would break {}, so change or drop that first",
-                    edit.name
+                    "replacing {} would break {}, so change or drop that first",
+                    edits[0].name, edit.name
                 ))
             })?;
             edits.push(edit);
@@ -251,17 +302,27 @@ impl Catalog {
         Ok(edits)
     }
 
-    fn drop_object(&self, name: &str, kind: &str, if_exists: bool) -> Result<Vec<Edit>> {
+    fn drop_object(&self, name: &str, kind: &str, if_exists: bool, cascades: bool) -> Result<Vec<Edit>> {
         let object = match self.object(name) {
             Some(object) if object.kind().ends_with(kind) => object,
             None if if_exists && name != rejects().name => return Ok(Vec::new()),
             _ => return Err(self.missing(kind, name)),
         };
         let readers = self.readers(&object).map(|view| &view.name).join(", ");
-        if readers.is_empty() {
-            return Ok(vec![self.edit(name, None)]);
+        if !readers.is_empty() && !cascades {
+            return Err(Error::conflict(format!(
+                "{name} cannot be dropped while views read it: first drop {readers}"
+            )));
         }
-        Err(Error::conflict(format!("{name} cannot be dropped while views read it: first drop {readers}")))
+        let dependants = self.dependants([&object]);
+        let names = dependants.iter().rev().map(|view| view.name.as_str()).chain([name]).collect_vec();
+        if let Some((view, sink)) = self.sinks().find(|(view, _)| names.contains(&view.name.as_str())) {
+            return Err(Error::conflict(format!(
+                "{} cannot be dropped while it has a sink: first DROP SINK {}",
+                view.name, sink.name
+            )));
+        }
+        Ok(names.into_iter().map(|name| self.edit(name, None)).collect())
     }
 
     fn define(
@@ -295,16 +356,17 @@ impl Catalog {
 
     fn compiles(&self, environment: &Environment, view: &Arc<View>) -> Result<()> {
         self.check_changelog(environment, view)?;
+        self.check_sinks(environment, view)?;
         match view.mode {
             Some(_) => CompiledView::new(environment, self, view).map(drop),
             None => view::schema(environment, self, view, crate::meaning::Audience::Text).map(drop),
         }
     }
 
-    /// Every view that reads `object`, directly or not, each after those that it reads.
-    fn dependants(&self, object: &Object) -> Vec<Arc<View>> {
+    /// Every view that reads any of `objects`, directly or not, each after those that it reads.
+    fn dependants<'a>(&'a self, objects: impl IntoIterator<Item = &'a Object>) -> Vec<Arc<View>> {
         let mut found: BTreeMap<&str, &Arc<View>> = BTreeMap::new();
-        let mut unseen = self.readers(object).collect_vec();
+        let mut unseen = objects.into_iter().flat_map(|object| self.readers(object)).collect_vec();
         while let Some(view) = unseen.pop() {
             if found.insert(&view.name, view).is_none() {
                 unseen.extend(self.views.values().filter(|reader| reader.views.contains(&view.name)));
@@ -339,7 +401,7 @@ fn already_exists(object: &Object, name: &str) -> Error {
     let advice = match object {
         Object::Stream(table) if table.frozen.is_some() => "choose another name, or drop it first",
         Object::Stream(_) => "choose another name, or change it with ALTER STREAM",
-        Object::View(_) => "choose another name, or change it with CREATE OR REPLACE",
+        Object::View(_) | Object::Function(_) => "choose another name, or change it with CREATE OR REPLACE",
     };
     Error::conflict(format!("a {} named {name} already exists: {advice}", object.kind()))
 }

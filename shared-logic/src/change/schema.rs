@@ -67,6 +67,29 @@ impl Plan<'_> {
                     );
                 (format!("the index {}", index.name), statements)
             }
+            Definition::CreateFunction { function, or_replace, .. } => {
+                let definition = Definition::CreateFunction {
+                    function: function.clone(),
+                    or_replace: true,
+                    drops_history: false,
+                };
+                let is_known = self.catalog.functions.contains_key(&function.name);
+                let statements =
+                    match is_known && self.catalog.plan(self.environment, &definition)?.is_empty() {
+                        true => Some(Vec::new()),
+                        // The statement begins with CREATE.
+                        false => (is_known && !or_replace)
+                            .then(|| vec![format!("CREATE OR REPLACE{}", &sql["CREATE".len()..])]),
+                    };
+                (format!("the function {}", function.name), statements)
+            }
+            Definition::CreateSink { name, view, target, .. } => {
+                let changed = || vec![format!("DROP SINK {}", quote(&name)), sql.clone()];
+                let statements = self.catalog.sink(&name).map(|(old, sink)| {
+                    if old.name == view && sink.target == target { Vec::new() } else { changed() }
+                });
+                (format!("the sink {name}"), statements)
+            }
             _ => return Err(not_declarative()),
         };
         if !self.defined.insert(name.clone()) {
@@ -91,7 +114,7 @@ fn definition(sql: &str) -> Result<Definition> {
 
 fn not_declarative() -> Error {
     Error::invalid(
-        "a schema file holds only CREATE STREAM, CREATE [MATERIALIZED] VIEW and CREATE INDEX: declare a new \
+        "a schema file holds only CREATE STREAM, CREATE [MATERIALIZED] VIEW, and CREATE INDEX, FUNCTION and SINK: declare a new \
          column in its stream, and run anything else with `dovetail sql`",
     )
 }
@@ -137,8 +160,10 @@ fn alterations(stream: &Stream, columns: &[Column], options: &StreamOptions) -> 
     let (old, new) = (json!(stream.options), json!(wanted.options));
     let names = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(Map::keys).unique();
     for name in names.filter(|&name| old[name] != new[name]) {
-        let difference =
-            format!("the option {name} is {} in the stream, but {} in the file", old[name], new[name]);
+        let difference = match name.as_str() {
+            "postgres" => "the option postgres is another in the file than in the stream".into(),
+            _ => format!("the option {name} is {} in the stream, but {} in the file", old[name], new[name]),
+        };
         let statement = match &new[name] {
             Value::String(text) => format!("SET ({name} = '{}')", text.replace('\'', "''")),
             Value::Array(items) if !items.is_empty() => {
@@ -150,7 +175,7 @@ fn alterations(stream: &Stream, columns: &[Column], options: &StreamOptions) -> 
         let horizon = |stream: &Stream| stream.options.retention.map(|retention| retention.horizon(0));
         let is_safe = match name.as_str() {
             "retention" => horizon(&wanted) <= horizon(stream),
-            "topic" => {
+            "topic" | "envelope" | "table" => {
                 return Err(Error::conflict(format!(
                     "{difference}. Correct the file, or define a new stream"
                 )));

@@ -71,6 +71,8 @@ fn resolve(options: &StreamOptions, columns: &[Column]) -> Result<StreamOptions>
         }
     }
 
+    check_origin(options, columns)?;
+
     let one = |option, name: &Option<String>, needs, fits| {
         name.as_ref().map(|name| named_column(columns, option, name, needs, fits)).transpose()
     };
@@ -94,6 +96,31 @@ fn resolve(options: &StreamOptions, columns: &[Column]) -> Result<StreamOptions>
         deleted_when: one("deleted_when", &options.deleted_when, "a BOOLEAN", |kind| kind == Boolean)?,
         ..options.clone()
     })
+}
+
+fn check_origin(options: &StreamOptions, columns: &[Column]) -> Result<()> {
+    let is_computed = |name: &String| {
+        columns
+            .iter()
+            .any(|column| column.computed.is_some() && column.name.eq_ignore_ascii_case(name.trim()))
+    };
+    let (follows, changes) = (options.postgres.is_some(), options.takes_changes());
+    let fault = if follows != options.table.is_some() {
+        "postgres and table go together: name both the database and its table"
+    } else if follows && (options.topic.is_some() || options.envelope.is_some()) {
+        "a stream that follows Postgres takes no topic and no envelope"
+    } else if options.format.is_some() && options.topic.is_none() {
+        "format is that of a topic's records, so it needs a topic"
+    } else if changes && options.primary_key.is_empty() {
+        "a stream of a table's changes needs a primary_key, which says what row is meant"
+    } else if changes && (options.version.is_some() || options.deleted_when.is_some()) {
+        "a table's changes say by themselves what is current and what is deleted: leave out version and deleted_when"
+    } else if changes && options.primary_key.iter().chain(&options.event_time).any(is_computed) {
+        "a deletion has nothing to compute from, so the primary_key and the event_time must be sent columns"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(fault))
 }
 
 /// The name of the column that an option means. No two columns differ only in case, so case is ignored.

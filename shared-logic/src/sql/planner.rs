@@ -1,11 +1,11 @@
 //! Planning a query or a view against a catalog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast;
 
-use crate::catalog::{Catalog, Mode, StreamId, View};
+use crate::catalog::{Catalog, Function, Mode, StreamId, View};
 use crate::meaning::query::{Mentions, Resolver};
 use crate::meaning::{Context, Parameters, Resolved, Served, Zone};
 use crate::{Environment, Result, statement};
@@ -60,6 +60,12 @@ impl<'a> Planner<'a> {
             &BTreeMap::new(),
         )?;
         Ok(context.parameters.take())
+    }
+
+    /// Checks a function in SQL, and returns the others that it names.
+    pub(crate) fn function(&self, function: &Function) -> Result<BTreeSet<String>> {
+        Resolver::new(Some(self.environment.callable()), self.catalog, None, Parameters::Refused)
+            .function(&Context::new(Zone::UTC), function)
     }
 
     pub fn view(&self, view: &View) -> Result<Resolved> {

@@ -4,9 +4,10 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::columns::{column, column_type};
+use super::function;
 use super::options::{self, ViewOptions};
 use super::reader::Reader;
-use crate::catalog::{Column, ColumnType, Index, Mode, StreamOptions};
+use crate::catalog::{Column, ColumnType, Function, Index, Mode, StreamOptions, Target};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,15 +60,30 @@ pub enum Definition {
         name: String,
         if_exists: bool,
     },
-    DropStream {
+    Drop {
+        /// `stream`, `table` or `view`.
+        kind: &'static str,
+        name: String,
+        if_exists: bool,
+        /// Whether the views that read it go too.
+        cascades: bool,
+    },
+    CreateFunction {
+        function: Function,
+        or_replace: bool,
+        drops_history: bool,
+    },
+    DropFunction {
         name: String,
         if_exists: bool,
     },
-    DropTable {
+    CreateSink {
         name: String,
-        if_exists: bool,
+        view: String,
+        target: Target,
+        if_not_exists: bool,
     },
-    DropView {
+    DropSink {
         name: String,
         if_exists: bool,
     },
@@ -124,6 +140,7 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
         }
     } else if reader.take(&["DROP", "INDEX"]) {
         let (name, if_exists) = dropped(reader)?;
+        reader.take(&["CASCADE"]);
         Definition::DropIndex { name, if_exists }
     } else if reader.take(&["ALTER", "STREAM"]) {
         alter_stream(reader)?
@@ -132,14 +149,33 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
     } else if reader.take(&["ALTER", "VIEW"]) || reader.take(&["ALTER", "MATERIALIZED", "VIEW"]) {
         rename(reader, "view")?
     } else if reader.take(&["DROP", "TABLE"]) {
-        let (name, if_exists) = dropped(reader)?;
-        Definition::DropTable { name, if_exists }
+        drop_relation(reader, "table")?
     } else if reader.take(&["DROP", "STREAM"]) {
-        let (name, if_exists) = dropped(reader)?;
-        Definition::DropStream { name, if_exists }
+        drop_relation(reader, "stream")?
     } else if reader.take(&["DROP", "VIEW"]) || reader.take(&["DROP", "MATERIALIZED", "VIEW"]) {
+        drop_relation(reader, "view")?
+    } else if reader.take(&["CREATE", "FUNCTION"]) {
+        create_function(reader, false)?
+    } else if reader.take(&["CREATE", "OR", "REPLACE", "FUNCTION"]) {
+        create_function(reader, true)?
+    } else if reader.take(&["DROP", "FUNCTION"]) {
         let (name, if_exists) = dropped(reader)?;
-        Definition::DropView { name, if_exists }
+        if *reader.peek(0) == Token::LParen {
+            reader.list(function::parameter)?;
+        }
+        Definition::DropFunction { name, if_exists }
+    } else if reader.take(&["CREATE", "SINK"]) {
+        let (if_not_exists, name) = (reader.take(&["IF", "NOT", "EXISTS"]), reader.name()?);
+        reader.expect("FROM")?;
+        Definition::CreateSink {
+            name,
+            view: reader.object_name()?,
+            target: options::of_sink(reader)?,
+            if_not_exists,
+        }
+    } else if reader.take(&["DROP", "SINK"]) {
+        let (name, if_exists) = dropped(reader)?;
+        Definition::DropSink { name, if_exists }
     } else {
         return Ok(None);
     };
@@ -245,14 +281,19 @@ fn create_view(reader: &mut Reader, default_mode: Option<Mode>, or_replace: bool
     })
 }
 
+fn create_function(reader: &mut Reader, or_replace: bool) -> Result<Definition> {
+    let function = function::function(reader)?;
+    Ok(Definition::CreateFunction { function, or_replace, drops_history: options::of_alteration(reader)? })
+}
+
+fn drop_relation(reader: &mut Reader, kind: &'static str) -> Result<Definition> {
+    let (name, if_exists) = dropped(reader)?;
+    Ok(Definition::Drop { kind, name, if_exists, cascades: reader.take(&["CASCADE"]) })
+}
+
 fn dropped(reader: &mut Reader) -> Result<(String, bool)> {
     let if_exists = reader.take(&["IF", "EXISTS"]);
     let name = reader.object_name()?;
-    if reader.at(&["CASCADE"]) {
-        return Err(Error::invalid(format!(
-            "CASCADE is not supported: drop the views that read {name} first"
-        )));
-    }
     reader.take(&["RESTRICT"]);
     Ok((name, if_exists))
 }

@@ -7,16 +7,21 @@
 mod columns;
 mod definition;
 mod dialect;
+mod function;
 pub mod limits;
 mod options;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
-use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, Value};
+use std::borrow::Cow;
+
+use datafusion::sql::sqlparser::ast::{DataType, Expr, Query, SetExpr, Value};
 use datafusion::sql::sqlparser::tokenizer::Token;
 pub use definition::{Alteration, Definition};
 pub(crate) use options::set as set_option;
+pub use transfer::{Copied, CopyFormat, CopyOptions, Cursor, parse_copy, parse_declare};
 
 use self::reader::{Reader, Source};
 use crate::{Error, Result};
@@ -34,6 +39,10 @@ pub enum Statement {
     ShowStreams,
     ShowTables,
     ShowViews,
+    ShowFunctions,
+    ShowSinks,
+    /// `REFRESH MATERIALIZED VIEW`
+    Refresh(String),
     Describe(String),
     Delete {
         stream: String,
@@ -58,7 +67,14 @@ pub enum Statement {
 
 impl Statement {
     pub fn writes(&self) -> bool {
-        matches!(self, Self::Delete { .. } | Self::Insert { .. } | Self::Freeze { .. } | Self::Define(_))
+        matches!(
+            self,
+            Self::Delete { .. }
+                | Self::Insert { .. }
+                | Self::Freeze { .. }
+                | Self::Define(_)
+                | Self::Refresh(_)
+        )
     }
 }
 
@@ -73,6 +89,10 @@ pub fn parse_query(sql: &str) -> Result<Query> {
 
 pub fn parse_expr(sql: &str) -> Result<Expr> {
     reader::read(sql, |reader| reader.expr())
+}
+
+pub fn parse_type(sql: &str) -> Result<DataType> {
+    reader::read(sql, |reader| reader.data_type())
 }
 
 /// The text of each statement of a script, without its semicolon and the comments around it.
@@ -92,6 +112,17 @@ pub fn masked(sql: &str) -> Result<String> {
     Ok(Source::new(sql)?.masked())
 }
 
+/// The text as it may be listed or logged: [`masked`] if it is a definition that may hold a password.
+pub fn without_secrets(sql: &str) -> Cow<'_, str> {
+    let has = |word: &str| {
+        sql.as_bytes().windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    match has("sink") && has("create") || has("stream") && has("postgres") {
+        true => masked(sql).unwrap_or_default().into(),
+        false => sql.into(),
+    }
+}
+
 fn statement(reader: &mut Reader) -> Result<Statement> {
     if at_query(reader) {
         Ok(Statement::Query(reader.query()?))
@@ -103,6 +134,13 @@ fn statement(reader: &mut Reader) -> Result<Statement> {
         Ok(Statement::ShowTables)
     } else if reader.take(&["SHOW", "VIEWS"]) || reader.take(&["SHOW", "MATERIALIZED", "VIEWS"]) {
         Ok(Statement::ShowViews)
+    } else if reader.take(&["SHOW", "FUNCTIONS"]) {
+        Ok(Statement::ShowFunctions)
+    } else if reader.take(&["SHOW", "SINKS"]) {
+        Ok(Statement::ShowSinks)
+    } else if reader.take(&["REFRESH", "MATERIALIZED", "VIEW"]) {
+        reader.take(&["CONCURRENTLY"]);
+        Ok(Statement::Refresh(reader.object_name()?))
     } else if reader.take(&["DESCRIBE"]) || reader.take(&["DESC"]) {
         Ok(Statement::Describe(reader.object_name()?))
     } else if reader.take(&["DELETE"]) {
@@ -177,7 +215,7 @@ fn refusal(reader: &Reader) -> Error {
     let verb = word(0);
     let advice = match (verb.as_str(), word(1).as_str()) {
         ("COPY", _) | ("CREATE", "EXTERNAL") => {
-            "SQL reaches no file. Import with `dovetail load`, and export with `dovetail sql --format`"
+            "SQL reaches no file. Import with `dovetail load`, export with `dovetail sql --format`, or use COPY on the Postgres wire"
         }
         ("UPDATE" | "MERGE", _) => {
             "events never change. Send a new version of the row to a stream that has a primary_key"
@@ -185,13 +223,14 @@ fn refusal(reader: &Reader) -> Error {
         ("TRUNCATE", _) => "use DELETE FROM",
         ("SET" | "RESET", _) => "there are no session settings; see the flags of `dovetail serve`",
         ("BEGIN" | "START" | "COMMIT" | "ROLLBACK", _) => "each statement is atomic by itself",
-        ("REFRESH", _) => "views keep themselves current, and `dovetail batch` recomputes them",
         ("CREATE", _) => {
-            "use CREATE STREAM for events, CREATE [MATERIALIZED] VIEW for a query's result, or CREATE INDEX"
+            "use CREATE STREAM for events, CREATE [MATERIALIZED] VIEW for a query's result, CREATE INDEX, CREATE FUNCTION or CREATE SINK"
         }
-        ("DROP", _) => "use DROP STREAM, DROP TABLE, DROP [MATERIALIZED] VIEW or DROP INDEX",
+        ("DROP", _) => {
+            "use DROP STREAM, DROP TABLE, DROP [MATERIALIZED] VIEW, DROP INDEX, DROP FUNCTION or DROP SINK"
+        }
         ("ALTER", _) => "use ALTER STREAM, or CREATE OR REPLACE for a view",
-        ("SHOW", _) => "use SHOW STREAMS, SHOW TABLES, SHOW VIEWS or DESCRIBE",
+        ("SHOW", _) => "use SHOW STREAMS, SHOW TABLES, SHOW VIEWS, SHOW FUNCTIONS, SHOW SINKS or DESCRIBE",
         _ => {
             return reader
                 .unexpected("SELECT, CREATE, ALTER, DROP, INSERT, DELETE, SHOW, DESCRIBE or EXPLAIN");

@@ -1,10 +1,12 @@
 //! The `WITH (name = 'value', …)` options of streams and views.
 
+use std::collections::BTreeMap;
+
 use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use super::reader::Reader;
-use crate::catalog::{EpochUnit, Mode, StreamOptions, Undeclared};
+use crate::catalog::{Envelope, EpochUnit, Mode, RecordFormat, Secret, StreamOptions, Target, Undeclared};
 use crate::{Error, Result};
 
 pub(super) fn of_stream(reader: &mut Reader) -> Result<StreamOptions> {
@@ -40,11 +42,22 @@ pub fn set(options: &mut StreamOptions, name: &str, value: Option<String>) -> Re
         "deleted_when" => options.deleted_when = value,
         "topic" => options.topic = value.map(topic).transpose()?,
         "retention" => options.retention = given.map(str::parse).transpose()?,
+        "delimiter" => {
+            let choices = [(",", ','), (";", ';'), ("|", '|'), ("tab", '\t'), ("\t", '\t')];
+            options.delimiter = choose(name, given, &choices)?;
+        }
+        "envelope" => options.envelope = choose(name, given, &[("debezium", Envelope::Debezium)])?,
+        "format" => {
+            options.format =
+                choose(name, given, &[("json", None), ("avro", Some(RecordFormat::Avro))])?.flatten();
+        }
+        "postgres" => options.postgres = value.map(Secret::new),
+        "table" => options.table = value,
         _ => {
             return Err(Error::invalid(format!(
                 "a stream has no option {name}. Its options are event_time, time_zone, timestamp_format, \
                  epoch_unit, null_values, decimal_mark, undeclared, unique_key, primary_key, version, \
-                 deleted_when, topic and retention"
+                 deleted_when, topic, retention, delimiter, envelope, format, postgres and table"
             )));
         }
     }
@@ -77,13 +90,31 @@ pub(super) fn of_view(reader: &mut Reader) -> Result<ViewOptions> {
     Ok(options)
 }
 
-/// Whether an `ALTER STREAM` may lose the expired history of views.
+pub(super) fn of_sink(reader: &mut Reader) -> Result<Target> {
+    let mut options: BTreeMap<_, _> = with(reader)?.into_iter().collect();
+    let mut take = |name: &str| options.remove(name);
+    let target = if let Some(url) = take("webhook").map(Secret::new) {
+        Some(Target::Webhook { url, secret: take("secret").map(Secret::new) })
+    } else if let Some(url) = take("postgres").map(Secret::new) {
+        take("table").map(|table| Target::Postgres { url, table })
+    } else {
+        take("redis").map(Secret::new).zip(take("prefix")).map(|(url, prefix)| Target::Redis { url, prefix })
+    };
+    target.filter(|_| options.is_empty()).ok_or_else(|| {
+        Error::invalid(
+            "a sink takes WITH (webhook = 'URL' [, secret = '…']), (postgres = 'URL', table = '…') or \
+             (redis = 'URL', prefix = '…')",
+        )
+    })
+}
+
+/// Whether an `ALTER STREAM` or a new function may lose the expired history of views.
 pub(super) fn of_alteration(reader: &mut Reader) -> Result<bool> {
     match &with(reader)?[..] {
         [] => Ok(false),
         [(name, value)] if name == "history" => drops_history(value),
         _ => Err(Error::invalid(
-            "only WITH (history = 'drop') may end ALTER STREAM: change options with SET (…)",
+            "only WITH (history = 'drop') may end this statement: change a stream's options with SET (…)",
         )),
     }
 }

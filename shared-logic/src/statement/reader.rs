@@ -179,6 +179,10 @@ impl Reader<'_> {
         let Location { line, column } = found.span.start;
         let error = Error::invalid(match &found.token {
             Token::EOF => format!("syntax error: expected {expected}, but the SQL ends"),
+            // It may be a password.
+            Token::SingleQuotedString(_) => {
+                format!("syntax error: expected {expected}, found a string at line {line}, column {column}")
+            }
             token => {
                 format!("syntax error: expected {expected}, found `{token}` at line {line}, column {column}")
             }
@@ -198,20 +202,29 @@ impl Reader<'_> {
         Ok(name)
     }
 
-    /// The name of a stream or a view. It has parts in `system.rejects`.
+    /// The name of a stream or a view, without its database or the schema `public`. It has parts in `system.rejects`.
     pub fn object_name(&mut self) -> Result<String> {
-        let mut name = self.name()?;
+        let mut parts = vec![self.name()?];
         while self.take_token(&Token::Period) {
-            name.push('.');
-            name.push_str(&self.name()?);
+            parts.push(self.name()?);
         }
-        Ok(name)
+        Ok(match &parts[..] {
+            [schema, name] | [_, schema, name] if schema == "public" => name.clone(),
+            _ => parts.join("."),
+        })
     }
 
     /// A string literal, or a name standing in for one.
     pub fn string(&mut self) -> Result<String> {
         match self.peek(0) {
-            Token::SingleQuotedString(_) => self.parser.parse_literal_string().map_err(syntax),
+            Token::DollarQuotedString(text) => {
+                let text = text.value.clone();
+                self.parser.advance_token();
+                Ok(text)
+            }
+            Token::SingleQuotedString(_) | Token::EscapedStringLiteral(_) => {
+                self.parser.parse_literal_string().map_err(syntax)
+            }
             Token::Word(_) => self.name(),
             _ => Err(self.unexpected("a value in single quotes")),
         }

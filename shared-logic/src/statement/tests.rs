@@ -86,6 +86,7 @@ fn every_stream_option_is_read() {
         deleted_when: Some("gone".into()),
         topic: None,
         retention: None,
+        ..StreamOptions::default()
     };
     assert_eq!(options, expected);
 }
@@ -138,10 +139,23 @@ fn the_short_statements_parse() {
         ),
         ("DELETE FROM e", delete(None)),
         ("DELETE FROM e WHERE k = 'a';", delete(Some("k = 'a'"))),
-        ("DROP STREAM e", Statement::Define(Definition::DropStream { name: "e".into(), if_exists: false })),
+        (
+            "DROP STREAM e",
+            Statement::Define(Definition::Drop {
+                kind: "stream",
+                name: "e".into(),
+                if_exists: false,
+                cascades: false,
+            }),
+        ),
         (
             "DROP MATERIALIZED VIEW IF EXISTS v",
-            Statement::Define(Definition::DropView { name: "v".into(), if_exists: true }),
+            Statement::Define(Definition::Drop {
+                kind: "view",
+                name: "v".into(),
+                if_exists: true,
+                cascades: false,
+            }),
         ),
         (
             "ALTER STREAM e ADD COLUMN IF NOT EXISTS c TEXT",
@@ -200,7 +214,6 @@ fn what_is_not_supported_is_refused_with_advice() {
         ("CREATE VIEW v WITH (mode = 'batch') AS SELECT 1", "MATERIALIZED"),
         ("CREATE MATERIALIZED VIEW v WITH (mode = 'fast') AS SELECT 1", "'kappa'"),
         ("ALTER STREAM e DROP COLUMN a", "ADD COLUMN"),
-        ("DROP STREAM e CASCADE", "first"),
     ] {
         let error = parse(sql).unwrap_err();
         assert!(error.kind == ErrorKind::Invalid && error.message.contains(advice), "{sql}: {error}");

@@ -1,4 +1,4 @@
-//! The columns that tell a view's rows apart, by which its changelog is keyed.
+//! The columns that tell a view's rows apart, by which its changelog and its mirrors are keyed.
 
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan};
 
@@ -11,7 +11,7 @@ use crate::{Environment, Error, Result};
 pub fn key_columns(environment: &Environment, catalog: &Catalog, view: &View) -> Result<Vec<usize>> {
     key(&Planner::inlining(environment, catalog).view(view)?.plan).ok_or_else(|| {
         Error::invalid(format!(
-            "a changelog is keyed by group, but the rows of {} have no key: select every GROUP BY expression, \
+            "a changelog or a mirror is keyed by group, but the rows of {} have no key: select every GROUP BY expression, \
              or the key of a keyed stream",
             view.name
         ))

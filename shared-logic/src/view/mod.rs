@@ -68,6 +68,8 @@ pub fn define(
         mode,
         streams: std::mem::take(&mut mentions.streams),
         views: std::mem::take(&mut mentions.views),
+        functions: std::mem::take(&mut mentions.functions),
+        sinks: Vec::new(),
         changelog: None,
         indexes: Vec::new(),
         reads_whole_views: false,

@@ -114,6 +114,11 @@ pub trait Log: Send + Sync {
         Ok(())
     }
 
+    /// What the stream's next records are waiting for, if they cannot be read yet.
+    fn delay(&self, _stream: StreamId) -> Option<Error> {
+        None
+    }
+
     /// As much of `wanted` as can be archived. A stream that fails [`Log::check`] ends before its gap.
     fn within_reach(&self, wanted: &Position) -> Position {
         wanted.clone()

@@ -9,7 +9,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use dovetail_shared_logic::catalog::{Stream, StreamId, View, ViewId};
+use dovetail_shared_logic::catalog::{Function, Stream, StreamId, View, ViewId};
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,7 @@ use crate::job_id::JobId;
 pub(super) enum Entry {
     Stream(String, Option<Arc<Stream>>),
     View(String, Option<Arc<View>>),
+    Function(String, Option<Arc<Function>>),
     /// Without its files and its load keys.
     Archive(StreamId, Option<Arc<Archive>>),
     File(StreamId, Arc<MasterFile>),
@@ -44,6 +45,7 @@ impl Entry {
             Self::BatchView(view, _) => (5, view.0, ""),
             Self::History(view, _) => (6, view.0, ""),
             Self::Freed(path, _) => (7, 0, path),
+            Self::Function(name, _) => (8, 0, name),
         }
     }
 
@@ -52,6 +54,7 @@ impl Entry {
             self,
             Self::Stream(_, None)
                 | Self::View(_, None)
+                | Self::Function(_, None)
                 | Self::Archive(_, None)
                 | Self::NoFile(..)
                 | Self::LoadKey(.., None)
@@ -95,6 +98,8 @@ impl Manifest {
         );
         entries
             .extend(changes(&before.views, &after.views).map(|(k, _, v)| Entry::View(k.clone(), v.cloned())));
+        let functions = changes(&before.functions, &after.functions);
+        entries.extend(functions.map(|(k, _, v)| Entry::Function(k.clone(), v.cloned())));
         let none = Archive::default();
         for &stream in old.archives.keys().chain(self.archives.keys()).collect::<BTreeSet<_>>() {
             let [before, after] = [old, self].map(|manifest| manifest.archives.get(&stream));
@@ -125,6 +130,9 @@ impl Manifest {
         match entry {
             Entry::Stream(name, stream) => set(&mut Arc::make_mut(&mut self.catalog).streams, name, stream),
             Entry::View(name, view) => set(&mut Arc::make_mut(&mut self.catalog).views, name, view),
+            Entry::Function(name, function) => {
+                set(&mut Arc::make_mut(&mut self.catalog).functions, name, function)
+            }
             Entry::Archive(stream, None) => _ = self.archives.remove(&stream),
             Entry::Archive(stream, Some(new)) => {
                 let archive = self.archive_mut(stream);

@@ -90,6 +90,13 @@ impl Manifest {
         if let Some(id) = change.rewritten.filter(|_| !change.drops_history) {
             self.check_versions(&before, id)?;
         }
+        if let Some(view) = change.cascade().find(|view| self.history(view.id).files().next().is_some()) {
+            return Err(Error::conflict(format!(
+                "CASCADE would drop {}, whose history of expired events cannot be computed again: to give that up, drop \
+                 the view by its name",
+                view.name
+            )));
+        }
         for (old, new) in change.successions() {
             let own = old.map(|old| self.history(old.id)).unwrap_or_default();
             // A plain view has none, and reads that of the views below it as it is.

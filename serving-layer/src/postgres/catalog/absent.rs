@@ -15,12 +15,11 @@ use dovetail_shared_logic::meaning::functions::built_ins;
 
 use super::{folded, last_part};
 
-const EMPTY_TABLES: [&str; 21] = [
+const EMPTY_TABLES: [&str; 20] = [
     "pg_attrdef",
     "pg_auth_members",
     "pg_collation",
     "pg_constraint",
-    "pg_depend",
     "pg_description",
     "pg_enum",
     "pg_extension",

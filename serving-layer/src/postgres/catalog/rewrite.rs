@@ -27,10 +27,21 @@ use crate::postgres::settings::{SERVER_VERSION, Settings};
 
 const TYPE_OID: &str = "(SELECT max(oid) FROM pg_type WHERE $1 IN (typname, format_type(oid, -1)))";
 
+/// Stands in for asyncpg's recursive search for the parts of types. A parameter's type has one part at most, an array's
+/// element. The driver wants the one-byte columns as bytes.
+const TYPE_PARTS: &str = "SELECT t.oid, 'pg_catalog' AS ns, t.typname AS name, CAST(t.typtype AS BYTEA) AS kind, \
+    CAST(NULL AS INT) AS basetype, t.typelem AS elemtype, CAST(t.typdelim AS BYTEA) AS elemdelim, \
+    CAST(NULL AS INT) AS range_subtype, CAST(NULL AS TEXT) AS attrtypoids, CAST(NULL AS TEXT) AS attrnames, 0 AS depth, \
+    CAST(NULL AS TEXT) AS basetype_name, format_type(t.typelem, -1) AS elemtype_name, CAST(NULL AS TEXT) AS range_subtype_name \
+    FROM pg_type t WHERE t.oid = ANY($1)";
+
+/// The columns of `pg_type` that name a function. In Postgres they are oids that print as names; here they are the names.
+const FUNCTION_COLUMNS: [&str; 4] = ["typinput", "typoutput", "typreceive", "typsend"];
+
 /// Whether a call of this function makes a query without tables one about the catalog.
 pub(super) fn is_system_function(name: &str) -> bool {
     ["pg_", "has_", "to_reg", "current_schema"].iter().any(|prefix| name.starts_with(prefix))
-        || matches!(name, "version" | "user" | "session_user" | "format_type" | "quote_ident")
+        || matches!(name, "version" | "user" | "session_user" | "format_type" | "quote_ident" | "set_config")
         || matches!(name, "current_user" | "current_database" | "current_catalog" | "current_setting")
 }
 
@@ -40,7 +51,7 @@ pub(super) fn plannable(
     settings: &Settings,
     params: &[ScalarValue],
 ) -> Result<Statement> {
-    let mut rewriter = Rewriter { relations: relations(catalog).collect(), settings, params };
+    let mut rewriter = Rewriter { relations: relations(catalog, settings.role).collect(), settings, params };
     if let ControlFlow::Break(error) = query.visit(&mut rewriter) {
         return Err(error);
     }
@@ -63,6 +74,21 @@ struct Rewriter<'a> {
 
 impl VisitorMut for Rewriter<'_> {
     type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        if query
+            .with
+            .iter()
+            .flat_map(|with| &with.cte_tables)
+            .any(|cte| cte.alias.name.value == "typeinfo_tree")
+        {
+            match statement::parse_expr(&format!("({TYPE_PARTS})")) {
+                Ok(Expr::Subquery(parts)) => *query = *parts,
+                other => return other.err().map_or(ControlFlow::Continue(()), ControlFlow::Break),
+            }
+        }
+        ControlFlow::Continue(())
+    }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         absent::name_columns(select);
@@ -111,6 +137,11 @@ impl Rewriter<'_> {
         Ok(match expr {
             Expr::Identifier(name) if folded(name) == "current_schema" => Some(text("public")),
             Expr::Function(call) => self.call(call)?,
+            Expr::BinaryOp { left, right, .. } => {
+                compare_by_name(left, right);
+                compare_by_name(right, left);
+                None
+            }
             Expr::Cast { expr, data_type, .. } => self.cast(expr, &type_name(data_type))?,
             Expr::Subquery(query) if absent::is_stripped(query) => Some(literal(Value::Null)),
             Expr::Exists { subquery, negated } if absent::is_stripped(subquery) => {
@@ -146,6 +177,9 @@ impl Rewriter<'_> {
             ("current_database" | "current_catalog", []) => text(&self.settings.database),
             ("pg_backend_pid", []) => number(self.settings.process),
             ("pg_is_in_recovery", []) => literal(Value::Boolean(false)),
+            // asyncpg's pool gives up its locks, and turns JIT off around its questions about types.
+            ("pg_advisory_unlock_all", []) => text(""),
+            ("set_config", [name, value, _]) if text_of(name) == Some("jit") => (*value).clone(),
             ("pg_get_userbyid", [_]) => text(OWNER),
             ("current_setting", [name, rest @ ..]) => match text_of(name).map(|name| self.settings.get(name))
             {
@@ -249,6 +283,25 @@ impl Rewriter<'_> {
             conditions: self.relations.iter().map(case).collect(),
             else_result: None,
         })
+    }
+}
+
+/// If `column` names a function, turns the oid that it is compared with into a name too.
+fn compare_by_name(column: &Expr, oid: &mut Expr) {
+    let name = match column {
+        Expr::Identifier(name) => Some(name),
+        Expr::CompoundIdentifier(names) => names.last(),
+        _ => None,
+    };
+    if !name.is_some_and(|name| FUNCTION_COLUMNS.contains(&folded(name).as_str())) {
+        return;
+    }
+    if *oid == number(0) {
+        *oid = text("-");
+    } else if let Expr::CompoundIdentifier(names) = oid
+        && let Some(name) = names.last_mut().filter(|name| folded(name) == "oid")
+    {
+        name.value = "proname".into();
     }
 }
 

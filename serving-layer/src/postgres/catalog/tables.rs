@@ -1,8 +1,10 @@
 //! The rows of `pg_catalog` and `information_schema`, made from the catalog when a query names their table.
 //!
 //! A stream is a table. A materialized view is listed as a view, because Postgres leaves materialized
-//! views out of `information_schema`, and many tools never look for them.
+//! views out of `information_schema`, and many tools never look for them. Only `pg_views` and `pg_matviews`, by which dbt
+//! decides whether to build one again, tell the two apart.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -16,9 +18,12 @@ use datafusion_postgres::pgwire::api::Type;
 use dovetail_shared_logic::Environment;
 use dovetail_shared_logic::catalog::{Catalog, Stream, StreamId, View};
 use dovetail_shared_logic::{Result, statement, view};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{INFORMATION_SCHEMA, PG_CATALOG, absent};
+use crate::access::Role;
+use crate::host::names::find_open_stream;
 use crate::postgres::rows::{type_modifier, type_size, wire_type};
 use crate::postgres::settings::Settings;
 
@@ -72,13 +77,14 @@ enum Definition<'a> {
     View(&'a View),
 }
 
-pub(super) fn relations(catalog: &Catalog) -> impl Iterator<Item = Relation<'_>> {
+/// Those that `role` may know of.
+pub(super) fn relations(catalog: &Catalog, role: Role) -> impl Iterator<Item = Relation<'_>> {
     let streams = catalog.all_streams().map(|stream| {
         let (schema, name) =
             if stream.id == StreamId::REJECTS { ("system", "rejects") } else { ("public", &*stream.name) };
         Relation { oid: FIRST_OID + stream.id.0, schema, name, definition: Definition::Stream(stream) }
     });
-    streams.chain(catalog.views.values().map(|view| Relation {
+    streams.chain(catalog.views.values().filter(move |_| role != Role::Write).map(|view| Relation {
         oid: FIRST_OID + view.id.0,
         schema: "public",
         name: &view.name,
@@ -189,7 +195,7 @@ impl Tables {
     /// `None` where the library's rows are right.
     fn rows(&self, table: &str) -> Result<Option<Vec<Value>>> {
         let database = &self.settings.database;
-        let relations = relations(&self.catalog);
+        let relations = relations(&self.catalog, self.settings.role);
         Ok(Some(match table {
             "pg_database" => vec![json!({
                 "oid": 1, "datname": database, "datdba": OWNER_OID, "encoding": 6, "datlocprovider": "c",
@@ -213,8 +219,29 @@ impl Tables {
             "pg_class" | "tables" => {
                 relations.map(|relation| self.relation(&relation)).collect::<Result<_>>()?
             }
-            "pg_tables" | "pg_views" | "views" => relations
-                .filter(|relation| relation.query().is_none() == (table == "pg_tables"))
+            "pg_depend" => {
+                let all = relations.collect_vec();
+                let row = |view: &Relation, on: &Relation, kind| json!({"objid": view.oid, "refobjid": on.oid, "deptype": kind});
+                let oids: HashMap<_, _> = all.iter().map(|relation| (relation.name, relation)).collect();
+                let mut rows = Vec::new();
+                for relation in &all {
+                    let Definition::View(view) = relation.definition else { continue };
+                    let streams = view.streams.keys().filter_map(|&id| Some(&self.catalog.stream(id)?.name));
+                    let read = streams.chain(&view.views).filter_map(|name| oids.get(name.as_str()));
+                    rows.extend(
+                        read.map(|read| row(relation, read, "n")).chain([row(relation, relation, "i")]),
+                    );
+                }
+                rows
+            }
+            "pg_tables" | "pg_views" | "pg_matviews" | "views" => relations
+                .filter(|relation| match relation.definition {
+                    Definition::Stream(_) => table == "pg_tables",
+                    Definition::View(view) => {
+                        table == "views"
+                            || table == if view.mode.is_some() { "pg_matviews" } else { "pg_views" }
+                    }
+                })
                 .map(|relation| self.relation(&relation))
                 .collect::<Result<_>>()?,
             "pg_attribute" | "columns" => {
@@ -236,6 +263,7 @@ impl Tables {
     fn relation(&self, relation: &Relation) -> Result<Value> {
         let (name, schema, query) = (relation.name, relation.schema, relation.query());
         let (kind, table_type) = if query.is_some() { ("v", "VIEW") } else { ("r", "BASE TABLE") };
+        let takes_rows = schema == "public" && find_open_stream(&self.catalog, name).is_ok();
         let namespace = SCHEMAS.iter().find(|(name, _)| *name == schema).map(|(_, oid)| oid);
         Ok(json!({
             "oid": relation.oid, "relname": name, "relnamespace": namespace, "relowner": OWNER_OID,
@@ -244,9 +272,10 @@ impl Tables {
 
             "schemaname": schema, "tablename": name, "tableowner": OWNER,
             "viewname": name, "viewowner": OWNER, "definition": query,
+            "matviewname": name, "matviewowner": OWNER, "ispopulated": true,
 
             "table_catalog": self.settings.database, "table_schema": schema, "table_name": name,
-            "table_type": table_type, "is_insertable_into": "NO", "view_definition": query,
+            "table_type": table_type, "is_insertable_into": if takes_rows { "YES" } else { "NO" }, "view_definition": query,
         }))
     }
 

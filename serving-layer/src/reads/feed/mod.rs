@@ -10,8 +10,7 @@ mod sent;
 
 use std::sync::Arc;
 
-use dovetail_query::{Layer, Request, changes};
-use dovetail_shared_logic::meaning::{self, Zone};
+use dovetail_query::{Request, changes};
 use dovetail_shared_logic::{Result, statement, view};
 use dovetail_storage::snapshot::Snapshot;
 use tokio::sync::watch;
@@ -144,16 +143,7 @@ impl Subscription {
     async fn read(&self, snapshot: &Arc<Snapshot>, position: ReplyPosition) -> Result<FeedEvent> {
         let (feeds, (sql, params)) = (&self.feeds, self.filter.query(&self.view));
         feeds.host.options.limits.sql.admit(&sql)?;
-        let request = Request {
-            statement: statement::parse(&sql)?,
-            params,
-            layer: Layer::Merged,
-            as_of: None,
-            system: None,
-            routing: true,
-            zone: Zone::UTC,
-            audience: meaning::Audience::Text,
-        };
+        let request = Request { params, ..Request::new(statement::parse(&sql)?) };
         let mut outcome = feeds.queries.query(snapshot, request).await?;
         outcome.position = position.clone();
         let mut memory = feeds.host.allowances.json_memory.empty_share();

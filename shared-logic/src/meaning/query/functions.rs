@@ -35,7 +35,7 @@ pub(super) fn plain_arguments(call: &ast::Function) -> Option<Vec<&Sql>> {
 pub(super) fn function_name(name: &ast::ObjectName) -> Result<String> {
     match &parts(name)[..] {
         [name] => Ok(name.clone()),
-        [schema, name] if schema == "pg_catalog" => Ok(name.clone()),
+        [schema, name] if schema == "pg_catalog" || schema == "public" => Ok(name.clone()),
         _ => refuse!("there is no function {name}()"),
     }
 }
@@ -97,7 +97,13 @@ impl Scope<'_> {
         let args = &self.arguments(name, args)?;
         match arrays::rows(&Call { context, name, args })? {
             Some(columns) => self.set_of(name, columns),
-            None => scalar(context, name, args),
+            // As in Postgres, a built-in function comes first.
+            None => {
+                scalar(context, name, args).or_else(|error| match self.resolver.catalog.functions.get(name) {
+                    Some(function) => self.defined_function(function, args),
+                    None => Err(error),
+                })
+            }
         }
     }
 

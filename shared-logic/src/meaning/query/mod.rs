@@ -15,6 +15,7 @@
 mod as_of;
 mod constructs;
 mod decorrelate;
+mod defined;
 mod functions;
 mod grouping;
 mod joins;
@@ -66,6 +67,7 @@ pub(crate) struct Mentions {
     /// With how many columns each has.
     pub streams: BTreeMap<StreamId, usize>,
     pub views: BTreeSet<String>,
+    pub functions: BTreeSet<String>,
     /// Where it names a stream or a view, and not a `WITH` query of the same name.
     pub places: BTreeSet<Location>,
 }

@@ -54,10 +54,16 @@ impl Scope<'_> {
         match &parts.iter().map(String::as_str).collect_vec()[..] {
             ["system", "rejects"] => self.stream(rejects(), false),
             ["system", _] if let Some(table) = SystemTable::named(&parts.join(".")) => self.system(table),
-            [table] | ["public", table] if let Some(stream) = catalog.streams.get(*table) => {
+            [table] | ["public", table] | [_, "public", table]
+                if let Some(stream) = catalog.streams.get(*table) =>
+            {
                 self.stream(stream, false)
             }
-            [table] | ["public", table] if let Some(view) = catalog.views.get(*table) => self.view(view),
+            [table] | ["public", table] | [_, "public", table]
+                if let Some(view) = catalog.views.get(*table) =>
+            {
+                self.view(view)
+            }
             _ => {
                 refuse!("there is no stream or view \"{}\"; see SHOW STREAMS and SHOW VIEWS", parts.join("."))
             }
@@ -148,7 +154,7 @@ impl Scope<'_> {
     }
 
     fn inlined(&self, view: &View) -> Result<Relation> {
-        if self.text.depth == MAX_VIEW_DEPTH {
+        if self.text.depth >= MAX_VIEW_DEPTH {
             refuse!("views may stand on views at most {MAX_VIEW_DEPTH} deep");
         }
         let (query, nothing) = (statement::parse_query(&view.query)?, Relation::one_row());

@@ -47,7 +47,8 @@ pub fn run(shared: &Shared) {
 
 fn plan(shared: &Shared) -> Plan {
     let sources = Source::all(&shared.manifests.latest()).into_iter();
-    let readable = sources.filter(|source| shared.check(source).is_ok());
+    let readable =
+        sources.filter(|source| shared.check(source).is_ok() && shared.delay(source.stream.id).is_none());
     readable.filter_map(|source| Some((source.clone(), shared.partitions(&source)?))).collect()
 }
 
@@ -62,7 +63,7 @@ fn follow(shared: &Shared) -> Result<()> {
     for (source, partitions) in &planned {
         let mut followed = Followed {
             source: source.clone(),
-            decoder: RecordDecoder::new(source.stream.clone())?,
+            decoder: shared.decoder(source)?,
             partitions: BTreeMap::new(),
             partial: HashMap::new(),
         };
@@ -97,7 +98,14 @@ fn follow(shared: &Shared) -> Result<()> {
 fn take(shared: &Shared, streams: &mut [Followed], messages: &[Vec<Message>]) -> Result<()> {
     let mut news = Vec::new();
     for followed in streams {
-        let fetched = followed.decode(messages)?;
+        let fetched = match followed.decode(messages) {
+            // The other streams go on, and this one starts again from its end.
+            Err(_) if shared.postpone(&followed.source) => {
+                shared.overtaken.store(true, Ordering::Relaxed);
+                continue;
+            }
+            fetched => fetched?,
+        };
         news.extend((!fetched.is_empty()).then_some((followed, fetched)));
     }
     // Records are fetched by the topic's name, so they count only if it still has its id afterwards.

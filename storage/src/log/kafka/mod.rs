@@ -18,6 +18,7 @@ mod header;
 mod native;
 mod producer;
 mod reader;
+mod registry;
 mod stops;
 mod survey;
 #[cfg(test)]
@@ -25,7 +26,7 @@ mod tests;
 mod topics;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -34,10 +35,12 @@ use std::time::Duration;
 use cache::Cache;
 use chunk::Source;
 use client::{Cluster, patiently};
-use dovetail_shared_logic::catalog::StreamId;
+use dovetail_formats::records::RecordDecoder;
+use dovetail_shared_logic::catalog::{Stream, StreamId};
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 use parking_lot::{Condvar, Mutex, RwLock};
 use reader::{Cursors, Reader};
+use registry::Registry;
 use survey::Seen;
 use tokio::sync::watch;
 use writer::{Part, Writer};
@@ -72,6 +75,9 @@ struct Shared {
     /// Signals that the follower has added to the cache, or that the end has moved.
     cached: Condvar,
     cursors: Cursors,
+    registry: Option<Arc<Registry>>,
+    /// The streams that have met a schema which the registry has not given yet.
+    delayed: Mutex<BTreeSet<StreamId>>,
     seen: RwLock<BTreeMap<StreamId, Seen>>,
     /// Surveys take turns, so that an older one never replaces a newer.
     surveying: Mutex<()>,
@@ -95,6 +101,26 @@ impl Shared {
             let _cache = self.cache.lock();
             self.cached.notify_all();
         }
+    }
+
+    fn decoder(&self, source: &Source) -> Result<RecordDecoder> {
+        Ok(RecordDecoder::new(source.stream.clone())?.with_registry(self.registry.clone().map(|it| it as _)))
+    }
+
+    /// Notes that a stream's records could not be decoded, and says whether that is for want of a schema.
+    fn postpone(&self, source: &Source) -> bool {
+        let is_avro = source.stream.options.format.is_some();
+        self.delayed.lock().extend(is_avro.then_some(source.stream.id));
+        self.delay(source.stream.id).is_some()
+    }
+
+    fn delay(&self, stream: StreamId) -> Option<Error> {
+        let mut delayed = self.delayed.lock();
+        delayed.get(&stream)?;
+        let delay =
+            self.registry.as_ref().map_or_else(|| Some(needs_registry()), |registry| registry.delay());
+        delayed.retain(|_| delay.is_some());
+        delay
     }
 
     fn is_stopping(&self) -> bool {
@@ -123,6 +149,8 @@ impl KafkaLog {
             cache: Mutex::new(Cache::new(usize::try_from(backends.cache_bytes).unwrap_or(usize::MAX))),
             cached: Condvar::new(),
             cursors: Cursors::default(),
+            registry: backends.schema_registry.as_ref().map(Registry::new).transpose()?,
+            delayed: Mutex::default(),
             seen: RwLock::default(),
             surveying: Mutex::default(),
             overtaken: AtomicBool::new(false),
@@ -179,6 +207,12 @@ impl Log for KafkaLog {
             if batches.iter().any(|batch| batch.num_rows() > 0) {
                 let source = self.source(stream)?;
                 self.shared.check(&source)?;
+                if source.stream.options.format.is_some() {
+                    return Err(Error::invalid(
+                        "the stream's topic holds Avro, which JSON would spoil for its other readers: produce to the topic, or \
+                         send a load",
+                    ));
+                }
                 parts.push(Part::new(source, batches)?);
             }
         }
@@ -227,10 +261,16 @@ impl Log for KafkaLog {
         Source::of(manifest, stream).map_or(Ok(()), |source| self.shared.check(&source))
     }
 
+    fn delay(&self, stream: StreamId) -> Option<Error> {
+        self.shared.delay(stream)
+    }
+
     fn within_reach(&self, wanted: &Position) -> Position {
         let (manifest, mut reach) = (self.shared.manifests.latest(), wanted.clone());
         let archived = manifest.archived();
-        for source in Source::all(&manifest).iter().filter(|source| self.shared.check(source).is_err()) {
+        let is_stuck =
+            |source: &&Source| self.shared.check(source).is_err() || self.delay(source.stream.id).is_some();
+        for source in Source::all(&manifest).iter().filter(is_stuck) {
             let cache = self.shared.cache.lock();
             for (stream, partition, end) in wanted.iter().filter(|&(stream, ..)| stream == source.stream.id) {
                 let cached =
@@ -267,6 +307,11 @@ impl Log for KafkaLog {
     }
 
     fn attach(&self, manifest: &mut Manifest) -> Result<()> {
+        let is_new_avro =
+            |stream: &Arc<Stream>| stream.options.format.is_some() && manifest.topic(stream.id).is_none();
+        if self.shared.registry.is_none() && manifest.catalog.streams.values().any(is_new_avro) {
+            return Err(needs_registry());
+        }
         self.attach_topics(manifest)
     }
 
@@ -289,4 +334,8 @@ impl Log for KafkaLog {
     fn name(&self) -> &'static str {
         "kafka"
     }
+}
+
+fn needs_registry() -> Error {
+    Error::invalid("format = 'avro' needs a schema registry: start every process with --schema-registry")
 }

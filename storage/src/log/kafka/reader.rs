@@ -142,12 +142,13 @@ impl Reader {
                     let start = start.ok_or_else(|| failed(&"the offset is of an earlier topic"))?;
                     let fetcher =
                         Fetcher::open(&self.shared.cluster, &[(&topic.name, partition, start)], "10")?;
-                    let decoder = RecordDecoder::new(stream.clone())?;
+                    let decoder = self.shared.decoder(&self.source)?;
                     Cursor { source: self.source.clone(), fetcher, decoder, next, used: Instant::now() }
                 }
             };
         let messages = cursor.fetcher.fetch(TIMEOUT).pop().unwrap_or_default();
-        let fetched = chunk::decode(topic, &cursor.decoder, partition, next, &messages)?;
+        let fetched = chunk::decode(topic, &cursor.decoder, partition, next, &messages);
+        let fetched = fetched.inspect_err(|_| _ = self.shared.postpone(&self.source))?;
         drop(messages);
         self.shared.vouch(&self.source, partition, &fetched)?;
         if fetched.chunk.offsets.is_empty() {
