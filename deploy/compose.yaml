@@ -48,11 +48,11 @@ services:
 
   scheduler:
     <<: *dovetail
-    command: [cluster, scheduler, --listen, "0.0.0.0:50050"]
+    command: [cluster, scheduler, --listen, "0.0.0.0:50050", --allow-unauthenticated]
 
   executor:
     <<: *dovetail
-    command: [cluster, executor, --listen, "0.0.0.0:50051", --ballista, "http://scheduler:50050"]
+    command: [cluster, executor, --listen, "0.0.0.0:50051", --allow-unauthenticated, --ballista, "http://scheduler:50050"]
     environment: *store
     deploy: {replicas: 2}
     depends_on:

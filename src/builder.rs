@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use dovetail_batch_layer::cluster::Cluster;
+use dovetail_shared_logic::catalog::Secret;
 use dovetail_shared_logic::{Environment, Functions};
 
 use crate::instance::Instance;
@@ -113,6 +114,12 @@ impl Builder {
     /// Keeps the log in Kafka.
     pub fn kafka(mut self, kafka: KafkaSettings) -> Self {
         self.settings.backends.kafka = Some(kafka);
+        self
+    }
+
+    /// Reads the schemas of Avro records from the registry at `url`.
+    pub fn schema_registry(mut self, url: &str) -> Self {
+        self.settings.backends.schema_registry = Some(Secret::new(url.into()));
         self
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Router;
-use dovetail_serving_layer::{Role, SchemaRequest};
+use dovetail_serving_layer::{Caller, SchemaRequest};
 
 use crate::instance::Instance;
 use crate::{Altered, BatchRun, Error, Follow, Ingest, Position, Query, Result, query, router};
@@ -33,7 +33,7 @@ impl Dovetail {
     /// Runs one statement, such as `CREATE`, `ALTER`, `DROP` or `DELETE`, and returns once queries see its effect.
     pub async fn execute(&self, statement: &str) -> Result<Position> {
         let request = query::request(statement);
-        Ok(self.instance.write(|serving| query::answer(serving, request, Role::Admin)).await?.position)
+        Ok(self.instance.write(|serving| query::answer(serving, request, Caller::ADMIN)).await?.position)
     }
 
     /// Prepares to send events to `stream`.

@@ -61,7 +61,7 @@ mod run;
 pub mod wiring;
 
 pub use builder::Builder;
-pub use dovetail_serving_layer::{Altered, Limits, ReplyPosition as Position, Tokens};
+pub use dovetail_serving_layer::{Altered, Limits, ReplyPosition as Position, Tokens, sign_token};
 pub use dovetail_shared_logic::{Error, ErrorKind, Result};
 pub use dovetail_storage::{KafkaSettings, Roles, S3Settings};
 pub use feed::{Feed, Follow, Update};

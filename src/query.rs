@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
-use dovetail_serving_layer::{Role, SqlRequest};
+use dovetail_serving_layer::{Caller, SqlRequest};
 use dovetail_shared_logic::meaning::{Audience, Zone};
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
@@ -101,7 +101,7 @@ impl Query {
     async fn run(self, audience: Audience) -> Result<Answer> {
         let zone = self.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::in_option)?;
         let request = SqlRequest { audience, zone, ..self.request };
-        let answered = self.instance.read(|serving| answer(serving, request, Role::Read)).await;
+        let answered = self.instance.read(|serving| answer(serving, request, Caller::READER)).await;
         answered.map_err(|error| match error.kind {
             ErrorKind::Forbidden => Error::invalid("a query only reads; run this statement with `execute`"),
             _ => error,
@@ -113,10 +113,10 @@ pub(crate) fn request(sql: &str) -> SqlRequest {
     SqlRequest::new(sql, Audience::Columns)
 }
 
-pub(crate) async fn answer(serving: Arc<Serving>, request: SqlRequest, role: Role) -> Result<Answer> {
+pub(crate) async fn answer(serving: Arc<Serving>, request: SqlRequest, caller: Caller) -> Result<Answer> {
     let service = serving.service.clone();
     let answering = async move {
-        let outcome = service.statements.execute(request, role).await?;
+        let outcome = service.statements.execute(request, caller).await?;
         let schema = outcome.rows.schema();
         let batches = outcome.rows.try_collect().await?;
         Ok(Answer {

@@ -158,3 +158,10 @@ fn stream_options_govern_how_values_are_read() {
     server.send("readings", json!([{"ts": 60_000, "level": "7"}]));
     server.assert("SELECT * FROM readings", json!([[at(0), null], ["1970-01-01T00:01:00Z", 7]]));
 }
+
+#[test]
+fn a_stream_s_delimiter_settles_an_ambiguous_header() {
+    let server = Server::with(&["CREATE STREAM s (a TEXT, b TEXT) WITH (delimiter = ';')"]);
+    server.upload("s/events", &[("Content-Type", "text/csv")], "a;b;c,a,b\n1,5;2;x,y\n").ok();
+    server.assert("SELECT a, b FROM s", json!([["1,5", "2"]]));
+}

@@ -49,4 +49,5 @@ mod short_plans;
 mod simulation;
 mod split;
 mod stateful;
+mod tenants;
 mod unusual_views;

@@ -147,3 +147,18 @@ fn copies_of_a_row_are_weighed_and_never_repeated() {
         server.restart();
     }
 }
+
+#[test]
+fn a_filter_on_a_row_s_number_or_rank_is_kept_and_not_left_to_reads() {
+    let server = Server::with(&["CREATE STREAM s (k TEXT, v BIGINT)"]);
+    for (function, test) in
+        [("row_number", "= 1"), ("rank", "<= 3"), ("dense_rank", "< 3"), ("row_number", "BETWEEN 2 AND 4")]
+    {
+        server.define(&[&format!(
+            "CREATE OR REPLACE MATERIALIZED VIEW best AS
+             SELECT k, v FROM (SELECT *, {function}() OVER (PARTITION BY k ORDER BY v) AS n FROM s) ranked WHERE n {test}"
+        )]);
+        let plan = server.sql("EXPLAIN VIEW best").text();
+        assert!(plan.contains("for the first") && !plan.contains("WindowAggr"), "{test}: {plan}");
+    }
+}

@@ -138,3 +138,10 @@ fn json_columns_can_be_read_grouped_and_computed_from() {
     server.send("hooks", json!([hook(1, json!({"city": "Oslo"})), hook(3, json!({"city": "Lima"}))]));
     server.assert_in_every_layer("SELECT * FROM by_city", json!([["Lima", 2, at(3)], [null, 1, at(2)]]));
 }
+
+#[test]
+fn a_select_list_is_not_computed_on_rows_that_where_rejects() {
+    let mut server =
+        Server::with(&["CREATE STREAM e (a INT, b INT, c INT)", "INSERT INTO e VALUES (4, 2, 6), (1, 0, 1)"]);
+    server.assert_in_every_layer("SELECT b, (a + c) / b FROM e WHERE b <> 0", json!([[2, 5]]));
+}

@@ -18,7 +18,7 @@ spec:
       containers:
         - name: dovetail
           image: dovetail
-          args: [cluster, scheduler, --listen, "0.0.0.0:50050"]
+          args: [cluster, scheduler, --listen, "0.0.0.0:50050", --allow-unauthenticated]
           ports:
             - containerPort: 50050
           readinessProbe:
@@ -57,7 +57,7 @@ spec:
       containers:
         - name: dovetail
           image: dovetail
-          args: [cluster, executor, --listen, "0.0.0.0:50051", --slots, "4", --memory-limit, 8GiB]
+          args: [cluster, executor, --listen, "0.0.0.0:50051", --allow-unauthenticated, --slots, "4", --memory-limit, 8GiB]
           envFrom:
             - configMapRef: {name: dovetail}
             - secretRef: {name: dovetail-store}

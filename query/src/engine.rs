@@ -20,7 +20,7 @@ use dovetail_shared_logic::sql::Planner;
 use dovetail_shared_logic::state::Stack;
 use dovetail_shared_logic::statement::Statement;
 use dovetail_shared_logic::view::CompiledView;
-use dovetail_shared_logic::{Environment, Error, Position, Result};
+use dovetail_shared_logic::{Environment, Error, ErrorKind, Position, Result};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
@@ -31,7 +31,8 @@ use crate::cuts::batch_position;
 use crate::indexes::narrowness;
 use crate::lookup::look_up;
 use crate::routing::route;
-use crate::{AsOf, paced};
+use crate::tenant::Capped;
+use crate::{AsOf, Description, Tenant, discreet, paced};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Layer {
@@ -56,18 +57,21 @@ pub struct Request {
     /// The session's time zone.
     pub zone: Zone,
     pub audience: Audience,
+    /// If set, policies apply.
+    pub tenant: Option<Tenant>,
 }
 
 impl Request {
     /// With no parameters, in UTC, for JSON.
     pub fn new(statement: Statement) -> Self {
-        let (params, layer, as_of, system) = Default::default();
+        let (params, layer, as_of, system, tenant) = Default::default();
         Self {
             statement,
             params,
             layer,
             as_of,
             system,
+            tenant,
             routing: true,
             zone: Zone::UTC,
             audience: Audience::Text,
@@ -114,9 +118,49 @@ impl Engine {
     }
 
     pub async fn query(&self, snapshot: &Arc<Snapshot>, request: Request) -> Result<Answer> {
-        let (query, explain) = match request.statement {
+        let Some(Tenant { claims, .. }) = &request.tenant else {
+            return self.answer(snapshot, &request).await;
+        };
+        let Statement::Query(query) = &request.statement else {
+            return Err(Error::new(
+                ErrorKind::Forbidden,
+                "a plan tells of all rows, so EXPLAIN needs the read token",
+            ));
+        };
+        let mut answer = self.answer(snapshot, &request).await.map_err(|error| {
+            // A fault in the SQL itself shows without any row.
+            let described = Description::of_query(
+                self.environment().clone(),
+                snapshot.clone(),
+                query,
+                Some(claims.clone()),
+            );
+            described.columns(&request.params, request.zone).err().unwrap_or_else(|| discreet(error))
+        })?;
+        answer.views.retain(|view| !snapshot.manifest.catalog.policies_on(view).is_empty());
+        let (schema, rows) =
+            (answer.rows.schema(), answer.rows.map_err(|error| discreet(error.into()).into()));
+        Ok(Answer { rows: Box::pin(RecordBatchStreamAdapter::new(schema, rows)), ..answer })
+    }
+
+    /// Where a query's operators get their memory.
+    fn context_for(&self, tenant: Option<&Tenant>) -> Result<Arc<TaskContext>> {
+        let Some(tenant) = tenant else { return Ok(self.context.clone()) };
+        let pool = Capped {
+            pool: self.context.memory_pool().clone(),
+            held: tenant.memory.clone(),
+            limit: self.memory_bytes / 4,
+        };
+        let runtime =
+            RuntimeEnvBuilder::from_runtime_env(&self.context.runtime_env()).with_memory_pool(Arc::new(pool));
+        let context = TaskContext::default().with_session_config(self.context.session_config().clone());
+        Ok(Arc::new(context.with_runtime(runtime.build_arc()?)))
+    }
+
+    async fn answer(&self, snapshot: &Arc<Snapshot>, request: &Request) -> Result<Answer> {
+        let (query, explain) = match &request.statement {
             Statement::Query(query) => (query, None),
-            Statement::Explain { analyze, verbose, query } => (query, Some((analyze, verbose))),
+            Statement::Explain { analyze, verbose, query } => (query, Some((*analyze, *verbose))),
             _ => return Err(Error::invalid("only a query can be run here")),
         };
         // With the index to read, for each view that is not read by its own key.
@@ -131,7 +175,8 @@ impl Engine {
                 None => Planner::serving(self.environment(), &snapshot.manifest.catalog, &served),
                 Some(_) => Planner::inlining(self.environment(), &snapshot.manifest.catalog),
             };
-            Ok((planner.query(&query, Parameters::Given(&request.params), request.zone)?, read.take()))
+            let planner = planner.for_tenant(request.tenant.as_ref().map(|tenant| &*tenant.claims));
+            Ok((planner.query(query, Parameters::Given(&request.params), request.zone)?, read.take()))
         };
         let (Resolved { plan, columns, .. }, read) = resolve(&BTreeMap::new())?;
         let position = match (&request.as_of, request.layer) {
@@ -191,7 +236,9 @@ impl Engine {
         };
         let views = checked(views)?;
         let rows = match explain {
-            None => presented(execute_stream(physical, self.context.clone())?, presenter),
+            None => {
+                presented(execute_stream(physical, self.context_for(request.tenant.as_ref())?)?, presenter)
+            }
             Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
         };
         Ok(Answer { rows, position, columns, views })

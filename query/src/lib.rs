@@ -25,6 +25,7 @@ mod read_ahead;
 mod rebuild;
 mod routing;
 mod scan;
+mod tenant;
 pub mod update;
 
 pub use as_of::AsOf;
@@ -34,3 +35,4 @@ pub use describe::Description;
 pub use engine::{Answer, Engine, Layer, Request};
 pub use pacing::paced;
 pub use priority::Priority;
+pub use tenant::{Tenant, discreet};

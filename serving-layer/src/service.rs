@@ -8,6 +8,7 @@ use dovetail_storage::Storage;
 use futures::{Stream, StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::Caller;
 use crate::host::{Host, Options};
 use crate::monitoring::journal::Journal;
 use crate::monitoring::status::Monitor;
@@ -83,7 +84,8 @@ impl Service {
     ) -> Result<impl Stream<Item = Result<String>> + Send + use<>> {
         let mut filter = Filter::default();
         values.into_iter().for_each(|(column, value)| filter.allow(column, value));
-        let reader = self.feeds.follow(&view, filter, None).await.map_err(|error| error.at(None))?;
+        let reader =
+            self.feeds.follow(&view, filter, None, Caller::READER).await.map_err(|error| error.at(None))?;
         let events = stream::try_unfold(reader, |mut reader| async move {
             let event = reader.next().await?;
             Ok(Some((event.json.clone(), reader)))

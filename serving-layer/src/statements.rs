@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use chrono::Utc;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Query, SetExpr};
-use dovetail_query::{Answer, AsOf, Layer, Request};
+use dovetail_query::{Answer, AsOf, Layer, Request, Tenant};
 use dovetail_shared_logic::catalog::{Mode, timestamp_type};
 use dovetail_shared_logic::meaning::{Audience, Parameters, Zone, read_value};
 use dovetail_shared_logic::sql::Planner;
@@ -14,7 +14,7 @@ use dovetail_shared_logic::statement::{self, Definition, Statement};
 use dovetail_shared_logic::{Error, Place, Result};
 use dovetail_storage::snapshot::Snapshot;
 
-use crate::access::Role;
+use crate::access::Caller;
 use crate::host::names::find_materialized;
 use crate::host::position::ReplyPosition;
 use crate::host::{Host, blocking};
@@ -74,7 +74,8 @@ pub struct Statements {
 /// A statement that may run, and what its query is to read.
 struct Admitted {
     request: SqlRequest,
-    role: Role,
+    caller: Caller,
+    tenant: Option<Tenant>,
     as_of: Option<AsOf>,
 }
 
@@ -82,22 +83,22 @@ impl Statements {
     /// Runs one statement. Call it, and read its rows, within [`Host::on_query_runtime`].
     ///
     /// A change returns once queries see it. It goes on if the caller leaves, while a query ends.
-    pub async fn execute(&self, request: SqlRequest, role: Role) -> Result<Outcome> {
+    pub async fn execute(&self, request: SqlRequest, caller: Caller) -> Result<Outcome> {
         self.host.options.limits.sql.admit(&request.sql)?;
         let running = self.journal.begin(&request.sql);
-        running.follow(self.dispatch(request, role).await)
+        running.follow(self.dispatch(request, caller).await)
     }
 
     /// Computes and checks the rows of an `INSERT`, and leaves storing them to its transaction.
-    pub(crate) async fn stage(&self, request: SqlRequest, role: Role) -> Result<Staged> {
+    pub(crate) async fn stage(&self, request: SqlRequest, caller: Caller) -> Result<Staged> {
         let running = self.journal.begin(&request.sql);
         let staging = async {
             let statement = statement::parse(&request.sql)?;
-            role.allow(&statement)?;
+            caller.role.allow(&statement)?;
             let Statement::Insert { stream, columns, query } = statement else {
                 return Err(Error::internal("only an INSERT can wait for its transaction"));
             };
-            let admitted = Admitted { request, role, as_of: None };
+            let admitted = Admitted { request, caller, tenant: None, as_of: None };
             let (to, answer) =
                 self.inserted(&admitted, self.host.snapshot()?, &stream, &columns, query).await?;
             self.copies.stage_all(&to, answer).await
@@ -120,9 +121,9 @@ impl Statements {
         ))
     }
 
-    async fn dispatch(&self, request: SqlRequest, role: Role) -> Result<Outcome> {
+    async fn dispatch(&self, request: SqlRequest, caller: Caller) -> Result<Outcome> {
         let statement = statement::parse(&request.sql)?;
-        role.allow(&statement)?;
+        caller.role.allow(&statement)?;
         let is_change = matches!(statement, Statement::Define(_) | Statement::Delete { .. });
         if is_change && (!request.params.is_empty() || request.as_of.is_some()) {
             return Err(Error::invalid(
@@ -138,7 +139,8 @@ impl Statements {
             let (point, needed) = self.look_back(point, request.zone).await?;
             (as_of, snapshot) = (Some(point), self.host.snapshot_after(&needed).await?);
         }
-        let (admitted, manifest) = (Admitted { request, role, as_of }, &snapshot.manifest);
+        let (tenant, manifest) = (self.host.tenant(&caller)?, &snapshot.manifest);
+        let admitted = Admitted { request, caller, tenant, as_of };
         let batch = match statement {
             Statement::Query(_) | Statement::Explain { .. } => {
                 let mut parsed = Some(statement);
@@ -175,6 +177,7 @@ impl Statements {
                 ));
             }
             Statement::ShowFunctions => describe::functions(&manifest.catalog)?,
+            Statement::ShowPolicies => describe::policies(&manifest.catalog)?,
             Statement::ShowSinks => describe::sinks(&self.host.connectors().await?.sinks)?,
             Statement::Freeze { name, if_not_exists: true, .. }
                 if manifest.catalog.streams.get(&name).is_some_and(|table| table.frozen.is_some()) =>
@@ -198,10 +201,11 @@ impl Statements {
                 self.journal.forget_before(Utc::now());
                 return Ok(Outcome { notices: Vec::from_iter(notice), ..counted((deleted, position))? });
             }
-            Statement::ShowStreams => describe::streams(&manifest.catalog)?,
-            Statement::ShowTables => describe::tables(&manifest.catalog)?,
-            Statement::ShowViews => describe::views(&manifest.catalog)?,
+            Statement::ShowStreams => describe::streams(&manifest.catalog, &admitted.caller)?,
+            Statement::ShowTables => describe::tables(&manifest.catalog, &admitted.caller)?,
+            Statement::ShowViews => describe::views(&manifest.catalog, &admitted.caller)?,
             Statement::Describe(name) => {
+                admitted.caller.require_known(&manifest.catalog, &name)?;
                 describe::columns(self.host.environment(), &manifest.catalog, &name)?
             }
             Statement::ExplainView(name) => describe::upkeep(self.host.environment(), manifest, &name)?,
@@ -237,10 +241,20 @@ impl Statements {
     fn request(&self, admitted: &Admitted, snapshot: &Arc<Snapshot>, statement: Statement) -> Request {
         let SqlRequest { ref params, layer, routing, zone, audience, .. } = admitted.request;
         let (host, journal, snapshot, role) =
-            (self.host.clone(), self.journal.clone(), snapshot.clone(), admitted.role);
+            (self.host.clone(), self.journal.clone(), snapshot.clone(), admitted.caller.role);
         let system = Arc::new(move |table| tables::rows(&host, &journal, &snapshot, role, table));
         let (params, as_of) = (params.clone(), admitted.as_of.clone());
-        Request { statement, params, layer, as_of, system: Some(system), routing, zone, audience }
+        Request {
+            statement,
+            params,
+            layer,
+            as_of,
+            system: Some(system),
+            routing,
+            zone,
+            audience,
+            tenant: admitted.tenant.clone(),
+        }
     }
 
     /// The rows of a query that are to be stored, with the number of its manifest. They may be all of a stream, so the

@@ -50,6 +50,8 @@ pub enum Command {
     Backup(Backup),
     /// Make a new data folder from a backup
     Restore(Restore),
+    /// Print a signed token, which reads the rows that policies show it
+    Token(crate::cli::token::Token),
 }
 
 #[derive(Args)]
@@ -87,6 +89,15 @@ pub struct Settings {
     /// The address to serve HTTP on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7878")]
     pub listen: String,
+    /// A PEM certificate chain; with it, the server speaks HTTPS. SIGHUP reads it again
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key, as PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// An origin whose pages may call, such as https://app.example.com; repeat the flag, or join them by commas
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
+    pub cors_origin: Vec<String>,
     /// An address to serve Postgres clients on; a token is the password
     #[arg(long, value_name = "ADDR")]
     pub pg_listen: Option<String>,
@@ -114,6 +125,9 @@ pub struct Settings {
     /// The token that allows queries
     #[arg(long, value_name = "TOKEN", value_parser = token)]
     pub read_token: Option<String>,
+    /// The secret of signed tokens, which read the rows that policies show them
+    #[arg(long, value_name = "SECRET", value_parser = token)]
+    pub jwt_secret: Option<String>,
     /// With no tokens, serve other machines all the same: anyone who reaches the server may do anything
     #[arg(long)]
     pub allow_anonymous: bool,
@@ -135,6 +149,8 @@ impl Settings {
                 admin: self.admin_token.clone(),
                 write: self.write_token.clone(),
                 read: self.read_token.clone(),
+                jwt_secret: self.jwt_secret.clone(),
+                cors_origins: self.cors_origin.clone(),
                 allow_anonymous: self.allow_anonymous,
             },
             limits: self.limits.of_serving(),

@@ -36,9 +36,12 @@ pub enum Cluster {
 
 #[derive(Args)]
 pub struct Scheduler {
-    /// The address to serve on; port 0 picks a free one. Whoever reaches it can use the executors
+    /// The address to serve on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50050")]
     listen: String,
+    /// Listen where other machines can connect, though whoever does can read and write files as this process
+    #[arg(long)]
+    allow_unauthenticated: bool,
     /// How long an executor may be silent before its tasks go to others
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
     executor_timeout: Duration,
@@ -58,6 +61,9 @@ pub struct Executor {
     /// The address at which the scheduler fetches results; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: String,
+    /// Listen where other machines can connect, though whoever does can read and write files as this process
+    #[arg(long)]
+    allow_unauthenticated: bool,
     /// The servers' store: s3://BUCKET/PREFIX
     #[arg(long, value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
     store: String,
@@ -116,14 +122,14 @@ async fn until_signal(role: impl Future<Output = Result<()>>, grace: Duration) -
 }
 
 async fn scheduler(flags: &Scheduler) -> Result<()> {
-    let listener = listen(&flags.listen).await?;
+    let listener = listen(&flags.listen, flags.allow_unauthenticated).await?;
     announce(listener.local_addr()?);
     Ok(cluster::schedule(listener, flags.executor_timeout).await?)
 }
 
 async fn executor(flags: &Executor, queries: &Runtime) -> Result<()> {
     // Ballista binds the address itself, and would not say which port it got.
-    let address = listen(&flags.listen).await?.local_addr()?;
+    let address = listen(&flags.listen, flags.allow_unauthenticated).await?.local_addr()?;
     let temporary;
     let folder = match &flags.data {
         Some(folder) => folder.as_path(),
@@ -148,13 +154,17 @@ async fn executor(flags: &Executor, queries: &Runtime) -> Result<()> {
     Ok(cluster::execute(options, || announce(address)).await?)
 }
 
-async fn listen(address: &str) -> Result<TcpListener> {
+/// Checks each address before it binds, so that a port is never open to others by mistake.
+async fn listen(address: &str, is_allowed: bool) -> Result<TcpListener> {
     let failed = || format!("cannot listen on {address}; choose another HOST:PORT with --listen");
-    let listener = TcpListener::bind(address).await.with_context(failed)?;
-    if !listener.local_addr()?.ip().is_loopback() {
-        tracing::warn!("Ballista has no authentication: let only Dovetail's own processes reach {address}");
+    let addresses: Vec<_> = tokio::net::lookup_host(address).await.with_context(failed)?.collect();
+    if !is_allowed && addresses.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
+        bail!(
+            "Ballista has no authentication, so listening on {address} would let anyone read and write files: listen on \
+             127.0.0.1, or let only Dovetail's own processes reach it and pass --allow-unauthenticated"
+        );
     }
-    Ok(listener)
+    TcpListener::bind(&addresses[..]).await.with_context(failed)
 }
 
 fn announce(address: SocketAddr) {

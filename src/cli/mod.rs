@@ -11,6 +11,7 @@ mod logging;
 mod probes;
 mod scaling;
 mod server;
+mod token;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -44,6 +45,7 @@ fn run(command: Command) -> Result<()> {
         Command::Status(arguments) => client::status::run(&arguments),
         Command::Verify(arguments) => client::verify::run(&arguments),
         Command::Follow(arguments) => client::follow::run(&arguments),
+        Command::Token(arguments) => token::run(&arguments),
         Command::Backup(arguments) => backup::backup(&arguments),
         Command::Restore(arguments) => backup::restore(&arguments),
     }

@@ -10,14 +10,11 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use dovetail_serving_layer::{Resources, Role, Tokens, bearer_token, check_no_parameters, check_origin};
-use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use serde_json::json;
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 
 struct Process {
     storage: Storage,
@@ -26,22 +23,15 @@ struct Process {
 }
 
 /// A process that stands by is ready too, or a rolling update would wait for ever.
-pub async fn serve(
-    listener: TcpListener,
-    storage: Storage,
-    tokens: Tokens,
-    resources: Resources,
-    stop: CancellationToken,
-) -> Result<()> {
+pub fn routes(storage: Storage, tokens: Tokens, resources: Resources) -> Router {
     let elsewhere = "this process does not have the serving role; send requests to one that has";
-    let routes = Router::new()
+    Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async || "ready\n"))
         .route("/metrics", get(metrics))
         .route_layer(middleware::from_fn(refuse_parameters))
         .fallback(async move || failure(StatusCode::NOT_FOUND, "not_found", elsewhere))
-        .with_state(Arc::new(Process { storage, tokens, resources }));
-    Ok(axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).await?)
+        .with_state(Arc::new(Process { storage, tokens, resources }))
 }
 
 async fn refuse_parameters(request: Request, next: Next) -> Response {
@@ -55,9 +45,9 @@ async fn metrics(State(process): State<Arc<Process>>, headers: HeaderMap) -> Res
     if let Err(error) = check_origin(&process.tokens, &headers) {
         return failure(StatusCode::FORBIDDEN, "forbidden", &error.message);
     }
-    match bearer_token(&headers).and_then(|token| process.tokens.role(token)) {
+    match bearer_token(&headers).and_then(|token| process.tokens.caller(token)).map(|caller| caller.role) {
         Ok(Role::Admin | Role::Read) => {}
-        Ok(Role::Write) => {
+        Ok(Role::Write | Role::Tenant) => {
             return failure(StatusCode::FORBIDDEN, "forbidden", "use the read or the admin token");
         }
         Err(error) => return failure(StatusCode::UNAUTHORIZED, "unauthenticated", &error.message),

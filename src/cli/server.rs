@@ -1,20 +1,19 @@
 //! The server as a process: it listens, starts the layers of its roles, and stops them on a signal or when one dies.
 
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, future};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use dovetail::wiring::{self, Layers, Runtimes};
-use dovetail_serving_layer::{PostgresTls, SchemaRequest, Service, Tokens, serve_postgres};
+use dovetail_serving_layer::{Certificate, SchemaRequest, Server, Service, Tokens, serve_postgres};
 use futures::FutureExt;
 use futures::future::{FusedFuture, OptionFuture, join};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::cli::arguments::{Serve, Settings};
 use crate::cli::{logging, probes};
@@ -29,7 +28,7 @@ pub trait Program {
     async fn prepare(&mut self, service: &Arc<Service>) -> Result<()>;
 
     /// Runs while requests are answered. If it ends, so does the server.
-    async fn accompany(&mut self, _service: &Arc<Service>, _address: SocketAddr) -> Result<()> {
+    async fn accompany(&mut self, _service: &Arc<Service>, _url: &str) -> Result<()> {
         future::pending().await
     }
 }
@@ -84,8 +83,18 @@ async fn supervise(
     let tokens = &settings.tokens;
     let listener = listen(&flags.listen, "--listen", tokens).await?;
     let address = listener.local_addr()?;
-    let postgres =
-        if settings.backends.roles.serving { listen_for_postgres(flags, tokens).await? } else { None };
+    let tls = certificate("--tls", flags.tls_cert.as_deref(), flags.tls_key.as_deref())?;
+    let wire_tls = certificate("--pg-tls", flags.pg_tls_cert.as_deref(), flags.pg_tls_key.as_deref())?;
+    let certificates: Vec<_> = tls.iter().chain(&wire_tls).cloned().collect();
+    // With no certificate, a hang-up ends the server as it does any program.
+    if !certificates.is_empty() {
+        tokio::spawn(reload_on_hangup(signal(SignalKind::hangup())?, certificates));
+    }
+    let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+    let postgres = flags.pg_listen.as_ref().filter(|_| settings.backends.roles.serving);
+    let postgres = OptionFuture::from(postgres.map(|address| listen(address, "--pg-listen", tokens)))
+        .await
+        .transpose()?;
 
     let mut layers = Layers::start(settings, queries)?;
     let (storage, service, stopping) =
@@ -93,21 +102,23 @@ async fn supervise(
     let (mut http, mut wire) = (None, None);
     let life = async {
         let Some(service) = service else {
-            announce(address);
-            return Ok(
-                probes::serve(listener, storage, tokens.clone(), settings.resources(), stopping).await?
-            );
+            let routes = probes::routes(storage, tokens.clone(), settings.resources());
+            let server = Server::new(routes, tls, &settings.limits, stopping)?;
+            announce(&url);
+            server.serve(listener).await;
+            return Ok(());
         };
         service.host.ready().await?;
         program.prepare(&service).await?;
-        let http = http.insert(tokio::spawn(dovetail_serving_layer::serve(listener, service.clone())).fuse());
-        announce(address);
-        if let Some((listener, tls)) = postgres {
+        let http =
+            http.insert(tokio::spawn(dovetail_serving_layer::serve(listener, tls, service.clone())).fuse());
+        announce(&url);
+        if let Some(listener) = postgres {
             let _ = writeln!(io::stdout(), "listening on postgres://{}", listener.local_addr()?);
-            wire = Some(tokio::spawn(serve_postgres(listener, tls, service.clone())));
+            wire = Some(tokio::spawn(serve_postgres(listener, wire_tls, service.clone())));
         }
         tokio::select! {
-            ended = program.accompany(&service, address) => ended,
+            ended = program.accompany(&service, &url) => ended,
             ended = http => ended?.context("the serving layer died"),
         }
     };
@@ -123,9 +134,9 @@ async fn supervise(
     ended
 }
 
-fn announce(address: SocketAddr) {
+fn announce(url: &str) {
     // Nobody need be reading: a server with a closed output still serves.
-    let _ = writeln!(io::stdout(), "listening on http://{address}");
+    let _ = writeln!(io::stdout(), "listening on {url}");
 }
 
 /// Checks each address before it binds, so that a port is never open to others by mistake.
@@ -136,15 +147,22 @@ async fn listen(address: &str, flag: &str, tokens: &Tokens) -> Result<TcpListene
     TcpListener::bind(&addresses[..]).await.with_context(failed)
 }
 
-async fn listen_for_postgres(
-    settings: &Settings,
-    tokens: &Tokens,
-) -> Result<Option<(TcpListener, Option<PostgresTls>)>> {
-    let tls = match (&settings.pg_tls_cert, &settings.pg_tls_key) {
-        (Some(certificate), Some(key)) => Some(PostgresTls::load(certificate, key)?),
-        (None, None) => None,
-        _ => return Err(anyhow!("--pg-tls-cert and --pg-tls-key go together; give both")),
-    };
-    let Some(address) = &settings.pg_listen else { return Ok(None) };
-    Ok(Some((listen(address, "--pg-listen", tokens).await?, tls)))
+/// `flags` is what the names of the two flags start with.
+fn certificate(flags: &str, chain: Option<&Path>, key: Option<&Path>) -> Result<Option<Arc<Certificate>>> {
+    match (chain, key) {
+        (Some(chain), Some(key)) => Ok(Some(Certificate::load(chain, key)?)),
+        (None, None) => Ok(None),
+        _ => bail!("{flags}-cert and {flags}-key go together; give both"),
+    }
+}
+
+async fn reload_on_hangup(mut hangups: Signal, certificates: Vec<Arc<Certificate>>) {
+    while hangups.recv().await.is_some() {
+        for certificate in &certificates {
+            match certificate.reload() {
+                Ok(()) => tracing::info!("reloaded a certificate"),
+                Err(error) => tracing::error!("the old certificate stays in use: {error}"),
+            }
+        }
+    }
 }

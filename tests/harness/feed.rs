@@ -48,6 +48,17 @@ impl Feed {
         (name, data)
     }
 
+    /// Reads on to the feed's end, and returns the error that it ends with.
+    pub fn failure(&mut self) -> String {
+        loop {
+            let (name, data) = self.read();
+            if name == "error" {
+                assert!(self.lines.by_ref().map_while(Result::ok).all(|line| line.is_empty()));
+                return data.to_string();
+            }
+        }
+    }
+
     fn read(&mut self) -> (String, Value) {
         let (mut name, mut data) = (String::new(), String::new());
         loop {

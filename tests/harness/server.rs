@@ -6,6 +6,7 @@ use std::io::{Seek, Write};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -157,7 +158,8 @@ impl Process {
             url.is_some()
         });
         let client = Client::new(url.unwrap());
-        if awaits_recovery {
+        // The client does not trust a test's certificates.
+        if awaits_recovery && client.url().starts_with("http:") {
             eventually("every view has recovered", || client.get("/readyz").status == 200);
         }
         client
@@ -230,6 +232,15 @@ impl Server {
 
     pub fn process_id(&self) -> u32 {
         self.process.child.0.id()
+    }
+
+    /// What all its threads have used so far. Linux counts it in hundredths of a second.
+    #[allow(dead_code, reason = "only benchmarks measure it")]
+    pub fn processor_time(&self) -> Duration {
+        let figures = fs::read_to_string(format!("/proc/{}/stat", self.process_id())).unwrap();
+        Duration::from_millis(
+            10 * figures.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>(),
+        )
     }
 
     /// Sends SIGKILL.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use dovetail_batch_layer::BatchSteps;
 use dovetail_query::Engine;
-use dovetail_serving_layer::{Limits, Options, Outcome, Resources, Role, Service, SqlRequest, Tokens};
+use dovetail_serving_layer::{Caller, Limits, Options, Outcome, Resources, Service, SqlRequest, Tokens};
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::statement::limits::{MAX_BYTES, MAX_NESTING, STACK_BYTES, SqlLimits};
 use dovetail_shared_logic::{Partition, Result};
@@ -116,7 +116,7 @@ impl Process {
 
 pub async fn execute(service: Arc<Service>, sql: String) -> Result<Outcome> {
     let request = SqlRequest { routing: false, ..SqlRequest::new(sql, Audience::Columns) };
-    service.statements.execute(request, Role::Admin).await
+    service.statements.execute(request, Caller::ADMIN).await
 }
 
 /// Takes a request as far as it gets without another layer.

@@ -5,7 +5,16 @@ import { call, get, query, within } from "./api.js";
 import { costCards } from "./costs.js";
 import { button, card, el, fill, messageOf, problemBox } from "./dom.js";
 import { Freshness } from "./freshness.js";
-import { condition, drift, headings, showConnectors, showLoads, showRuns, showStreams, treatment } from "./job-tables.js";
+import {
+  condition,
+  drift,
+  headings,
+  showConnectors,
+  showLoads,
+  showRuns,
+  showStreams,
+  treatment,
+} from "./job-tables.js";
 import { poll } from "./poll.js";
 import { openInEditor } from "./sql-page.js";
 import { Table } from "./table.js";
@@ -25,7 +34,10 @@ export function layersPage({ signal, admin }) {
   const total = new Total(signal);
   const labels = ["Views", "Streams", "Batch runs", "Loads", "Rejects", "Sources and sinks"];
   const [views, streams, runs, loads, rejects, connectors] = labels.map((label) => new Table(label));
-  const freshness = new Freshness(flow, ...[views, streams, runs, loads, connectors].map(({ element }) => element));
+  const freshness = new Freshness(
+    flow,
+    ...[views, streams, runs, loads, connectors].map(({ element }) => element),
+  );
   freshness.element.classList.add("pinned");
   const rejectsFreshness = new Freshness(rejects.element);
 

@@ -63,7 +63,13 @@ export type SourceStatus = {
   lag_bytes: number | null;
   error: string | null;
 };
-export type SinkStatus = { name: string; view: string; kind: string; lag_events: number; error: string | null };
+export type SinkStatus = {
+  name: string;
+  view: string;
+  kind: string;
+  lag_events: number;
+  error: string | null;
+};
 export type Status = {
   sources: SourceStatus[];
   sinks: SinkStatus[];

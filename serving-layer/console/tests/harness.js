@@ -26,15 +26,15 @@ before(async () => {
 
 after(() => browser?.close());
 
-/** A server on a free port, with a folder of its own. `tokens` maps roles to their tokens. */
-export async function startServer(test, { command = "serve", tokens = {} } = {}) {
+/** A server on a free port, with a folder of its own. `tokens` maps roles to their tokens, and `more` are flags. */
+export async function startServer(test, { command = "serve", tokens = {}, more = [] } = {}) {
   assert(process.env.DOVETAIL, "name the dovetail binary in DOVETAIL");
   const data = await mkdtemp(join(tmpdir(), "dovetail-console-"));
   const env = Object.fromEntries(
     Object.entries(tokens).map(([role, token]) => [`DOVETAIL_${role.toUpperCase()}_TOKEN`, token]),
   );
   const flags = ["--data", data, "--listen", "127.0.0.1:0", "--batch-schedule", NEVER, "--log", "warn"];
-  const child = spawn(process.env.DOVETAIL, [command, ...flags], {
+  const child = spawn(process.env.DOVETAIL, [command, ...flags, ...more], {
     env,
     stdio: ["ignore", "pipe", "inherit"],
   });
@@ -78,7 +78,12 @@ export async function open(test, server, path, options = {}) {
     "console",
     (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()),
   );
-  page.on("request", (request) => request.url().includes(server.url) || faults.push(request.url()));
+  page.on(
+    "request",
+    (request) =>
+      [server.url, server.api].some((url) => url && request.url().includes(url)) ||
+      faults.push(request.url()),
+  );
   test.after(async () => {
     await page.close();
     assert.deepEqual(faults, []);

@@ -133,6 +133,9 @@ test("a failed view or load is announced on every page", async (t) => {
 test("a sink that cannot deliver shows its lag and the reason", async (t) => {
   const { server, page } = await withSums(t);
   await server.sql(`CREATE SINK alerts FROM sums WITH (webhook = '${server.url}/nowhere')`);
-  for (const text of ["sums to webhook", "failing", "1 event"]) await shows(card(page, "Sources and sinks"), text);
-  await card(page, "Sources and sinks").getByText(/40[45]/).waitFor();
+  for (const text of ["sums to webhook", "failing", "1 event"])
+    await shows(card(page, "Sources and sinks"), text);
+  await card(page, "Sources and sinks")
+    .getByText(/40[45]/)
+    .waitFor();
 });

@@ -7,6 +7,7 @@ pub(crate) mod counters;
 pub(crate) mod limits;
 pub(crate) mod names;
 pub(crate) mod position;
+pub(crate) mod quotas;
 pub(crate) mod resources;
 pub(crate) mod retry;
 
@@ -30,8 +31,9 @@ use self::connectors::Reports;
 use self::counters::{Counters, Transport};
 use self::limits::{Allowances, Limits};
 use self::position::ReplyPosition;
+use self::quotas::Quotas;
 use self::resources::Resources;
-use crate::access::Tokens;
+use crate::access::{Caller, Tokens};
 
 const RECOVERY_GRACE: Duration = Duration::from_secs(1);
 
@@ -63,6 +65,7 @@ pub struct Host {
     pub(crate) snapshots: watch::Receiver<Option<Arc<Snapshot>>>,
     pub(crate) counters: Counters,
     pub(crate) reports: Reports,
+    quotas: Quotas,
     pub(crate) allowances: Allowances,
     pub(crate) started: DateTime<Utc>,
 }
@@ -77,6 +80,7 @@ impl Host {
         Arc::new(Self {
             snapshots: storage.deltas.subscribe(),
             allowances: Allowances::new(&options.limits),
+            quotas: Quotas::new(&options.limits),
             started: Utc::now(),
             storage,
             engine,
@@ -212,13 +216,14 @@ impl Host {
     pub(crate) fn run_statement<T, F>(
         &self,
         transport: Transport,
+        caller: &Caller,
         work: F,
     ) -> Result<impl Future<Output = Result<T>> + Send + use<T, F>>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let running = (self.allowances.queries.take(1)?, self.counters.time_statement(transport));
+        let running = (self.hold_query(caller)?, self.counters.time_statement(transport));
         Ok(self.on_query_runtime(async move {
             let _running = running;
             work.await

@@ -3,16 +3,18 @@
 use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::{MatchedPath, Query, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Method, Uri};
+use axum::http::{HeaderMap, HeaderName, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use dovetail_shared_logic::{Error, ErrorKind, Result};
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 use super::extract::header;
+use super::queries::{NOTICE_HEADER, POSITION_HEADER};
 use super::{Failure, Reply, Shared, body};
 use crate::access::Role;
 use crate::access::Tokens;
@@ -20,6 +22,8 @@ use crate::service::Service;
 
 /// Routes that are answered past `--max-connections`, since that is when an operator needs them.
 const ALWAYS_ANSWERED: [&str; 4] = ["/healthz", "/readyz", "/metrics", "/v1/status"];
+
+pub(super) const ACCESS_TOKEN: &str = "access_token";
 
 /// Marks a request whose connection is past the limit.
 #[derive(Clone)]
@@ -50,10 +54,48 @@ pub(super) async fn authorize(
     mut request: Request,
     next: Next,
 ) -> Reply {
-    let role = service.host.options.tokens.role(bearer_token(request.headers())?)?;
-    role.require(allowed)?;
-    request.extensions_mut().insert(role);
+    let tokens = &service.host.options.tokens;
+    let caller = match (
+        bearer_token(request.headers())?,
+        token_in_url(&request).filter(|_| tokens.jwt_secret.is_some()),
+    ) {
+        (None, Some(token)) => {
+            Some(tokens.caller(Some(&token))?).filter(|caller| caller.signed.is_some()).ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Unauthenticated,
+                    "a URL is kept in many logs, so only a signed token may stand in it",
+                )
+            })?
+        }
+        (token, _) => tokens.caller(token)?,
+    };
+    caller.role.require(allowed)?;
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
+}
+
+/// A browser's `EventSource` can set no header.
+fn token_in_url(request: &Request) -> Option<String> {
+    request.extensions().get::<MatchedPath>().filter(|route| route.as_str().ends_with("/changes"))?;
+    let pairs = Query::<Vec<(String, String)>>::try_from_uri(request.uri()).ok()?.0;
+    pairs.into_iter().find(|(name, _)| name == ACCESS_TOKEN).map(|(_, token)| token)
+}
+
+/// `None` unless pages of other origins may call.
+pub(super) fn cors(tokens: &Tokens) -> Option<CorsLayer> {
+    let origins = AllowOrigin::list(tokens.cors_origins.iter().filter_map(|origin| origin.parse().ok()));
+    let shown = [POSITION_HEADER, NOTICE_HEADER, "retry-after", "etag"].map(HeaderName::from_static);
+    let cors = CorsLayer::new().allow_origin(origins).allow_methods([
+        Method::GET,
+        Method::POST,
+        Method::PUT,
+        Method::DELETE,
+    ]);
+    let cors = cors
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(shown)
+        .max_age(Duration::from_secs(600));
+    (!tokens.cors_origins.is_empty()).then_some(cors)
 }
 
 /// A parameter that a route would ignore may be a filter on which its sender relies.
@@ -105,11 +147,13 @@ pub fn check_origin(tokens: &Tokens, headers: &HeaderMap) -> Result<()> {
         return refuse("Host", host);
     }
     let is_own = |origin: &str| {
-        let secure = origin.strip_prefix("https://").filter(|_| tokens.allow_anonymous);
-        host.is_some() && origin.strip_prefix("http://").or(secure) == host
+        // One port speaks only one of the two.
+        host.is_some() && origin.strip_prefix("http://").or(origin.strip_prefix("https://")) == host
     };
     match header(headers, "origin")? {
-        Some(origin) if !is_own(origin) => refuse("Origin", origin),
+        Some(origin) if !is_own(origin) && !tokens.cors_origins.iter().any(|named| named == origin) => {
+            refuse("Origin", origin)
+        }
         _ => Ok(()),
     }
 }

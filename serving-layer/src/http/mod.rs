@@ -13,81 +13,40 @@ mod jobs;
 mod monitoring;
 mod openapi;
 mod queries;
+mod server;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::extract::Request;
 use axum::routing::MethodRouter;
 use axum::{Extension, Router, middleware};
-use dovetail_shared_logic::{Error, Result};
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::{Service as _, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use dovetail_shared_logic::Result;
+use tokio::net::TcpListener;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use self::error::Failure;
 pub use self::error::error_response;
 pub use self::guard::{bearer_token, check_no_parameters, check_origin};
+pub use self::server::Server;
 use crate::access::Role;
-use crate::connections;
 use crate::service::Service;
-
-/// How long requests in flight get to finish once the server is told to stop.
-const LAST_CALL: Duration = Duration::from_secs(2);
+use crate::tls::Certificate;
 
 type Reply<T = axum::response::Response> = Result<T, Failure>;
 type Route = MethodRouter<Arc<Service>>;
 type Shared = axum::extract::State<Arc<Service>>;
 
 /// Answers requests until the service is stopped.
-pub async fn serve(listener: TcpListener, service: Arc<Service>) -> Result<()> {
-    service.host.options.tokens.check_address(listener.local_addr()?.ip())?;
-    let stop = service.host.stop.clone();
-    let routes = router(service.clone());
-    let converse = |socket, refusal| converse(service.clone(), routes.clone(), socket, refusal);
-    let serving = connections::accept(
-        listener,
-        &service.host.stop,
-        &service.host.allowances.http_connections,
-        converse,
-    );
-    let overdue = async {
-        stop.cancelled().await;
-        tokio::time::sleep(LAST_CALL).await;
-    };
-    tokio::select! {
-        () = serving => Ok(()),
-        () = overdue => Ok(()),
-    }
-}
-
-/// Serves one connection. One that is past the limit comes with its `refusal`, and gets a single reply.
-async fn converse(service: Arc<Service>, routes: Router, socket: TcpStream, refusal: Option<Error>) {
-    let patience = service.host.options.limits.idle_timeout;
-    // Without this, a client that stops reading would hold its reply's memory for ever.
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(patience));
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(patience);
-    http.keep_alive(refusal.is_none());
-    let routes = TowerToHyperService::new(routes);
-    let answer = service_fn(move |mut request: Request<Incoming>| {
-        if let Some(refusal) = &refusal {
-            request.extensions_mut().insert(guard::Crowded(refusal.clone()));
-        }
-        routes.call(request)
-    });
-    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(socket), answer));
-    // An error here is the client's: it left, fell silent or did not speak HTTP.
-    if service.host.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
-    }
+pub async fn serve(
+    listener: TcpListener,
+    tls: Option<Arc<Certificate>>,
+    service: Arc<Service>,
+) -> Result<()> {
+    let host = &service.host;
+    host.options.tokens.check_address(listener.local_addr()?.ip())?;
+    let server = Server::new(router(service.clone()), tls, &host.options.limits, host.stop.clone())?;
+    server.serve_within(listener, &host.allowances.http_connections).await;
+    Ok(())
 }
 
 /// All routes, with their guards.
@@ -97,13 +56,15 @@ pub fn router(service: Arc<Service>) -> Router {
     };
     let (router, api) = routes(authorize).split_for_parts();
     let with_parameters = Arc::new(openapi::routes_with_parameters(&api));
-    router
+    let cors = guard::cors(&service.host.options.tokens);
+    let router = router
         .route_layer(middleware::from_fn_with_state(with_parameters, guard::refuse_stray_parameters))
         .fallback(error::unknown_route)
         .method_not_allowed_fallback(error::wrong_method)
         .layer(Extension(openapi::Description::new(api)))
         .layer(middleware::from_fn_with_state(service.clone(), guard::admit))
-        .with_state(service)
+        .with_state(service);
+    cors.into_iter().fold(router, Router::layer)
 }
 
 /// Every route, with its description. `authorize` closes a route to all but administrators and some roles.
@@ -115,23 +76,25 @@ fn routes(authorize: impl Fn(Route, &'static [Role]) -> Route) -> OpenApiRouter<
     let admin = |route| open_to(&[], route);
     let write = |route| open_to(&[Role::Write], route);
     let read = |route| open_to(&[Role::Read], route);
-    let any_token = |route| open_to(&[Role::Read, Role::Write], route);
+    let rows = |route| open_to(&[Role::Read, Role::Tenant], route);
+    let read_or_write = |route| open_to(&[Role::Read, Role::Write], route);
+    let any_token = |route| open_to(&[Role::Read, Role::Write, Role::Tenant], route);
     let api = OpenApiRouter::with_openapi(openapi::outline())
         .routes(write(routes!(events::ingest)))
         .routes(write(routes!(events::load)))
         .routes(any_token(routes!(queries::sql)))
         .routes(admin(routes!(queries::schema)))
         .routes(admin(routes!(queries::verify)))
-        .routes(read(routes!(queries::view)))
-        .routes(read(routes!(queries::changes)))
+        .routes(rows(routes!(queries::view)))
+        .routes(rows(routes!(queries::changes)))
         .routes(admin(routes!(jobs::start_run)))
         .routes(read(routes!(jobs::list_runs)))
         .routes(read(routes!(jobs::get_run)))
         .routes(read(routes!(jobs::list_backfills)))
         .routes(read(routes!(jobs::get_backfill)))
         .routes(admin(routes!(jobs::cancel_backfill)))
-        .routes(any_token(routes!(jobs::list_loads)))
-        .routes(any_token(routes!(jobs::get_load)))
+        .routes(read_or_write(routes!(jobs::list_loads)))
+        .routes(read_or_write(routes!(jobs::get_load)))
         .routes(admin(routes!(backup::backup)))
         .routes(read(routes!(dashboards::list)))
         .routes(read(routes!(dashboards::one)))

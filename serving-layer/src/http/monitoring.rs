@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::extract::Name;
 use super::{Reply, Shared};
-use crate::access::Role;
+use crate::access::Caller;
 use crate::host::names::find_stream;
 use crate::host::stopping;
 use crate::monitoring::status::Status;
@@ -54,15 +54,15 @@ pub(super) async fn metrics(State(service): Shared) -> Reply {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Access {
-    /// `admin`, `write` or `read`.
+    /// `admin`, `write`, `read` or `tenant`.
     role: &'static str,
 }
 
 /// The role of the caller's token
 #[utoipa::path(get, path = "/v1/access", tag = "monitoring",
     responses((status = OK, description = "With no tokens set, everyone is `admin`", body = Access)))]
-pub(super) async fn access(Extension(role): Extension<Role>) -> Json<Access> {
-    Json(Access { role: role.name() })
+pub(super) async fn access(Extension(caller): Extension<Caller>) -> Json<Access> {
+    Json(Access { role: caller.role.name() })
 }
 
 #[derive(Serialize, ToSchema)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{AppendHeaders, IntoResponse};
 use axum::{Extension, Json};
@@ -25,8 +25,9 @@ use utoipa::ToSchema;
 
 use super::error::{self, named_in_body};
 use super::extract::{Fields, Name, Query, header};
+use super::guard::ACCESS_TOKEN;
 use super::{Failure, Reply, Shared};
-use crate::access::Role;
+use crate::access::{Caller, Role};
 use crate::host::counters::Transport;
 use crate::host::limits::Share;
 use crate::host::names::find_view;
@@ -42,8 +43,8 @@ use crate::writes::definitions::Altered;
 use crate::writes::definitions::SchemaRequest;
 
 /// Where a streamed result has its position, and any notices.
-const POSITION_HEADER: &str = "dovetail-position";
-const NOTICE_HEADER: &str = "dovetail-notice";
+pub(super) const POSITION_HEADER: &str = "dovetail-position";
+pub(super) const NOTICE_HEADER: &str = "dovetail-notice";
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -71,12 +72,12 @@ pub(super) struct SqlFields {
     ))))]
 pub(super) async fn sql(
     State(service): Shared,
-    Extension(role): Extension<Role>,
+    Extension(caller): Extension<Caller>,
     headers: HeaderMap,
     Fields(fields): Fields<SqlFields>,
 ) -> Reply {
     if !fields.sql.trim_start().get(..6).is_some_and(|word| word.eq_ignore_ascii_case("insert")) {
-        role.require(&[Role::Read])?;
+        caller.role.require(&[Role::Read, Role::Tenant])?;
     }
     let request = SqlRequest {
         sql: fields.sql,
@@ -89,7 +90,7 @@ pub(super) async fn sql(
         audience: Audience::Text,
         backfill_rate: fields.backfill_rate,
     };
-    answer(service, request, role, &headers).await
+    answer(service, request, caller, &headers).await
 }
 
 /// Read a view
@@ -108,17 +109,19 @@ pub(super) async fn sql(
     ))))]
 pub(super) async fn view(
     State(service): Shared,
-    Extension(role): Extension<Role>,
+    Extension(caller): Extension<Caller>,
     Name(view): Name,
     Query(pairs): Query<Vec<(String, String)>>,
     headers: HeaderMap,
 ) -> Reply {
     let ViewParameters { filter, limit, after, layer } = ViewParameters::parse(pairs)?;
-    let (mut sql, params) = filter.query(&find_view(&*service.host.catalog()?, &view)?.name);
+    let catalog = service.host.catalog()?;
+    caller.require_known(&catalog, &view)?;
+    let (mut sql, params) = filter.query(&find_view(&catalog, &view)?.name);
     sql.extend(limit.map(|rows| format!(" LIMIT {rows}")));
     let layer = layer.unwrap_or_default();
     let request = SqlRequest { params, after, layer, ..SqlRequest::new(sql, Audience::Text) };
-    answer(service, request, role, &headers).await.map_err(Failure::without_place)
+    answer(service, request, caller, &headers).await.map_err(Failure::without_place)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -148,8 +151,9 @@ pub(super) async fn verify(
     Fields(request): Fields<VerifyRequest>,
 ) -> Reply<Json<Verified>> {
     let verifier = service.clone();
-    let verifying =
-        service.host.run_statement(Transport::Http, async move { verifier.queries.verify(request).await })?;
+    let verifying = service.host.run_statement(Transport::Http, &Caller::ADMIN, async move {
+        verifier.queries.verify(request).await
+    })?;
     Ok(Json(service.host.until_stopped(verifying).await.map_err(named_in_body)?))
 }
 
@@ -160,16 +164,21 @@ pub(super) async fn verify(
     params(
         ("view" = String, Path),
         ("after" = Option<String>, Query, description = "A position to wait for"),
+        ("access_token" = Option<String>, Query, description = "A signed token, for a browser's `EventSource`"),
         ("Last-Event-ID" = Option<String>, Header, description = "The position from which to resume"),
     ),
     responses((status = OK, description = "A `snapshot` event, then `change` events",
         body = String, content_type = "text/event-stream")))]
 pub(super) async fn changes(
     State(service): Shared,
+    Extension(caller): Extension<Caller>,
     Name(view): Name,
-    Query(pairs): Query<Vec<(String, String)>>,
+    Query(mut pairs): Query<Vec<(String, String)>>,
     headers: HeaderMap,
 ) -> Reply {
+    if !headers.contains_key(AUTHORIZATION) && caller.signed.is_some() {
+        pairs.retain(|(name, _)| name != ACCESS_TOKEN);
+    }
     let ViewParameters { filter, limit, after, layer } = ViewParameters::parse(pairs)?;
     if limit.is_some() || layer == Some(Layer::Batch) {
         let message = "a feed has no limit and no batch layer; filter it, or follow a view that has a LIMIT";
@@ -180,7 +189,8 @@ pub(super) async fn changes(
     }
     // An id that is no position is one more id from which the feed cannot resume.
     let resume = header(&headers, "last-event-id")?.and_then(|id| id.parse().ok());
-    let mut reader = service.feeds.follow(&view, filter, resume).await.map_err(|error| error.at(None))?;
+    let mut reader =
+        service.feeds.follow(&view, filter, resume, caller).await.map_err(|error| error.at(None))?;
     let sse = |event: Arc<FeedEvent>| {
         Event::default().event(event.name).id(event.position.to_string()).data(&event.json)
     };
@@ -199,20 +209,22 @@ pub(super) async fn changes(
 }
 
 /// When the client leaves, hyper drops this future or the body, and either cancels the query.
-async fn answer(service: Arc<Service>, request: SqlRequest, role: Role, headers: &HeaderMap) -> Reply {
+async fn answer(service: Arc<Service>, request: SqlRequest, caller: Caller, headers: &HeaderMap) -> Reply {
     if let Some(format) = export_format(header(headers, "accept")?.unwrap_or_default()) {
         let is_text = matches!(format, ExportFormat::Csv | ExportFormat::Ndjson);
         let audience = if is_text { Audience::Text } else { Audience::Columns };
-        return export(service, SqlRequest { audience, ..request }, role, format).await;
+        return export(service, SqlRequest { audience, ..request }, caller, format).await;
     }
-    let runner = service.clone();
+    let (runner, asker) = (service.clone(), caller.clone());
     let answering = async move {
-        let outcome = runner.statements.execute(request, role).await?;
+        let limits = runner.host.limits_for(&asker);
+        let outcome = runner.statements.execute(request, asker).await?;
         let mut memory = runner.host.allowances.json_memory.empty_share();
-        let json = results::document(outcome, &runner.host.options.limits, &mut memory).await?;
+        let json = results::document(outcome, &limits, &mut memory).await?;
         Ok(Bytes::from_owner(Unsent { json, _memory: memory }))
     };
-    let json = service.host.run_statement(Transport::Http, answering)?.await.map_err(named_in_body)?;
+    let json =
+        service.host.run_statement(Transport::Http, &caller, answering)?.await.map_err(named_in_body)?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
@@ -228,17 +240,17 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
-async fn export(service: Arc<Service>, request: SqlRequest, role: Role, format: ExportFormat) -> Reply {
+async fn export(service: Arc<Service>, request: SqlRequest, caller: Caller, format: ExportFormat) -> Reply {
     let (begin, begun) = oneshot::channel();
     let (sender, mut pieces) = mpsc::channel::<Vec<u8>>(2);
     let runner = service.clone();
-    let exporting = service.host.run_statement(Transport::Http, async move {
+    let exporting = service.host.run_statement(Transport::Http, &caller.clone(), async move {
         // A client that stops reading must not hold the query's files and memory for ever.
         let send = async |piece| {
             let sent = sender.send_timeout(piece, runner.host.options.query_timeout).await;
             sent.map_err(|_| Error::unavailable("the client stopped reading"))
         };
-        let mut outcome = runner.statements.execute(request, role).await?;
+        let mut outcome = runner.statements.execute(request, caller).await?;
         let mut export = Export::new(format, &outcome.rows.schema())?;
         // Most errors show by the first batch, while they can still have a status.
         let first = outcome.rows.try_next().await?.map(|batch| export.write(&batch)).transpose()?;

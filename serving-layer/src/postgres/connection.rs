@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::ScalarValue;
 use datafusion_postgres::pgwire::api::Type;
@@ -18,8 +19,8 @@ use datafusion_postgres::pgwire::messages::response::{
 };
 use datafusion_postgres::pgwire::messages::startup::ParameterStatus;
 use datafusion_postgres::pgwire::messages::{PgWireBackendMessage as Out, PgWireFrontendMessage as In};
-use dovetail_shared_logic::Error;
 use dovetail_shared_logic::statement::{self, CopyFormat, Cursor};
+use dovetail_shared_logic::{Error, Result};
 
 use super::command::{Command, Fetch};
 use super::error::{Cause, Failure, Reply};
@@ -31,7 +32,11 @@ use super::settings::Settings;
 use super::wire::Wire;
 use super::writing::Writing;
 use super::{copy, parameters};
+use crate::access::{Signed, policy_changed};
 use crate::service::Service;
+
+/// Each statement has the policies of its own time. This bounds how long a cursor outlives them.
+const POLICY_CHECK: Duration = Duration::from_millis(250);
 
 pub(super) struct Connection {
     service: Arc<Service>,
@@ -51,7 +56,15 @@ impl Connection {
 
     pub(super) async fn serve(mut self) {
         let stop = self.service.host.stop.clone();
-        let ended = stop.run_until_cancelled(self.converse()).await;
+        let dismissal = dismissal(self.service.clone(), self.session.settings.caller.signed.clone());
+        let conversation = async {
+            tokio::select! {
+                biased;
+                Err(reason) = dismissal => Err(reason.into()),
+                ended = self.converse() => ended,
+            }
+        };
+        let ended = stop.run_until_cancelled(conversation).await;
         if let Err(failure) = ended.unwrap_or_else(|| Err(Cause::Stopping.with("the server is stopping"))) {
             self.wire.close(&failure).await;
         }
@@ -413,6 +426,22 @@ impl Connection {
         let name = name.unwrap_or_default();
         let found = self.portals.remove_entry(&name);
         found.ok_or_else(|| unknown_portal(&name))
+    }
+}
+
+/// Fails once a tenant's token has expired, or a policy on something that it could read has changed.
+async fn dismissal(service: Arc<Service>, signed: Option<Signed>) -> Result<()> {
+    let Some(signed) = signed else { return Ok(()) };
+    let mut known = service.host.catalog()?;
+    loop {
+        if let Ok(expired) = tokio::time::timeout(POLICY_CHECK, signed.expiry()).await {
+            return Err(expired);
+        }
+        let now = service.host.catalog()?;
+        if !Arc::ptr_eq(&now, &known) && known.policies().any(|(on, _)| !now.has_same_policies(&known, on)) {
+            return Err(policy_changed());
+        }
+        known = now;
     }
 }
 

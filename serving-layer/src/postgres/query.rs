@@ -26,6 +26,7 @@ use super::rows::{self, Columns, Formats};
 use super::settings::Settings;
 use super::wire::Wire;
 use super::{catalog, parameters};
+use crate::access::Caller;
 use crate::host::counters::Transport;
 use crate::host::stopping;
 use crate::service::Service;
@@ -135,7 +136,7 @@ impl Query {
     ) -> Result<Vec<Type>> {
         declared.resize(declared.len().max(self.parameters), None);
         if let Source::Data(_, statement) = &self.source {
-            settings.role.allow(statement).or_else(|refusal| {
+            settings.caller.role.allow(statement).or_else(|refusal| {
                 if statement.writes() && settings.is_read_only() { Ok(()) } else { Err(refusal) }
             })?;
         }
@@ -155,9 +156,9 @@ impl Query {
         if declared.iter().all(Option::is_some) {
             return Ok(declared.into_iter().flatten().collect());
         }
-        let (query, runner) = (self.clone(), service.clone());
+        let (query, runner, caller) = (self.clone(), service.clone(), settings.caller.clone());
         let inferring = async move {
-            let inferred = query.describe(&runner, |query| query.parameters()).await?;
+            let inferred = query.describe(&runner, &caller, |query| query.parameters()).await?;
             let types = declared.into_iter().zip(1..).map(|(declared, number)| {
                 let inferred = inferred.as_ref().and_then(|types| types.get(&number)).map(rows::wire_type);
                 let fallback = if query.arrays.contains(&number) { Type::TEXT_ARRAY } else { Type::TEXT };
@@ -178,7 +179,10 @@ impl Query {
         self.check_setting(settings)?;
         let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
         let describing = async move {
-            match query.describe(&runner, |query| query.columns(&values, settings.zone())).await? {
+            match query
+                .describe(&runner, &settings.caller, |query| query.columns(&values, settings.zone()))
+                .await?
+            {
                 Some(columns) => Ok(columns),
                 None => Ok(query.rows(&runner, &settings, values).await?.schema()),
             }
@@ -198,20 +202,25 @@ impl Query {
         let (query, runner, settings) = (self.clone(), service.clone(), settings.clone());
         let (zone, first_formats, (begin, begun)) = (settings.zone(), formats.clone(), oneshot::channel());
         let (sender, mut batches) = mpsc::channel(1);
-        let working = service.host.run_statement(Transport::Postgres, async move {
-            let mut rows = query.rows(&runner, &settings, values).await?;
-            let columns = Arc::new(Columns::new(&rows.schema(), &formats)?);
-            begin.send((columns.clone(), RecordBatch::new_empty(rows.schema()))).map_err(|_| stopping())?;
-            while let Some(batch) = rows.try_next().await? {
-                // A client that stops reading must not hold the query's files and memory for ever.
-                let limit = runner.host.options.query_timeout;
-                let encoded = columns.encode(&batch, zone)?;
-                sender.send_timeout((batch, encoded), limit).await.map_err(|_| {
-                    Error::unavailable(format!("no rows were fetched for {limit:?}, so the query was ended"))
-                })?;
-            }
-            Ok(None)
-        })?;
+        let working =
+            service.host.run_statement(Transport::Postgres, &settings.caller.clone(), async move {
+                let mut rows = query.rows(&runner, &settings, values).await?;
+                let columns = Arc::new(Columns::new(&rows.schema(), &formats)?);
+                begin
+                    .send((columns.clone(), RecordBatch::new_empty(rows.schema())))
+                    .map_err(|_| stopping())?;
+                while let Some(batch) = rows.try_next().await? {
+                    // A client that stops reading must not hold the query's files and memory for ever.
+                    let limit = runner.host.options.query_timeout;
+                    let encoded = columns.encode(&batch, zone)?;
+                    sender.send_timeout((batch, encoded), limit).await.map_err(|_| {
+                        Error::unavailable(format!(
+                            "no rows were fetched for {limit:?}, so the query was ended"
+                        ))
+                    })?;
+                }
+                Ok(None)
+            })?;
         let Ok((columns, batch)) = begun.await else {
             return Err(working.await.err().unwrap_or_else(stopping).into());
         };
@@ -241,11 +250,13 @@ impl Query {
     async fn describe<T>(
         &self,
         service: &Service,
+        caller: &Caller,
         ask: impl Fn(Description) -> Result<T>,
     ) -> Result<Option<T>> {
         let (Source::Data(_, statement), host) = (&self.source, &service.host) else { return Ok(None) };
         let describe = |snapshot| {
-            let description = Description::of(host.environment().clone(), snapshot, statement);
+            let description =
+                Description::of(host.environment().clone(), snapshot, statement, caller.claims());
             std::future::ready(description.map(&ask).transpose())
         };
         host.once_recovered(host.snapshot()?, describe).await
@@ -261,7 +272,7 @@ impl Query {
             Source::Data(sql, _) => {
                 let request =
                     SqlRequest { params, zone: settings.zone(), ..SqlRequest::new(sql, Audience::Postgres) };
-                Ok(service.statements.execute(request, settings.role).await?.rows)
+                Ok(service.statements.execute(request, settings.caller.clone()).await?.rows)
             }
             Source::Catalog(query) => {
                 let started = Instant::now();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use dovetail_shared_logic::meaning::Zone;
 
 use super::error::{Cause, Reply};
-use crate::access::Role;
+use crate::access::{Caller, Role};
 
 /// The release of Postgres whose catalog clients should expect.
 pub(super) const SERVER_VERSION: &str = "16.0";
@@ -71,7 +71,7 @@ type Values = BTreeMap<&'static str, String>;
 
 #[derive(Clone)]
 pub(super) struct Settings {
-    pub role: Role,
+    pub caller: Caller,
     pub user: String,
     pub database: String,
     pub process: i32,
@@ -83,10 +83,14 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn at_startup(parameters: &BTreeMap<String, String>, process: i32, role: Role) -> Reply<Self> {
+    pub(super) fn at_startup(
+        parameters: &BTreeMap<String, String>,
+        process: i32,
+        caller: Caller,
+    ) -> Reply<Self> {
         let (user, database, initial, session, local) = Default::default();
-        let mut settings = Self { role, user, database, process, initial, session, local };
-        if role == Role::Read {
+        let mut settings = Self { caller, user, database, process, initial, session, local };
+        if matches!(settings.caller.role, Role::Read | Role::Tenant) {
             settings.set("default_transaction_read_only", Some("on"), false)?;
         }
         for (name, value) in parameters {

@@ -25,7 +25,8 @@ use super::connection::Connection;
 use super::error::{Cause, Reply};
 use super::settings::Settings;
 use super::wire::{self, Socket, Wire};
-use crate::access::Role;
+use crate::access::Caller;
+use crate::host::quotas::Held;
 use crate::service::Service;
 
 /// What a client gets before it has shown a token: for each of the two steps, and for each message.
@@ -60,8 +61,8 @@ impl Door {
         let Some(Ok(Some(mut socket))) = self.in_time(negotiate_tls(tcp, self.tls.clone())).await else {
             return;
         };
-        let settings = match self.in_time(self.admit(&mut socket, refusal)).await {
-            Some(Ok(Some(settings))) => settings,
+        let (settings, _held) = match self.in_time(self.admit(&mut socket, refusal)).await {
+            Some(Ok(Some(admitted))) => admitted,
             Some(Err(failure)) => return wire::close(&mut socket, &failure).await,
             Some(Ok(None)) | None => return,
         };
@@ -77,7 +78,7 @@ impl Door {
     }
 
     /// Returns `None` after a cancel request, which has no reply.
-    async fn admit(&self, socket: &mut Socket, refusal: Option<Error>) -> Reply<Option<Settings>> {
+    async fn admit(&self, socket: &mut Socket, refusal: Option<Error>) -> Reply<Option<(Settings, Held)>> {
         let startup = match wire::receive(socket, STARTUP_BYTES).await? {
             In::Startup(startup) => startup,
             // Taken without TLS too: most clients send it so, and its secret can only cancel.
@@ -95,27 +96,32 @@ impl Door {
         }
         protocol_negotiation(socket, &startup).await?;
         socket.set_state(PgWireConnectionState::AuthenticationInProgress);
-        let role = self.authenticate(socket).await?;
+        let caller = self.authenticate(socket).await?;
+        let held = self
+            .service
+            .host
+            .hold_connection(&caller)
+            .map_err(|refusal| Cause::TooManyConnections.with(refusal.message))?;
 
         let (process, secret) = self.keys.generate(socket);
         socket.set_pid_and_secret_key(process, secret.clone());
-        let settings = Settings::at_startup(&startup.parameters, process, role)?;
+        let settings = Settings::at_startup(&startup.parameters, process, caller)?;
         socket.feed(Out::Authentication(Authentication::Ok)).await?;
         socket.feed(Out::BackendKeyData(BackendKeyData::new(process, secret))).await?;
-        Ok(Some(settings))
+        Ok(Some((settings, held)))
     }
 
-    async fn authenticate(&self, socket: &mut Socket) -> Reply<Role> {
+    async fn authenticate(&self, socket: &mut Socket) -> Reply<Caller> {
         let tokens = &self.service.host.options.tokens;
         if tokens.is_empty() {
-            return Ok(Role::Admin);
+            return Ok(Caller::ADMIN);
         }
         socket.send(Out::Authentication(Authentication::CleartextPassword)).await?;
         let In::PasswordMessageFamily(message) = wire::receive(socket, STARTUP_BYTES).await? else {
             return Err(Cause::Protocol.with("this server needs a token as the password"));
         };
-        let role = tokens.role(Some(&message.into_password()?.password));
-        Ok(role.map_err(|error| error.within("password authentication failed"))?)
+        let caller = tokens.caller(Some(&message.into_password()?.password));
+        Ok(caller.map_err(|error| error.within("password authentication failed"))?)
     }
 
     fn cancel(&self, request: &CancelRequest) {

@@ -41,7 +41,7 @@ impl Writing<'_> {
         self.session.require_writable()?;
         let (sql, statement) =
             query.change().ok_or_else(|| Error::internal("the statement changes nothing"))?;
-        let (service, role) = (self.service.clone(), self.session.settings.role);
+        let (service, caller) = (self.service.clone(), self.session.settings.caller.clone());
         let request = SqlRequest {
             params,
             zone: self.session.settings.zone(),
@@ -49,8 +49,15 @@ impl Writing<'_> {
         };
         let is_insert = matches!(statement, Statement::Insert { .. });
         if is_insert && !(is_alone && self.session.status() == TransactionStatus::Idle) {
-            let staging = async move { service.statements.stage(request, role).await };
-            let rows = self.wire.wait(self.service.host.run_statement(Transport::Postgres, staging)?).await?;
+            let staging = async move { service.statements.stage(request, caller).await };
+            let rows = self
+                .wire
+                .wait(self.service.host.run_statement(
+                    Transport::Postgres,
+                    &self.session.settings.caller,
+                    staging,
+                )?)
+                .await?;
             return Ok(format!("INSERT 0 {}", self.hold(rows)?));
         }
         if self.session.rows.mark() > 0 {
@@ -58,7 +65,7 @@ impl Writing<'_> {
                 .with("this statement would take effect before the transaction's rows are stored: COMMIT those first"));
         }
         let changing = async move {
-            let mut outcome = service.statements.execute(request, role).await?;
+            let mut outcome = service.statements.execute(request, caller).await?;
             let rows: Vec<_> = (&mut outcome.rows).try_collect().await?;
             let count = rows
                 .first()
@@ -66,7 +73,11 @@ impl Writing<'_> {
             Ok((count.unwrap_or(0), outcome.notices))
         };
         // A cancel request could not stop it, and so must not seem to.
-        let (count, notices) = self.service.host.run_statement(Transport::Postgres, changing)?.await?;
+        let (count, notices) = self
+            .service
+            .host
+            .run_statement(Transport::Postgres, &self.session.settings.caller, changing)?
+            .await?;
         let tag = match statement {
             Statement::Insert { .. } => format!("INSERT 0 {count}"),
             Statement::Delete { .. } => format!("DELETE {count}"),
@@ -94,7 +105,7 @@ impl Writing<'_> {
         options: &CopyOptions,
     ) -> Reply<String> {
         self.session.require_writable()?;
-        self.session.settings.role.require(&[Role::Write])?;
+        self.session.settings.caller.role.require(&[Role::Write])?;
         let copies = &self.service.statements.copies;
         let to = copies.destination(stream, columns, None, self.session.settings.zone())?;
         let rows = copy::receive(self.wire, &self.service.host, &to.columns, options).await?;

@@ -10,33 +10,51 @@ use dovetail_shared_logic::{Environment, Error, Result, meaning};
 use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
 
+use crate::access::Caller;
 use crate::host::connectors::SinkStatus;
 use crate::host::names::find_materialized;
 use crate::host::position::ReplyPosition;
 use crate::writes::definitions::Altered;
 use crate::writes::notices;
 
-pub(crate) fn streams(catalog: &Catalog) -> Result<RecordBatch> {
-    let rows = catalog.streams.values().filter(|stream| stream.frozen.is_none()).map(|stream| {
+pub(crate) fn streams(catalog: &Catalog, caller: &Caller) -> Result<RecordBatch> {
+    let known = catalog.streams.values().filter(|stream| caller.knows_of(catalog, &stream.name));
+    let rows = known.filter(|stream| stream.frozen.is_none()).map(|stream| {
         let key = Some(stream.key().join(", ")).filter(|key| !key.is_empty());
         [Some(stream.name.clone()), Some(stream.event_time().to_owned()), key]
     });
     table(["name", "event_time", "key"], rows)
 }
 
-pub(crate) fn tables(catalog: &Catalog) -> Result<RecordBatch> {
-    let rows = catalog.streams.values().filter_map(|table| {
-        let Frozen { query, manifest, position, .. } = table.frozen.clone()?;
-        Some([table.name.clone(), ReplyPosition { manifest, position }.to_string(), query].map(Some))
-    });
+pub(crate) fn tables(catalog: &Catalog, caller: &Caller) -> Result<RecordBatch> {
+    let rows =
+        catalog.streams.values().filter(|table| caller.knows_of(catalog, &table.name)).filter_map(|table| {
+            let Frozen { query, manifest, position, .. } = table.frozen.clone()?;
+            Some([
+                Some(table.name.clone()),
+                Some(ReplyPosition { manifest, position }.to_string()),
+                caller.may_see(query),
+            ])
+        });
     table(["name", "position", "query"], rows)
 }
 
-pub(crate) fn views(catalog: &Catalog) -> Result<RecordBatch> {
-    let rows = catalog.views.values().map(|view| {
-        [Some(view.name.clone()), view.mode.map(|mode| mode_name(mode).to_owned()), Some(view.query.clone())]
+pub(crate) fn views(catalog: &Catalog, caller: &Caller) -> Result<RecordBatch> {
+    let rows = catalog.views.values().filter(|view| caller.knows_of(catalog, &view.name)).map(|view| {
+        [
+            Some(view.name.clone()),
+            view.mode.map(|mode| mode_name(mode).to_owned()),
+            caller.may_see(view.query.clone()),
+        ]
     });
     table(["name", "mode", "query"], rows)
+}
+
+pub(crate) fn policies(catalog: &Catalog) -> Result<RecordBatch> {
+    let rows = catalog
+        .policies()
+        .map(|(on, policy)| [&policy.name, on, &policy.condition].map(|text| Some(text.to_owned())));
+    table(["name", "on", "condition"], rows)
 }
 
 pub(crate) fn functions(catalog: &Catalog) -> Result<RecordBatch> {

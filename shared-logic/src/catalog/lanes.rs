@@ -74,6 +74,7 @@ mod tests {
                 views: views.iter().map(u64::to_string).collect(),
                 functions: Default::default(),
                 sinks: Vec::new(),
+                policies: Vec::new(),
                 changelog: None,
                 indexes: Vec::new(),
                 reads_whole_views: false,

@@ -5,6 +5,7 @@
 
 mod function;
 mod lanes;
+mod policy;
 mod retention;
 mod revision;
 mod secret;
@@ -19,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 pub use function::Function;
 use imbl::OrdMap;
 pub use lanes::Lane;
+pub use policy::{Claims, Policy};
 pub use retention::Retention;
 pub use revision::{Revision, Step, of_revision, revision_of};
 pub use secret::Secret;
@@ -86,6 +88,8 @@ pub struct View {
     pub functions: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sinks: Vec<Sink>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<Policy>,
     /// The Kafka topic to which its changes are published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changelog: Option<String>,

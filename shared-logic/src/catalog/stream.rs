@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 
-use super::{Retention, Revision, Secret, StreamId, of_revision};
+use super::{Policy, Retention, Revision, Secret, StreamId, of_revision};
 use crate::Position;
 
 /// The columns that every event has beside its declared ones.
@@ -189,6 +189,8 @@ pub struct Stream {
     /// Set for a table, which is a stream with one load, and takes no more events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub frozen: Option<Frozen>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<Policy>,
 }
 
 /// The origin of a table's rows.
@@ -214,8 +216,8 @@ pub enum Nuance {
 
 impl Stream {
     pub fn new(id: StreamId, name: impl Into<String>, columns: Vec<Column>, options: StreamOptions) -> Self {
-        let (revisions, former_names) = Default::default();
-        Self { id, name: name.into(), columns, options, revisions, former_names, frozen: None }
+        let (revisions, former_names, policies) = Default::default();
+        Self { id, name: name.into(), columns, options, revisions, former_names, frozen: None, policies }
     }
 
     /// `stream` or `table`.

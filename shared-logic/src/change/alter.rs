@@ -114,7 +114,8 @@ fn alter(stream: &mut Stream, alteration: &Alteration) -> Result<(Step, Moved)> 
         Alteration::Rename { column, to } => {
             let index = find(stream, column)?;
             to.clone_into(&mut stream.columns[index].name);
-            for text in stream.columns.iter_mut().flat_map(|column| &mut column.computed) {
+            let conditions = stream.policies.iter_mut().map(|policy| &mut policy.condition);
+            for text in stream.columns.iter_mut().flat_map(|column| &mut column.computed).chain(conditions) {
                 *text = with_column_renamed(text, column, to)?;
             }
             for name in roles(&mut stream.options).into_iter().flat_map(|(_, names)| names) {

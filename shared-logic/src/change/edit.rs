@@ -70,12 +70,22 @@ impl Edit {
         matches!(self.old.as_ref().or(self.new.as_ref()), Some(Object::Function(_)))
     }
 
-    /// If it only creates or drops something that belongs to a view: which of the two, its kind and its name.
+    /// If it only creates or drops something that belongs to a stream or a view: which of the two, its kind and its name.
     pub fn attachment(&self) -> Option<(&'static str, &'static str, &str)> {
         fn attached(object: &Option<Object>) -> Option<Vec<(&'static str, &str)>> {
-            let Some(Object::View(view)) = object else { return None };
-            let indexes = view.indexes.iter().map(|index| ("index", index.name.as_str()));
-            Some(indexes.chain(view.sinks.iter().map(|sink| ("sink", sink.name.as_str()))).collect())
+            let (indexes, sinks, policies) = match object.as_ref()? {
+                Object::View(view) => (&view.indexes[..], &view.sinks[..], &view.policies),
+                Object::Stream(stream) => (&[][..], &[][..], &stream.policies),
+                Object::Function(_) => return None,
+            };
+            let indexes = indexes.iter().map(|index| ("index", index.name.as_str()));
+            let sinks = sinks.iter().map(|sink| ("sink", sink.name.as_str()));
+            Some(
+                indexes
+                    .chain(sinks)
+                    .chain(policies.iter().map(|policy| ("policy", policy.name.as_str())))
+                    .collect(),
+            )
         }
         let (old, new) = (attached(&self.old)?, attached(&self.new)?);
         let created = new.iter().find(|it| !old.contains(it)).map(|&(kind, name)| ("create", kind, name));

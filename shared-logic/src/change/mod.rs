@@ -12,6 +12,7 @@ mod edit;
 mod follow;
 mod functions;
 mod indexes;
+mod policies;
 mod rewording;
 mod schema;
 mod sinks;
@@ -33,7 +34,7 @@ use crate::view::{self, CompiledView};
 use crate::{Environment, Error, Result};
 
 /// What a change does, as `(action, kind, name)`. An action is `create`, `alter`, `rename`, `replace` or `drop`,
-/// and a kind is `stream`, `table`, `view`, `materialized view`, `index`, `function` or `sink`.
+/// and a kind is `stream`, `table`, `view`, `materialized view`, `index`, `function`, `sink` or `policy`.
 pub type Summary = Vec<(&'static str, &'static str, String)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,6 +143,12 @@ impl Change {
 impl Catalog {
     /// Validates a definition against this catalog. The change is empty if there is nothing to do.
     pub fn plan(&self, environment: &Environment, definition: &Definition) -> Result<Change> {
+        let change = self.plan_edits(environment, definition)?;
+        self.check_policies(environment, &change)?;
+        Ok(change)
+    }
+
+    fn plan_edits(&self, environment: &Environment, definition: &Definition) -> Result<Change> {
         let edits = match definition {
             Definition::AlterStream { stream, alteration, drops_history } => {
                 let change = self.alter_stream(environment, stream, alteration)?;
@@ -195,6 +202,10 @@ impl Catalog {
             Definition::CreateSink { name, view, target, if_not_exists } => {
                 self.create_sink(environment, name, view, target, *if_not_exists)?
             }
+            Definition::CreatePolicy { name, on, condition, replaces } => {
+                self.create_policy(name, on, condition, *replaces)?
+            }
+            Definition::DropPolicy { name, on, if_exists } => self.drop_policy(name, on, *if_exists)?,
             Definition::DropSink { name, if_exists } => self.drop_sink(name, *if_exists)?,
         };
         let drops_history = matches!(
@@ -255,6 +266,7 @@ impl Catalog {
         let new = Arc::new(View {
             indexes: old.indexes.clone(),
             sinks: old.sinks.clone(),
+            policies: old.policies.clone(),
             ..Arc::unwrap_or_clone(new)
         });
         self.check_sinks(environment, &new)?;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::alter::roles;
 use super::{Change, Summary, has_definition, validate};
-use crate::catalog::{Catalog, Column, Mode, Stream, StreamOptions, View};
+use crate::catalog::{Catalog, Column, Mode, Policy, Stream, StreamOptions, View};
 use crate::meaning::Audience;
 use crate::statement::{self, Definition, Statement, quote};
 use crate::{Environment, Error, Result, view};
@@ -83,6 +83,21 @@ impl Plan<'_> {
                     };
                 (format!("the function {}", function.name), statements)
             }
+            Definition::CreatePolicy { name, on, condition, replaces: false } => {
+                let existing = self.catalog.policies_on(&on).iter().find(|policy| policy.name == name);
+                let changed = |old: &Policy| match statement::parse_expr(&old.condition)?
+                    == statement::parse_expr(&condition)?
+                {
+                    true => Ok::<_, Error>(Vec::new()),
+                    // In one step, since what has no policy is open below a plain view that has one.
+                    false => Ok(vec![format!(
+                        "ALTER POLICY {} ON {} USING ({condition})",
+                        quote(&name),
+                        quote(&on)
+                    )]),
+                };
+                (format!("the policy {name} on {on}"), existing.map(changed).transpose()?)
+            }
             Definition::CreateSink { name, view, target, .. } => {
                 let changed = || vec![format!("DROP SINK {}", quote(&name)), sql.clone()];
                 let statements = self.catalog.sink(&name).map(|(old, sink)| {
@@ -114,7 +129,7 @@ fn definition(sql: &str) -> Result<Definition> {
 
 fn not_declarative() -> Error {
     Error::invalid(
-        "a schema file holds only CREATE STREAM, CREATE [MATERIALIZED] VIEW, and CREATE INDEX, FUNCTION and SINK: declare a new \
+        "a schema file holds only CREATE STREAM, CREATE [MATERIALIZED] VIEW, and CREATE INDEX, FUNCTION, SINK and POLICY: declare a new \
          column in its stream, and run anything else with `dovetail sql`",
     )
 }

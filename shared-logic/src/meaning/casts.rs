@@ -210,7 +210,7 @@ pub(crate) fn cast(context: &Context, value: Typed, to: &Type) -> Result<Typed> 
 /// For the types, and the pairs of types, that Postgres does not have.
 pub(super) fn by_arrow(value: Typed, to: Type) -> Typed {
     let (data, options) = (to.data.clone(), CastOptions { safe: false, ..CastOptions::default() });
-    columnar("convert", [value], to, move |args| Ok(cast_with_options(&args[0], &data, &options)?))
+    columnar(super::CONVERT, [value], to, move |args| Ok(cast_with_options(&args[0], &data, &options)?))
 }
 
 /// A value that DataFusion or a client made, in the type that SQL has for its kind.

@@ -140,3 +140,6 @@ fn shown(text: &str) -> String {
     let start: String = text.chars().take(60).collect();
     format!("'{start}{}'", if start.len() < text.len() { "…" } else { "" })
 }
+
+/// The name of the function by which Arrow converts a value.
+pub(crate) const CONVERT: &str = "convert";

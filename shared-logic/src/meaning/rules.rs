@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::utils::{conjunction, merge_schema, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
@@ -22,15 +22,17 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
-use super::{guard, tidy};
+use super::{cannot_fail, guard, tidy};
+use crate::plan::Barrier;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// Physical rules that are left out.
 ///
 /// The first merges filters across a fence, and has nothing else to do here. The next two can cut off rows that a
-/// window function or a group with NULLs still needs.
-pub(crate) const UNSOUND: [&str; 3] = ["FilterPushdown", "LimitPushPastWindows", "LimitAggregation"];
+/// window function or a group with NULLs still needs. The last computes a select list on the rows that `WHERE` rejects.
+pub(crate) const UNSOUND: [&str; 4] =
+    ["FilterPushdown", "LimitPushPastWindows", "LimitAggregation", "ProjectionPushdown"];
 
 /// For a view, before it is split into stages: these find join keys, and move filters and projections down.
 pub(crate) fn for_views() -> Optimizer {
@@ -83,7 +85,7 @@ pub(crate) fn guard_conditions(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// DataFusion's rule, kept from two mistakes. It would move a filter below a grand total, which has its row even with
-/// no input. And it takes `1 = x AND x = 1` to be false.
+/// no input. And it takes `1 = x AND x = 1` to be false. It also decides what passes a [`Barrier`].
 #[derive(Debug)]
 struct SoundPushDown;
 
@@ -104,6 +106,19 @@ impl OptimizerRule for SoundPushDown {
             filter = Filter::try_new(inner.predicate.clone().and(filter.predicate), inner.input.clone())?;
         }
         filter.predicate = tidy(filter.predicate)?;
+        if let Some(secured) = Barrier::below_policy(&filter.input) {
+            let (safe, risky): (Vec<_>, Vec<_>) =
+                split_conjunction_owned(filter.predicate.clone()).into_iter().partition(cannot_fail);
+            let Some(safe) = conjunction(safe) else {
+                return Ok(Transformed::no(LogicalPlan::Filter(filter)));
+            };
+            let below =
+                Barrier::above_policy(LogicalPlan::Filter(Filter::try_new(safe, Arc::new(secured.clone()))?));
+            let above = conjunction(risky)
+                .map(|risky| Filter::try_new(risky, Arc::new(below.clone())))
+                .transpose()?;
+            return Ok(Transformed::yes(above.map_or(below, LogicalPlan::Filter)));
+        }
         let has_total = matches!(filter.input.as_ref(), LogicalPlan::Aggregate(aggregate)
             if matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)]));
         match has_total {

@@ -4,13 +4,13 @@
 //! plan into state. A query [`expand`]s it into nodes that DataFusion knows, and binds it to a snapshot.
 
 mod as_of;
+mod barrier;
 mod fence;
 mod plain;
 mod source;
-mod whole;
 
 pub(crate) use as_of::AsOfJoin;
+pub(crate) use barrier::Barrier;
 pub(crate) use plain::{SessionWindow, fixed_length};
 pub use plain::{expand, scan};
 pub use source::{Source, Table};
-pub(crate) use whole::Whole;

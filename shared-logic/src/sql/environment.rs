@@ -19,7 +19,7 @@ use crate::Result;
 use crate::meaning::functions::{self, Functions};
 use crate::meaning::query::Callable;
 use crate::meaning::rules;
-use crate::plan::{self, Source, Whole};
+use crate::plan::{self, Barrier, Source};
 
 #[derive(Clone)]
 pub struct Environment(Arc<Shared>);
@@ -100,7 +100,11 @@ impl Environment {
 
     /// Makes a bound plan ready for physical planning.
     pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        Ok(rules::guard_conditions(self.apply(&self.0.query_rules, self.session(), plan)?)?)
+        Ok(rules::guard_conditions(Barrier::remove_all(self.apply(
+            &self.0.query_rules,
+            self.session(),
+            plan,
+        )?)?)?)
     }
 
     /// As [`Self::optimize`], for a plan that was a chain before it was bound.
@@ -110,12 +114,12 @@ impl Environment {
 
     /// Prepares a view's plan for being compiled into operators.
     pub(crate) fn optimize_view(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        Ok(Whole::remove_all(self.apply(&rules::for_views(), self.session(), plan)?)?)
+        Ok(Barrier::remove_all(self.apply(&rules::for_views(), self.session(), plan)?)?)
     }
 
     /// Plans to the end, over empty tables, so that a view that is accepted can be read.
     pub(crate) fn check_runnable(&self, plan: LogicalPlan) -> Result<()> {
-        let bound = plan::expand(Whole::remove_all(plan)?)?.transform_up(|plan| match &plan {
+        let bound = plan::expand(Barrier::remove_all(plan)?)?.transform_up(|plan| match &plan {
             LogicalPlan::TableScan(scan) if let Some(source) = Source::of(scan) => {
                 let source = provider_as_source(Arc::new(EmptyTable::new(source.schema.clone())));
                 Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan.clone() })))

@@ -83,6 +83,20 @@ pub enum Definition {
         target: Target,
         if_not_exists: bool,
     },
+    CreatePolicy {
+        name: String,
+        /// A stream, a table or a view.
+        on: String,
+        /// The user's own text.
+        condition: String,
+        /// For `ALTER POLICY`.
+        replaces: bool,
+    },
+    DropPolicy {
+        name: String,
+        on: String,
+        if_exists: bool,
+    },
     DropSink {
         name: String,
         if_exists: bool,
@@ -173,6 +187,13 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Definition>> {
             target: options::of_sink(reader)?,
             if_not_exists,
         }
+    } else if reader.take(&["CREATE", "POLICY"]) {
+        create_policy(reader, false)?
+    } else if reader.take(&["ALTER", "POLICY"]) {
+        create_policy(reader, true)?
+    } else if reader.take(&["DROP", "POLICY"]) {
+        let (if_exists, (name, on)) = (reader.take(&["IF", "EXISTS"]), policy(reader)?);
+        Definition::DropPolicy { name, on, if_exists }
     } else if reader.take(&["DROP", "SINK"]) {
         let (name, if_exists) = dropped(reader)?;
         Definition::DropSink { name, if_exists }
@@ -284,6 +305,23 @@ fn create_view(reader: &mut Reader, default_mode: Option<Mode>, or_replace: bool
 fn create_function(reader: &mut Reader, or_replace: bool) -> Result<Definition> {
     let function = function::function(reader)?;
     Ok(Definition::CreateFunction { function, or_replace, drops_history: options::of_alteration(reader)? })
+}
+
+fn create_policy(reader: &mut Reader, replaces: bool) -> Result<Definition> {
+    let (name, on) = policy(reader)?;
+    reader.take(&["FOR", "SELECT"]);
+    reader.expect("USING")?;
+    reader.expect_token(&Token::LParen)?;
+    let condition = reader.text_of(Reader::expr)?;
+    reader.expect_token(&Token::RParen)?;
+    Ok(Definition::CreatePolicy { name, on, condition, replaces })
+}
+
+/// Its name, and what it is on.
+fn policy(reader: &mut Reader) -> Result<(String, String)> {
+    let name = reader.name()?;
+    reader.expect("ON")?;
+    Ok((name, reader.object_name()?))
 }
 
 fn drop_relation(reader: &mut Reader, kind: &'static str) -> Result<Definition> {

@@ -41,6 +41,7 @@ pub enum Statement {
     ShowViews,
     ShowFunctions,
     ShowSinks,
+    ShowPolicies,
     /// `REFRESH MATERIALIZED VIEW`
     Refresh(String),
     Describe(String),
@@ -136,6 +137,8 @@ fn statement(reader: &mut Reader) -> Result<Statement> {
         Ok(Statement::ShowViews)
     } else if reader.take(&["SHOW", "FUNCTIONS"]) {
         Ok(Statement::ShowFunctions)
+    } else if reader.take(&["SHOW", "POLICIES"]) {
+        Ok(Statement::ShowPolicies)
     } else if reader.take(&["SHOW", "SINKS"]) {
         Ok(Statement::ShowSinks)
     } else if reader.take(&["REFRESH", "MATERIALIZED", "VIEW"]) {
@@ -224,13 +227,15 @@ fn refusal(reader: &Reader) -> Error {
         ("SET" | "RESET", _) => "there are no session settings; see the flags of `dovetail serve`",
         ("BEGIN" | "START" | "COMMIT" | "ROLLBACK", _) => "each statement is atomic by itself",
         ("CREATE", _) => {
-            "use CREATE STREAM for events, CREATE [MATERIALIZED] VIEW for a query's result, CREATE INDEX, CREATE FUNCTION or CREATE SINK"
+            "use CREATE STREAM for events, CREATE [MATERIALIZED] VIEW for a query's result, or CREATE INDEX, FUNCTION, SINK or POLICY"
         }
         ("DROP", _) => {
-            "use DROP STREAM, DROP TABLE, DROP [MATERIALIZED] VIEW, DROP INDEX, DROP FUNCTION or DROP SINK"
+            "use DROP STREAM, DROP TABLE, DROP [MATERIALIZED] VIEW, or DROP INDEX, FUNCTION, SINK or POLICY"
         }
         ("ALTER", _) => "use ALTER STREAM, or CREATE OR REPLACE for a view",
-        ("SHOW", _) => "use SHOW STREAMS, SHOW TABLES, SHOW VIEWS, SHOW FUNCTIONS, SHOW SINKS or DESCRIBE",
+        ("SHOW", _) => {
+            "use SHOW STREAMS, SHOW TABLES, SHOW VIEWS, SHOW FUNCTIONS, SHOW SINKS, SHOW POLICIES or DESCRIBE"
+        }
         _ => {
             return reader
                 .unexpected("SELECT, CREATE, ALTER, DROP, INSERT, DELETE, SHOW, DESCRIBE or EXPLAIN");

@@ -70,6 +70,7 @@ pub fn define(
         views: std::mem::take(&mut mentions.views),
         functions: std::mem::take(&mut mentions.functions),
         sinks: Vec::new(),
+        policies: Vec::new(),
         changelog: None,
         indexes: Vec::new(),
         reads_whole_views: false,

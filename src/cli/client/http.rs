@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::http::{Response, Uri};
+use ureq::tls::TlsConfig;
 use ureq::typestate::WithBody;
 use ureq::{Agent, Body, Proxy, RequestBuilder};
 
@@ -39,14 +40,17 @@ impl Client {
         let url = connection.url.trim_end_matches('/');
         let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
         let uri: Uri = url.parse().with_context(|| format!("--url {url} is not a URL"))?;
-        if uri.scheme_str() != Some("http") {
-            bail!("--url must start with http://, since this client has no TLS");
-        }
+        let tls = match uri.scheme_str() {
+            Some("http") => TlsConfig::default(),
+            Some("https") => dovetail_storage::tls::for_ureq(),
+            _ => bail!("--url must start with http:// or https://"),
+        };
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let is_local = host.eq_ignore_ascii_case("localhost")
             || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback() || address.is_unspecified());
         let config = Agent::config_builder()
             .proxy(if is_local { None } else { Proxy::try_from_env() })
+            .tls_config(tls)
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(10)))
             .build();

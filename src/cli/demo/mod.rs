@@ -4,7 +4,6 @@ mod shop;
 
 use std::env;
 use std::io::{self, Write};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,8 +62,8 @@ impl Program for Shop {
         Ok(())
     }
 
-    async fn accompany(&mut self, service: &Arc<Service>, address: SocketAddr) -> Result<()> {
-        let _ = io::stdout().write_all(suggestions(address).as_bytes());
+    async fn accompany(&mut self, service: &Arc<Service>, url: &str) -> Result<()> {
+        let _ = io::stdout().write_all(suggestions(url).as_bytes());
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -92,15 +91,15 @@ async fn send(service: &Arc<Service>, stream: &str, events: &[Value]) -> Result<
     Ok(())
 }
 
-fn suggestions(address: SocketAddr) -> String {
+fn suggestions(url: &str) -> String {
     let dovetail = env::args().next().unwrap_or_else(|| "dovetail".into());
     format!(
         r#"
 A shop with {days} days of history is sending page views, orders and cancellations.
-Open http://{address} for its live dashboard, a SQL editor and a picture of the layers.
+Open {url} for its live dashboard, a SQL editor and a picture of the layers.
 Or try these in another terminal:
 
-  export DOVETAIL_URL=http://{address}
+  export DOVETAIL_URL={url}
 
   # Totals that are current to the last event. Run it twice.
   {dovetail} sql "SELECT * FROM sales ORDER BY revenue DESC"

@@ -12,6 +12,7 @@ import polars
 import pytest
 import sqlalchemy
 from adbc_driver_postgresql import dbapi
+
 from conftest import Connection, define
 
 URL = f"postgresql://anyone@127.0.0.1:{os.environ['PGPORT']}/dovetail"

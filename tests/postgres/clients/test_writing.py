@@ -7,8 +7,9 @@ from typing import Any
 
 import psycopg
 import pytest
-from conftest import Connection
 from psycopg import errors
+
+from conftest import Connection
 
 
 @pytest.fixture(autouse=True)

@@ -51,7 +51,8 @@ pub(super) fn plannable(
     settings: &Settings,
     params: &[ScalarValue],
 ) -> Result<Statement> {
-    let mut rewriter = Rewriter { relations: relations(catalog, settings.role).collect(), settings, params };
+    let mut rewriter =
+        Rewriter { relations: relations(catalog, &settings.caller).collect(), settings, params };
     if let ControlFlow::Break(error) = query.visit(&mut rewriter) {
         return Err(error);
     }
@@ -196,7 +197,7 @@ impl Rewriter<'_> {
                 self.look_up(oid, |r| literal(Value::Boolean(r.is_visible())))?
             }
             ("pg_get_viewdef", [oid, ..]) => {
-                self.look_up(oid, |r| r.query().map_or(literal(Value::Null), text))?
+                self.look_up(oid, |r| r.query.map_or(literal(Value::Null), text))?
             }
             ("to_regclass", [name]) => {
                 text_of(name).and_then(|name| self.oid(name)).unwrap_or(literal(Value::Null))

@@ -22,7 +22,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{INFORMATION_SCHEMA, PG_CATALOG, absent};
-use crate::access::Role;
+use crate::access::Caller;
 use crate::host::names::find_open_stream;
 use crate::postgres::rows::{type_modifier, type_size, wire_type};
 use crate::postgres::settings::Settings;
@@ -70,6 +70,8 @@ pub(super) struct Relation<'a> {
     pub schema: &'static str,
     pub name: &'a str,
     definition: Definition<'a>,
+    /// `None` for a stream.
+    pub query: Option<&'a str>,
 }
 
 enum Definition<'a> {
@@ -77,18 +79,31 @@ enum Definition<'a> {
     View(&'a View),
 }
 
-/// Those that `role` may know of.
-pub(super) fn relations(catalog: &Catalog, role: Role) -> impl Iterator<Item = Relation<'_>> {
-    let streams = catalog.all_streams().map(|stream| {
-        let (schema, name) =
-            if stream.id == StreamId::REJECTS { ("system", "rejects") } else { ("public", &*stream.name) };
-        Relation { oid: FIRST_OID + stream.id.0, schema, name, definition: Definition::Stream(stream) }
-    });
-    streams.chain(catalog.views.values().filter(move |_| role != Role::Write).map(|view| Relation {
-        oid: FIRST_OID + view.id.0,
-        schema: "public",
-        name: &view.name,
-        definition: Definition::View(view),
+/// Those that `caller` may know of.
+pub(super) fn relations<'a>(catalog: &'a Catalog, caller: &'a Caller) -> impl Iterator<Item = Relation<'a>> {
+    let streams =
+        catalog.all_streams().filter(|stream| caller.knows_of(catalog, &stream.name)).map(|stream| {
+            let (schema, name) = if stream.id == StreamId::REJECTS {
+                ("system", "rejects")
+            } else {
+                ("public", &*stream.name)
+            };
+            Relation {
+                oid: FIRST_OID + stream.id.0,
+                schema,
+                name,
+                definition: Definition::Stream(stream),
+                query: None,
+            }
+        });
+    streams.chain(catalog.views.values().filter(|view| caller.knows_of(catalog, &view.name)).map(|view| {
+        Relation {
+            oid: FIRST_OID + view.id.0,
+            schema: "public",
+            name: &view.name,
+            definition: Definition::View(view),
+            query: Some(caller.may_see(view.query.as_str()).unwrap_or_default()),
+        }
     }))
 }
 
@@ -101,14 +116,6 @@ impl Relation<'_> {
     pub(super) fn sql_name(&self) -> String {
         let name = statement::quote(self.name);
         if self.is_visible() { name } else { format!("{}.{name}", self.schema) }
-    }
-
-    /// `None` for a stream.
-    pub(super) fn query(&self) -> Option<&str> {
-        match self.definition {
-            Definition::Stream(_) => None,
-            Definition::View(view) => Some(&view.query),
-        }
     }
 
     fn columns(&self, environment: &Environment, catalog: &Catalog) -> Result<Vec<Field>> {
@@ -195,7 +202,7 @@ impl Tables {
     /// `None` where the library's rows are right.
     fn rows(&self, table: &str) -> Result<Option<Vec<Value>>> {
         let database = &self.settings.database;
-        let relations = relations(&self.catalog, self.settings.role);
+        let relations = relations(&self.catalog, &self.settings.caller);
         Ok(Some(match table {
             "pg_database" => vec![json!({
                 "oid": 1, "datname": database, "datdba": OWNER_OID, "encoding": 6, "datlocprovider": "c",
@@ -261,7 +268,7 @@ impl Tables {
 
     /// A relation's row in every table that lists relations. Each takes the columns that it has.
     fn relation(&self, relation: &Relation) -> Result<Value> {
-        let (name, schema, query) = (relation.name, relation.schema, relation.query());
+        let (name, schema, query) = (relation.name, relation.schema, relation.query);
         let (kind, table_type) = if query.is_some() { ("v", "VIEW") } else { ("r", "BASE TABLE") };
         let takes_rows = schema == "public" && find_open_stream(&self.catalog, name).is_ok();
         let namespace = SCHEMAS.iter().find(|(name, _)| *name == schema).map(|(_, oid)| oid);

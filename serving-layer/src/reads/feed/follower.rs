@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::filter_record_batch;
 use dovetail_query::changes::{self, Change, Step};
 use dovetail_shared_logic::Result;
 use dovetail_storage::snapshot::Snapshot;
@@ -15,10 +16,10 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
 use super::sent::{self, Edit, Sent};
-use super::{Audience, ChangeFeeds, FeedEvent, Subscription};
+use super::{Audience, ChangeFeeds, FeedEvent, Interest, Subscription};
+use crate::access::policy_changed;
 use crate::host::names::find_materialized;
 use crate::host::position::ReplyPosition;
-use crate::reads::filter::Filter;
 
 /// How long an audience lasts with no reader, and how many such a view may have.
 const LINGER: Duration = Duration::from_secs(30);
@@ -35,13 +36,13 @@ pub(crate) struct Feeds(Mutex<HashMap<String, Followed>>);
 #[derive(Default)]
 struct Followed {
     /// Each with the last time at which it was seen to have a reader.
-    audiences: HashMap<Filter, (Channel, Instant)>,
+    audiences: HashMap<Interest, (Channel, Instant)>,
     joined: Arc<Notify>,
 }
 
 impl Feeds {
     pub(super) fn subscribe(&self, to: &Subscription) -> Option<watch::Receiver<Audience>> {
-        Some(self.0.lock().get(&to.view)?.audiences.get(&to.filter)?.0.subscribe())
+        Some(self.0.lock().get(&to.view)?.audiences.get(&to.interest())?.0.subscribe())
     }
 
     /// Has `audience` followed from now on. `None` if another reader has founded it meanwhile.
@@ -54,17 +55,17 @@ impl Feeds {
             );
             followed
         });
-        if followed.audiences.contains_key(&of.filter) {
+        if followed.audiences.contains_key(&of.interest()) {
             return None;
         }
         let (channel, receiver) = watch::channel(audience);
-        followed.audiences.insert(of.filter.clone(), (channel, Instant::now()));
+        followed.audiences.insert(of.interest(), (channel, Instant::now()));
         followed.joined.notify_one();
         Some(receiver)
     }
 
     /// The audiences of a view that have not lingered too long. `None` retires its follower.
-    fn current(&self, view: &str) -> Option<Vec<(Filter, Channel)>> {
+    fn current(&self, view: &str) -> Option<Vec<(Interest, Channel)>> {
         // Readers subscribe under this lock, so none can join between the count and the removal.
         let mut views = self.0.lock();
         let (audiences, mut lingering) = (&mut views.get_mut(view)?.audiences, 0);
@@ -80,12 +81,12 @@ impl Feeds {
             views.remove(view);
             return None;
         }
-        Some(audiences.iter().map(|(filter, (channel, _))| (filter.clone(), channel.clone())).collect())
+        Some(audiences.iter().map(|(interest, (channel, _))| (interest.clone(), channel.clone())).collect())
     }
 
-    fn dismiss(&self, view: &str, filter: &Filter) {
+    fn dismiss(&self, view: &str, interest: &Interest) {
         if let Some(followed) = self.0.lock().get_mut(view) {
-            followed.audiences.remove(filter);
+            followed.audiences.remove(interest);
         }
     }
 }
@@ -123,30 +124,35 @@ impl Follower {
         Ok(())
     }
 
-    async fn advance_all(&self, audiences: Vec<(Filter, Channel)>, new: &Arc<Snapshot>) -> Result<()> {
+    async fn advance_all(&self, audiences: Vec<(Interest, Channel)>, new: &Arc<Snapshot>) -> Result<()> {
         // All stand at one snapshot, but for those that have just been founded.
         let mut steps: Vec<(Arc<Snapshot>, Result<Step>)> = Vec::new();
-        for (filter, channel) in &audiences {
+        for (interest, channel) in &audiences {
             let old = channel.borrow().snapshot.clone()?;
             if Arc::ptr_eq(&old, new) {
                 continue;
             }
+            let (before, after) = (&old.manifest.catalog, &new.manifest.catalog);
+            let is_outdated = interest.1.is_some()
+                && !Arc::ptr_eq(before, after)
+                && !after.has_same_policies(before, &self.view);
             let known = steps.iter().position(|(from, _)| Arc::ptr_eq(from, &old));
             if known.is_none() {
                 let step = self.step(&old, new).await;
                 steps.push((old, step));
             }
             let advanced = match &steps[known.unwrap_or(steps.len() - 1)].1 {
+                _ if is_outdated => Err(policy_changed()),
                 Ok(Step::Unchanged) => Ok(None),
-                Ok(Step::Changed(change)) => self.tell(filter, channel, change, new).await,
+                Ok(Step::Changed(change)) => self.tell(interest, channel, change, new).await,
                 Ok(Step::Redefined) => {
-                    self.feeds.followed.dismiss(&self.view, filter);
+                    self.feeds.followed.dismiss(&self.view, interest);
                     continue;
                 }
                 Err(error) => Err(error.clone()),
             };
             if advanced.is_err() {
-                self.feeds.followed.dismiss(&self.view, filter);
+                self.feeds.followed.dismiss(&self.view, interest);
             }
             channel.send_modify(|audience| {
                 audience.snapshot = advanced.map(|news| {
@@ -171,18 +177,31 @@ impl Follower {
     /// An audience's event for a change, and its edit of the rows that were sent. `None` if none of them changes.
     async fn tell(
         &self,
-        filter: &Filter,
+        interest: &Interest,
         channel: &Channel,
         change: &Change,
         new: &Snapshot,
     ) -> Result<Option<(FeedEvent, Option<Edit>)>> {
-        let sent = channel.borrow().sent.clone();
+        let (sent, policy) = (channel.borrow().sent.clone(), channel.borrow().policy.clone());
+        let list = |rows: &RecordBatch| {
+            let visible = match &policy {
+                Some(test) if rows.num_rows() > 0 => {
+                    filter_record_batch(rows, test.evaluate(rows)?.into_array(rows.num_rows())?.as_boolean())?
+                }
+                _ => rows.clone(),
+            };
+            if visible.num_rows() == 0 {
+                Ok("[]".into())
+            } else {
+                sent::list(&interest.0.apply(&visible)?, &self.feeds.host.options.limits)
+            }
+        };
         let ([removed, added], edit) = match sent {
             Some(sent) => {
-                let edit = self.edit(filter, &sent, change, new).await?;
+                let edit = self.edit(&list, &sent, change, new).await?;
                 (edit.lists(), Some(edit))
             }
-            None => ([self.list(filter, &change.removed)?, self.list(filter, &change.added)?], None),
+            None => ([list(&change.removed)?, list(&change.added)?], None),
         };
         if removed == "[]" && added == "[]" {
             return Ok(None);
@@ -192,21 +211,21 @@ impl Follower {
         Ok(Some((FeedEvent { name: "change", position, json }, edit)))
     }
 
-    async fn edit(&self, filter: &Filter, sent: &Sent, change: &Change, new: &Snapshot) -> Result<Edit> {
+    /// `list` gives the JSON of those of some rows that the audience gets.
+    async fn edit(
+        &self,
+        list: &(impl Fn(&RecordBatch) -> Result<String> + Sync),
+        sent: &Sent,
+        change: &Change,
+        new: &Snapshot,
+    ) -> Result<Edit> {
         if let Some(whole) = &change.whole {
-            return sent.replace_all(&self.list(filter, whole)?);
+            return sent.replace_all(&list(whole)?);
         }
-        if let Some(edit) =
-            sent.replace(&self.list(filter, &change.removed)?, &self.list(filter, &change.added)?)?
-        {
+        if let Some(edit) = sent.replace(&list(&change.removed)?, &list(&change.added)?)? {
             return Ok(edit);
         }
         let view = find_materialized(&new.manifest.catalog, &self.view)?;
-        let whole = changes::whole(&self.feeds.host.engine, new, view).await?;
-        sent.replace_all(&self.list(filter, &whole)?)
-    }
-
-    fn list(&self, filter: &Filter, rows: &RecordBatch) -> Result<String> {
-        sent::list(&filter.apply(rows)?, &self.feeds.host.options.limits)
+        sent.replace_all(&list(&changes::whole(&self.feeds.host.engine, new, view).await?)?)
     }
 }

@@ -37,7 +37,7 @@ impl Resolver<'_> {
         let is_taken = self.registered(name).is_some()
             || aggregates::is_aggregate(name)
             || windows::is_window_function(name);
-        if is_taken || scalar(context, name, &args).is_ok() {
+        if is_taken || name == "claim" || scalar(context, name, &args).is_ok() {
             refuse!("there is such a function already, which every call would mean: choose another name");
         }
         let (nothing, pinned, body) =

@@ -42,6 +42,9 @@ pub(super) fn function_name(name: &ast::ObjectName) -> Result<String> {
 
 impl Scope<'_> {
     pub fn function(&self, call: &ast::Function) -> Result<Typed> {
+        if let Some(claim) = self.claim(call) {
+            return claim;
+        }
         let (context, name) = (self.context, &*function_name(&call.name)?);
         let (args, has_clauses) = match &call.args {
             _ if call.parameters != FunctionArguments::None => return Err(unsupported(call)),

@@ -20,6 +20,7 @@ mod functions;
 mod grouping;
 mod joins;
 mod names;
+mod policies;
 mod predicates;
 mod relation;
 mod rows;
@@ -44,12 +45,13 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
 pub(crate) use self::names::folded;
+pub(crate) use self::policies::claimed;
 use self::relation::{Named, Relation, project};
 use self::scope::{Scope, Text};
 use super::casts::adopt;
 use super::{Context, Output, Type, Typed};
 use crate::Result;
-use crate::catalog::{Catalog, Stream, StreamId, View};
+use crate::catalog::{Catalog, Claims, Stream, StreamId, View};
 use crate::meaning::functions::{Function, Functions};
 
 /// A query's plan, and what is known of its rows.
@@ -108,6 +110,10 @@ pub(crate) struct Resolver<'a> {
     pub versions: RefCell<BTreeMap<String, String>>,
     /// See [`View::reads_whole_views`].
     pub reads_whole_views: Cell<bool>,
+    /// If set, [policies] apply.
+    pub claims: Option<&'a Claims>,
+    /// No policy applies there.
+    is_below_state: Cell<bool>,
 }
 
 impl<'a> Resolver<'a> {
@@ -130,6 +136,8 @@ impl<'a> Resolver<'a> {
             subqueries,
             versions,
             reads_whole_views: Cell::new(false),
+            claims: None,
+            is_below_state: Cell::new(false),
         }
     }
 
@@ -158,7 +166,10 @@ impl<'a> Resolver<'a> {
                 self.fresh(&column.label)
             })
         });
-        let plan = project(rows.plan, exprs)?;
+        let mut plan = project(rows.plan, exprs)?;
+        if self.claims.is_some() {
+            plan = policies::without_idle_barriers(plan)?;
+        }
         let output = |Named { name, label, value, .. }| Output { name, label, kind: value.kind };
         let columns = rows.columns.into_iter().map(output).collect();
         Ok((Resolved { plan, columns, keeps_arrival: rows.order.is_complete }, text.mentions.take()))

@@ -14,7 +14,7 @@ use crate::catalog::{Nuance, Stream, SystemTable, View, hidden, rejects};
 use crate::meaning::casts::adopt;
 use crate::meaning::types::Form;
 use crate::meaning::{Type, Typed, refuse};
-use crate::plan::{Source, Table, Whole, scan};
+use crate::plan::{Barrier, Source, Table, scan};
 use crate::{Result, statement};
 
 /// Views may stand on views this deep.
@@ -51,7 +51,11 @@ impl Scope<'_> {
             return Ok(rows);
         }
         self.text.mentions.borrow_mut().places.insert(name.span().start);
-        match &parts.iter().map(String::as_str).collect_vec()[..] {
+        let own = match &parts[..] {
+            [schema, table] | [_, schema, table] if schema == "public" => table.clone(),
+            _ => parts.join("."),
+        };
+        self.secured(&own, || match &parts.iter().map(String::as_str).collect_vec()[..] {
             ["system", "rejects"] => self.stream(rejects(), false),
             ["system", _] if let Some(table) = SystemTable::named(&parts.join(".")) => self.system(table),
             [table] | ["public", table] | [_, "public", table]
@@ -67,7 +71,7 @@ impl Scope<'_> {
             _ => {
                 refuse!("there is no stream or view \"{}\"; see SHOW STREAMS and SHOW VIEWS", parts.join("."))
             }
-        }
+        })
     }
 
     /// Every event of a stream, also those that a later one of their key has replaced.
@@ -76,10 +80,11 @@ impl Scope<'_> {
             refuse!("history takes the name of a stream, as in history('orders')");
         };
         let streams = &self.resolver.catalog.streams;
-        match streams.get(name).or_else(|| streams.get(&name.to_lowercase())) {
+        let stream = streams.get(name).or_else(|| streams.get(&name.to_lowercase()));
+        self.secured(stream.map_or(name, |stream| &stream.name), || match stream {
             Some(stream) => self.stream(stream, true),
             None => refuse!("there is no stream {name:?}"),
-        }
+        })
     }
 
     fn stream(&self, stream: &Arc<Stream>, has_history: bool) -> Result<Relation> {
@@ -162,9 +167,13 @@ impl Scope<'_> {
         self.context.spend(20)?;
         self.context.in_utc(|context| {
             let scope = Scope::new(self.resolver, context, &text, &nothing);
-            let mut rows = scope.close(scope.query(&query)?)?;
+            let was_below = self.resolver.is_below_state.get();
+            self.resolver.is_below_state.set(was_below || view.mode.is_some());
+            let rows = scope.query(&query);
+            self.resolver.is_below_state.set(was_below);
+            let mut rows = scope.close(rows?)?;
             if view.mode.is_some() && self.resolver.reads_whole_views.get() {
-                rows.plan = Whole::above(rows.plan);
+                rows.plan = Barrier::around_whole(rows.plan);
             }
             Ok(rows)
         })

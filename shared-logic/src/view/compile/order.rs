@@ -13,6 +13,7 @@ use itertools::Itertools;
 use super::input::not_live;
 use super::{Compiler, Input, names, unstorable};
 use crate::Result;
+use crate::meaning::CONVERT;
 use crate::operators::{Numbering, Top};
 use crate::state::Multiset;
 
@@ -68,9 +69,16 @@ impl<'a> Ranked<'a> {
         let number = Expr::from(window.schema.columns().pop()?);
         let bound = |condition: &Expr| {
             let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
-            let bare = if let Expr::Cast(cast) = &**left { &cast.expr } else { left };
+            let mut bare = &**left;
+            loop {
+                bare = match bare {
+                    Expr::Cast(cast) => &cast.expr,
+                    Expr::ScalarFunction(call) if call.name() == CONVERT => call.args.first()?,
+                    _ => break,
+                };
+            }
             let value =
-                right.as_literal().filter(|value| **bare == number && value.data_type().is_integer())?;
+                right.as_literal().filter(|value| *bare == number && value.data_type().is_integer())?;
             let value = i64::try_from(value.cast_to(&DataType::Int64).ok()?).ok()?;
             match op {
                 Operator::Eq | Operator::LtEq => Some(value),

@@ -1,12 +1,19 @@
-//! Who may do what: the three tokens and their roles.
+//! Who may do what: the three tokens and their roles, and [signed] tokens.
+
+mod signed;
 
 use std::net::IpAddr;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{Query, visit_relations};
+use dovetail_shared_logic::catalog::{Catalog, Claims, Policy};
 use dovetail_shared_logic::statement::Statement;
 use dovetail_shared_logic::{Error, ErrorKind, Result};
 use subtle::{Choice, ConstantTimeEq};
+
+pub(crate) use self::signed::Signed;
+pub use self::signed::sign_token;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -16,6 +23,44 @@ pub enum Role {
     Write,
     /// Queries, feeds and the server's state.
     Read,
+    /// Queries and feeds, of the rows that policies show it.
+    Tenant,
+}
+
+/// Who is asking.
+#[derive(Clone)]
+pub struct Caller {
+    pub role: Role,
+    /// A tenant's token.
+    pub(crate) signed: Option<Signed>,
+}
+
+impl Caller {
+    pub const ADMIN: Self = Self { role: Role::Admin, signed: None };
+    pub const READER: Self = Self { role: Role::Read, signed: None };
+
+    pub(crate) fn claims(&self) -> Option<Arc<Claims>> {
+        self.signed.as_ref().map(|signed| signed.claims.clone())
+    }
+
+    /// Whether it may know that there is a stream or a view of this name.
+    pub(crate) fn knows_of(&self, catalog: &Catalog, name: &str) -> bool {
+        match self.role {
+            Role::Admin | Role::Read => true,
+            Role::Write => catalog.streams.contains_key(name),
+            Role::Tenant => !catalog.policies_on(name).is_empty(),
+        }
+    }
+
+    /// A definition's SQL names what a tenant may not know of.
+    pub(crate) fn may_see<T>(&self, sql: T) -> Option<T> {
+        self.signed.is_none().then_some(sql)
+    }
+
+    /// The same refusal for what is closed and what does not exist.
+    pub(crate) fn require_known(&self, catalog: &Catalog, name: &str) -> Result<()> {
+        if self.knows_of(catalog, name) { Ok(()) } else { Err(Policy::refusal(name)) }
+    }
 }
 
 impl Role {
@@ -24,6 +69,7 @@ impl Role {
             Self::Admin => "admin",
             Self::Write => "write",
             Self::Read => "read",
+            Self::Tenant => "tenant",
         }
     }
 
@@ -32,7 +78,11 @@ impl Role {
         let reads_nothing = |query: &Query| visit_relations(query, |_| ControlFlow::Break(())).is_continue();
         self.require(match statement {
             Statement::Insert { query, .. } if reads_nothing(query) => &[Self::Write],
-            Statement::Query(query) if reads_nothing(query) => &[Self::Read, Self::Write],
+            Statement::Query(query) if reads_nothing(query) => &[Self::Read, Self::Write, Self::Tenant],
+            Statement::Query(_) | Statement::Describe(_) => &[Self::Read, Self::Tenant],
+            Statement::ShowStreams | Statement::ShowTables | Statement::ShowViews => {
+                &[Self::Read, Self::Tenant]
+            }
             _ if statement.writes() => &[],
             _ => &[Self::Read],
         })
@@ -45,10 +95,18 @@ impl Role {
         }
         let message = match self {
             Self::Write => "the write token only sends events; use the read or the admin token",
+            Self::Tenant => "a signed token only reads the rows that policies show it",
             _ => "the read token only runs queries; use the admin token, or the write token for events",
         };
         Err(Error::new(ErrorKind::Forbidden, message))
     }
+}
+
+pub(crate) fn policy_changed() -> Error {
+    Error::new(
+        ErrorKind::Forbidden,
+        "a policy has changed, so this token's feeds and connections end; open them again",
+    )
 }
 
 /// Not `Debug`, so that no log line can hold a token.
@@ -57,13 +115,17 @@ pub struct Tokens {
     pub admin: Option<String>,
     pub write: Option<String>,
     pub read: Option<String>,
+    /// With it, tokens that it has signed read what has a policy.
+    pub jwt_secret: Option<String>,
+    /// The origins whose pages may call, such as `https://app.example.com`.
+    pub cors_origins: Vec<String>,
     /// With no tokens, whether other machines may connect all the same.
     pub allow_anonymous: bool,
 }
 
 impl Tokens {
     pub fn is_empty(&self) -> bool {
-        self.admin.is_none() && self.write.is_none() && self.read.is_none()
+        self.admin.is_none() && self.write.is_none() && self.read.is_none() && self.jwt_secret.is_none()
     }
 
     /// Refuses settings that would give someone more than was meant.
@@ -74,6 +136,21 @@ impl Tokens {
                 "two roles have the same token; give each its own, or leave one unset",
             ));
         }
+        self.jwt_secret.as_deref().map(signed::check_secret).transpose()?;
+        if [&self.admin, &self.write, &self.read].into_iter().any(|token| same(token, &self.jwt_secret)) {
+            return Err(Error::invalid(
+                "DOVETAIL_JWT_SECRET is also a token, whose holder could sign any other; choose another",
+            ));
+        }
+        let is_origin = |text: &&String| {
+            reqwest::Url::parse(text)
+                .is_ok_and(|url| url.origin().ascii_serialization() == **text && !text.contains('*'))
+        };
+        if let Some(text) = self.cors_origins.iter().find(|text| !is_origin(text)) {
+            return Err(Error::invalid(format!(
+                "--cors-origin {text} is not an origin as a browser sends it: write it like https://app.example.com, with no path"
+            )));
+        }
         if self.allow_anonymous && !self.is_empty() {
             return Err(Error::invalid(
                 "--allow-anonymous is for a server without tokens; set one or the other",
@@ -82,10 +159,10 @@ impl Tokens {
         Ok(())
     }
 
-    /// The role of whoever presents this token. With no tokens set, everyone is an administrator.
-    pub fn role(&self, presented: Option<&str>) -> Result<Role> {
+    /// Whoever presents this token. With no tokens set, everyone is an administrator.
+    pub fn caller(&self, presented: Option<&str>) -> Result<Caller> {
         if self.is_empty() {
-            return Ok(Role::Admin);
+            return Ok(Caller::ADMIN);
         }
         let refuse = |message| Error::new(ErrorKind::Unauthenticated, message);
         let presented = presented
@@ -99,7 +176,10 @@ impl Tokens {
                 role = Some(granted);
             }
         }
-        role.ok_or_else(|| refuse("the token is not one of this server's"))
+        let signed = || signed::verify(self.jwt_secret.as_deref()?, presented);
+        let tenant = || Some(signed()?.map(|signed| Caller { role: Role::Tenant, signed: Some(signed) }));
+        let caller = role.map(|role| Ok(Caller { role, signed: None })).or_else(tenant);
+        caller.unwrap_or_else(|| Err(refuse("the token is not one of this server's")))
     }
 
     /// Refuses to listen where other machines could connect with no token.
@@ -128,10 +208,11 @@ mod tests {
     #[test]
     fn only_an_exact_token_gives_its_role() {
         let tokens = Tokens { admin: Some("aaa".into()), read: Some("rrr".into()), ..Tokens::default() };
-        assert_eq!(tokens.role(Some("aaa")), Ok(Role::Admin));
-        assert_eq!(tokens.role(Some("rrr")), Ok(Role::Read));
+        let role = |token| tokens.caller(token).map(|caller| caller.role);
+        assert_eq!(role(Some("aaa")), Ok(Role::Admin));
+        assert_eq!(role(Some("rrr")), Ok(Role::Read));
         for wrong in [None, Some(""), Some("aa"), Some("aaaa")] {
-            assert_eq!(tokens.role(wrong).unwrap_err().kind, ErrorKind::Unauthenticated);
+            assert_eq!(role(wrong).unwrap_err().kind, ErrorKind::Unauthenticated);
         }
     }
 
