@@ -20,43 +20,14 @@
 #[path = "../tests/harness/mod.rs"]
 mod harness;
 mod page_views;
+mod topic;
 
 use std::time::{Duration, Instant};
 
-use futures::executor::block_on;
 use harness::{Deployment, Server};
 use page_views::{COLUMNS, generate, setting, views};
-use rdkafka::ClientConfig;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::json;
-
-/// The producer moves to the next partition after this many events, as a sticky partitioner does.
-const STICKY_EVENTS: usize = 10_000;
-
-fn produce(kafka: &ClientConfig, topic: &str, partitions: i32, lines: &[u8]) {
-    let producer: BaseProducer = (kafka.clone())
-        .set("compression.type", "zstd")
-        .set("compression.level", "1")
-        .set("enable.idempotence", "true")
-        .set("delivery.report.only.error", "true")
-        .set("linger.ms", "20")
-        .create()
-        .unwrap();
-    let mut start = 0;
-    for (number, end) in memchr::memchr_iter(b'\n', lines).enumerate() {
-        let partition = (number / STICKY_EVENTS) as i32 % partitions;
-        let mut record = BaseRecord::<(), _>::to(topic).partition(partition).payload(&lines[start..end]);
-        while let Err((error, returned)) = producer.send(record) {
-            assert_eq!(error.rdkafka_error_code(), Some(RDKafkaErrorCode::QueueFull), "{error}");
-            producer.poll(Duration::from_millis(5));
-            record = returned;
-        }
-        start = end + 1;
-    }
-    producer.flush(Duration::from_secs(120)).unwrap();
-}
+use topic::{Topic, sticky};
 
 /// Asks for the status, which costs nothing, until it is worth asking a view. All views stand at one
 /// position.
@@ -73,25 +44,21 @@ fn await_views(server: &Server, events: u64) -> Instant {
     }
 }
 
-fn measure(live: bool, partitions: i32, lines: &[u8], events: u64) -> Duration {
+fn measure(live: bool, partitions: usize, lines: &[u8], events: u64) -> Duration {
     let deployment = Deployment::new().without("DOVETAIL_REDIS").without("DOVETAIL_STORE");
-    let (topic, mut kafka) = (deployment.variable("DOVETAIL_NAMESPACE"), ClientConfig::new());
-    kafka.set("bootstrap.servers", deployment.variable("DOVETAIL_KAFKA"));
-    let admin: AdminClient<_> = kafka.create().unwrap();
-    let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
-    block_on(admin.create_topics([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
-
+    let topic = Topic::new(&deployment, partitions);
     let mut server = deployment.launch("batch,speed,serving").start();
     server.define(&[&format!(
-        "CREATE STREAM page_views ({COLUMNS}) WITH (event_time = 'ts', topic = '{topic}')"
+        "CREATE STREAM page_views ({COLUMNS}) WITH (event_time = 'ts', topic = '{}')",
+        topic.name
     )]);
     views("", "").iter().for_each(|view| server.define(&[view]));
     let mut started = Instant::now();
     if live {
-        produce(&kafka, topic, partitions, lines);
+        topic.produce(lines, sticky);
     } else {
         server.kill();
-        produce(&kafka, topic, partitions, lines);
+        topic.produce(lines, sticky);
         started = Instant::now();
         server.restart();
     }
@@ -99,8 +66,6 @@ fn measure(live: bool, partitions: i32, lines: &[u8], events: u64) -> Duration {
     for view in ["pages", "users"] {
         server.assert(&format!("SELECT sum(views) FROM {view}"), json!([[events]]));
     }
-    drop(server);
-    block_on(admin.delete_topics(&[topic], &AdminOptions::new())).unwrap();
     time
 }
 
@@ -109,7 +74,7 @@ fn main() {
     let lines = generate(0..events, events);
     println!("{events} events of {} bytes, in {partitions} partitions", lines.len() as u64 / events);
     for (name, live) in [("backlog", false), ("live", true)] {
-        let seconds = measure(live, partitions as i32, &lines, events).as_secs_f64();
+        let seconds = measure(live, partitions as usize, &lines, events).as_secs_f64();
         println!("{name:<8} {seconds:>6.1} s {:>10.0} events a second", events as f64 / seconds);
     }
 }

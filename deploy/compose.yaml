@@ -36,7 +36,7 @@ services:
     command: [serve, --roles, serving]
     ports: ["127.0.0.1:7878:7878"]
 
-  # One works, and the other stands by.
+  # They share the partitions and the lanes.
   speed:
     <<: *layer
     command: [serve, --roles, speed]
@@ -70,6 +70,7 @@ services:
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_NUM_PARTITIONS: 8
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1

@@ -2,13 +2,13 @@
 # Runs Apache Kafka, Redis and MinIO on loopback, for development and tests. Linux only.
 #
 #   eval "$(deploy/services.sh start)"
-#   deploy/services.sh start|stop|restart [kafka|kafka2|redis|minio]...
+#   deploy/services.sh start|stop|restart [kafka|kafka2|kafka3|redis|minio]...
 #
 # `start` installs what is missing, starts what is not running, waits until it is ready, and prints
 # the variables that point Dovetail at it. Data, logs and ports are kept in DOVETAIL_SERVICES_DIR,
 # so another folder is another instance, and deleting a stopped instance's folder resets it.
 #
-# `kafka2` is a second broker, which starts only when it is named. The brokers take more settings from
+# `kafka2` and `kafka3` are further brokers, which start only when they are named. The brokers take more settings from
 # kafka.local.properties in the instance's folder, and plug-ins from classes/.
 set -euo pipefail
 
@@ -72,6 +72,10 @@ POM
 }
 
 install_kafka2() {
+    install_kafka
+}
+
+install_kafka3() {
     install_kafka
 }
 
@@ -158,6 +162,10 @@ launch_kafka2() {
     launch_broker kafka2 2 broker "PLAINTEXT://127.0.0.1:$(port kafka2)"
 }
 
+launch_kafka3() {
+    launch_broker kafka3 3 broker "PLAINTEXT://127.0.0.1:$(port kafka3)"
+}
+
 launch_redis() {
     mkdir -p "$instance/redis"
     # Any save point makes Redis save when it is stopped.
@@ -176,6 +184,10 @@ is_ready_kafka() {
 
 is_ready_kafka2() {
     grep -qs 'Kafka Server started' "$instance/kafka2.log"
+}
+
+is_ready_kafka3() {
+    grep -qs 'Kafka Server started' "$instance/kafka3.log"
 }
 
 is_ready_redis() {
@@ -198,6 +210,10 @@ export_kafka() {
 }
 
 export_kafka2() {
+    export_kafka
+}
+
+export_kafka3() {
     export_kafka
 }
 
@@ -258,14 +274,14 @@ restart() {
     start "$@"
 }
 
-usage='usage: services.sh start|stop|restart [kafka|kafka2|redis|minio]...'
+usage='usage: services.sh start|stop|restart [kafka|kafka2|kafka3|redis|minio]...'
 action="${1:-}"
 [[ $action =~ ^(start|stop|restart)$ ]] || fail "$usage"
 shift
-[[ $# -gt 0 || $action != stop ]] || set -- kafka2 kafka redis minio
+[[ $# -gt 0 || $action != stop ]] || set -- kafka3 kafka2 kafka redis minio
 (($# > 0)) || set -- kafka redis minio
 for name; do
-    [[ $name =~ ^(kafka|kafka2|redis|minio)$ ]] || fail "$usage"
+    [[ $name =~ ^(kafka|kafka2|kafka3|redis|minio)$ ]] || fail "$usage"
 done
 
 mkdir -p "$programs" "$instance"

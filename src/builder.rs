@@ -14,8 +14,9 @@ use crate::{Dovetail, Error, KafkaSettings, Limits, Result, Roles, S3Settings, T
 
 const LEAST_MEMORY: u64 = 1 << 20;
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(365 * 24);
-/// The defaults of `--ballista-tasks` and `--ballista-timeout`.
+/// The defaults of `--ballista-tasks`, `--ballista-task-rows` and `--ballista-timeout`.
 const BALLISTA_TASKS: usize = 64;
+const BALLISTA_TASK_ROWS: u64 = 500_000;
 const BALLISTA_TIMEOUT: Duration = Duration::from_mins(2);
 
 impl Dovetail {
@@ -146,7 +147,8 @@ impl Builder {
             settings.cluster = Some(Cluster {
                 scheduler: url.parse()?,
                 namespace: settings.backends.namespace.clone(),
-                scan_tasks: BALLISTA_TASKS,
+                most_tasks: BALLISTA_TASKS,
+                task_rows: BALLISTA_TASK_ROWS,
                 timeout: BALLISTA_TIMEOUT,
             });
         }

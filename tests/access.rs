@@ -12,7 +12,7 @@ const ROLES: [&str; 3] = ["admin", "read", "write"];
 /// Every route, and who may call it. A new route fails the test until someone has decided that here.
 const ROUTES: [(&str, &[&str]); 5] = [
     ("anyone", &["GET /", "GET /console/{file}", "GET /healthz", "GET /openapi.json", "GET /readyz"]),
-    ("admin read write", &["GET /v1/access", "GET /v1/loads", "GET /v1/loads/{id}"]),
+    ("admin read write", &["GET /v1/access", "GET /v1/loads", "GET /v1/loads/{id}", "POST /v1/sql"]),
     ("admin write", &["POST /v1/streams/{stream}/events", "POST /v1/streams/{stream}/loads"]),
     (
         "admin read",
@@ -28,7 +28,6 @@ const ROUTES: [(&str, &[&str]); 5] = [
             "GET /v1/streams/{stream}/files",
             "GET /v1/views/{view}",
             "GET /v1/views/{view}/changes",
-            "POST /v1/sql",
         ],
     ),
     (

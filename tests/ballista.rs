@@ -173,6 +173,42 @@ fn batch_mode_and_spilled_state_come_out_as_in_process() {
 }
 
 #[test]
+#[ignore = "needs MinIO"]
+fn a_large_join_of_a_keyed_stream_is_finished_by_key_range_and_goes_on_from_there() {
+    let cluster = Cluster::start(0);
+    let executor = cluster.watched_executor();
+    let server = cluster.server().flag("--ballista-task-rows", "1000").flag("--ballista-tasks", "3").start();
+    server.define(&[SALES, "CREATE STREAM prices (item TEXT, cents BIGINT) WITH (primary_key = 'item')"]);
+    let sale = |n: i64| json!({"ts": at(n), "item": format!("item {}", n % 2_000), "units": n});
+    for round in [0, 1] {
+        server.load(
+            "sales",
+            &[NDJSON],
+            ndjson(&Vec::from_iter((3_000 * round..3_000 * (round + 1)).map(sale))),
+        );
+        let price = |item: i64| json!({"item": format!("item {item}"), "cents": item % 7 + round});
+        server.load("prices", &[NDJSON], ndjson(&Vec::from_iter((500 * round..1_500).map(price))));
+    }
+    server.define(&["CREATE MATERIALIZED VIEW bills AS
+        SELECT item, sum(units * coalesce(cents, 100)) AS cents FROM sales LEFT JOIN prices USING (item) GROUP BY item"]);
+    // Three scans and one finish would be four.
+    assert!(Cluster::logged(&executor, "Received task") > 12);
+
+    let bills = |price: &dyn Fn(i64) -> i64| {
+        let bill = |item: i64| json!([format!("item {item}"), (3 * item + 6_000) * price(item)]);
+        Value::from_iter((0..2_000).map(bill))
+    };
+    let price = |item: i64| if item < 1_500 { item % 7 + i64::from(item >= 500) } else { 100 };
+    server.assert("SELECT * FROM bills", bills(&price));
+    let free = |item: i64| json!({"item": format!("item {item}"), "cents": 0});
+    server.send("prices", (0..2_000).step_by(9).map(free).collect());
+    let later = bills(&|item| if item % 9 == 0 { 0 } else { price(item) });
+    server.assert("SELECT * FROM bills", later.clone());
+    server.incremental_run();
+    server.assert("SELECT * FROM bills", later);
+}
+
+#[test]
 fn a_cluster_needs_a_shared_store_and_a_whole_address() {
     assert!(Launch::serve().flag("--ballista", "http://127.0.0.1:1").refusal().contains("--store"));
     assert!(Launch::serve().flag("--ballista", "127.0.0.1").refusal().contains("HOST:PORT"));

@@ -14,7 +14,7 @@ fn example(name: &str, answers: &[(&str, Value)]) -> Server {
     stdout(server.cli(&["apply", folder.join("schema.sql").to_str().unwrap()]));
     for entry in fs::read_dir(&folder).unwrap() {
         let path = entry.unwrap().path();
-        if !path.ends_with("schema.sql") {
+        if path.extension().is_some_and(|kind| kind != "sql" && kind != "html") {
             let stream = path.file_stem().unwrap().to_str().unwrap();
             stdout(server.cli(&["ingest", stream, path.to_str().unwrap()]));
         }

@@ -1,4 +1,4 @@
-//! The law of operators: updates, in any order and split, add up to the recomputation.
+//! The law of operators: updates, in any order and split, add up to the recomputation. So do its slices.
 //!
 //! It runs views in this process, with so little room that every change spills, and with partitions longer than a block.
 
@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, RecordBatch};
 use dovetail_shared_logic::catalog::{Catalog, hidden};
+use dovetail_shared_logic::state::{Concatenation, Slice, Stack};
 use dovetail_shared_logic::statement::{self, Statement};
-use dovetail_shared_logic::view::{Collectors, CompiledView, Events, Room};
+use dovetail_shared_logic::view::{Collectors, CompiledView, Events, Room, Spill};
 use dovetail_storage::Storage;
 use dovetail_storage::snapshot::Kept;
 use itertools::Itertools;
@@ -85,6 +86,28 @@ fn updates_add_up_to_the_recomputation() {
             Kept::new(view.clone(), stacks)
         };
 
+        // Each part is three files that follow one another, and each operator runs three times.
+        let in_slices = |events: &[(_, RecordBatch)]| {
+            let (mut collectors, mut stacks) = (Collectors::new(&view, room(200_000)), view.empty());
+            events.iter().for_each(|(stream, events)| collectors.add_events(*stream, events).unwrap());
+            for (number, part) in view.parts.iter().enumerate() {
+                for (index, stage) in
+                    view.stages().iter().enumerate().filter(|(_, stage)| stage.part == number)
+                {
+                    for slice in Slice::all(if stage.takes_slices { 3 } else { 1 }) {
+                        collectors.recompute_slice(index, slice, stacks.clone()).unwrap();
+                    }
+                }
+                let gained = collectors.close(number).unwrap();
+                let file = |cut: Stack| run_files.spill(&view, part, cut.merge(0..cut.runs.len())).unwrap();
+                let cuts =
+                    Slice::all(3).map(|slice| slice.cut(&gained, part.merger.layout().key_columns).unwrap());
+                let files = cuts.filter_map(file).collect_vec();
+                stacks[number].runs.extend((!files.is_empty()).then(|| Concatenation::of(files)));
+            }
+            Kept::new(view.clone(), stacks)
+        };
+
         let mut dice = StdRng::seed_from_u64(seed);
         let mut pieces = Vec::new();
         for stream in catalog.streams.values() {
@@ -94,15 +117,23 @@ fn updates_add_up_to_the_recomputation() {
             pieces.extend(cuts.map(|(start, end)| (stream.id, events.slice(start, end - start))));
         }
         pieces.shuffle(&mut dice);
-        let mut updated = recompute(&[]);
-        for together in pieces.chunks(2) {
-            let events: Events = together.iter().cloned().into_group_map().into_iter().collect();
-            updated.update(&events, room(200_000), usize::MAX).unwrap();
-        }
+        let update = |mut state: Kept, pieces: &[(_, RecordBatch)]| {
+            for together in pieces.chunks(2) {
+                let events: Events = together.iter().cloned().into_group_map().into_iter().collect();
+                state.update(&events, room(200_000), usize::MAX).unwrap();
+            }
+            state
+        };
 
-        let recomputed = recompute(&pieces);
-        assert_eq!(updated.check(), recomputed.check(), "seed {seed}: {sql}");
-        let compared = dovetail_query::compare::drift(&updated, &recomputed).unwrap();
-        assert!(compared.rows > 0 && compared.differing == 0, "seed {seed}: {sql}: {:?}", compared.samples);
+        let (recomputed, (most, rest)) = (recompute(&pieces), pieces.split_at(pieces.len() - 2));
+        for updated in [update(recompute(&[]), &pieces), update(in_slices(most), rest)] {
+            assert_eq!(updated.check(), recomputed.check(), "seed {seed}: {sql}");
+            let compared = dovetail_query::compare::drift(&updated, &recomputed).unwrap();
+            assert!(
+                compared.rows > 0 && compared.differing == 0,
+                "seed {seed}: {sql}: {:?}",
+                compared.samples
+            );
+        }
     }
 }

@@ -66,7 +66,8 @@ fn totals_stay_in_every_mode_through_late_events_restarts_and_erasures() {
 #[test]
 #[ignore = "needs MinIO"]
 fn totals_stay_on_ballista() {
-    totals_stay(Cluster::start(2).server());
+    // So that the finish of every view is split, and history takes its way through that.
+    totals_stay(Cluster::start(2).server().flag("--ballista-task-rows", "1").flag("--ballista-tasks", "2"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-# Any number of replicas, each with all deltas in memory.
+# Any number of replicas, each with the deltas of all workers.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,13 +46,16 @@ spec:
   ports:
     - port: 7878
 ---
-# One works, and the other stands by.
+# Up to 48 workers, which share the partitions and the lanes. Each that comes or goes has all rebuild their deltas, so
+# scale by hand, and replace them together.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: dovetail-speed
 spec:
-  replicas: 2
+  replicas: 4
+  strategy:
+    rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
   selector:
     matchLabels: {app: dovetail, role: speed}
   template:

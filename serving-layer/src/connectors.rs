@@ -41,11 +41,18 @@ pub async fn run_connectors(service: Arc<Service>) {
     let _publishing =
         host.storage.peers.is_some().then(|| AbortOnDropHandle::new(tokio::spawn(publish(host.clone()))));
     while !host.stop.is_cancelled() {
-        let catalog = host.catalog().ok().filter(|_| !host.storage.deltas.is_standby());
+        // A worker that has only a share has no snapshot until it asks for whole ones.
+        let newest = || host.storage.manifests.latest().catalog.clone();
+        let catalog =
+            (!host.storage.deltas.is_standby()).then(|| host.catalog().unwrap_or_else(|_| newest()));
+        host.storage.deltas.want_whole(!tasks.outlets.is_empty() || !tasks.sources.is_empty());
         host.reports.are_own.store(catalog.is_some(), Ordering::Relaxed);
         match catalog {
             Some(catalog) => tasks.follow(&service, catalog).await,
-            None => tasks = Tasks { sources: tasks.sources, ..Tasks::default() },
+            None => {
+                tasks.sources.retain(|_, task| !task.is_finished());
+                tasks = Tasks { sources: tasks.sources, ..Tasks::default() };
+            }
         }
         host.stop.run_until_cancelled(sleep(ROUND)).await;
     }

@@ -19,7 +19,7 @@ use crate::host::names::find_materialized;
 use crate::host::position::ReplyPosition;
 use crate::host::{Host, blocking};
 use crate::monitoring::journal::Journal;
-use crate::monitoring::tables;
+use crate::monitoring::{tables, workers};
 use crate::reads::describe;
 use crate::reads::queries::{Outcome, Queries};
 use crate::writes::copies::{Copies, Destination};
@@ -208,7 +208,11 @@ impl Statements {
                 admitted.caller.require_known(&manifest.catalog, &name)?;
                 describe::columns(self.host.environment(), &manifest.catalog, &name)?
             }
-            Statement::ExplainView(name) => describe::upkeep(self.host.environment(), manifest, &name)?,
+            Statement::ExplainView(name) => {
+                let view = find_materialized(&manifest.catalog, &name)?;
+                let sharing = workers::explain(&snapshot, &self.host.storage.deltas.pieces(), view);
+                describe::upkeep(self.host.environment(), manifest, view, sharing)?
+            }
         };
         Ok(Outcome::of(batch, ReplyPosition::of(&snapshot)))
     }

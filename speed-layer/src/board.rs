@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use dovetail_query::Priority;
 use dovetail_shared_logic::Position;
-use dovetail_shared_logic::catalog::{Lane, StreamId, ViewId};
+use dovetail_shared_logic::catalog::{Lane, Share, Slots, StreamId, ViewId};
 use dovetail_storage::Storage;
 use dovetail_storage::Trail;
 use dovetail_storage::manifest::Manifest;
@@ -36,6 +36,7 @@ use crate::drift::Landing;
 use crate::handoff::{self, Build, Handoff};
 use crate::job::{Job, Outcome};
 use crate::replay::{self, position_at};
+use crate::sharing::Shares;
 use crate::spill::MemoryLimit;
 use crate::{Options, repair};
 
@@ -47,6 +48,11 @@ pub struct Board {
     pub served: Arc<Snapshot>,
     /// Whether `served` has changed since it was published.
     has_changed: bool,
+    shares: Shares,
+    /// That of the newest manifest that has been taken up.
+    share: Arc<Share>,
+    /// Whether a manifest has moved streams to other workers, so that this board must give way to a new one.
+    pub is_outdated: bool,
     /// The offsets of the log that the lanes have reached, also for streams that only a handoff's manifest has.
     reached: Position,
     /// How many switches there have been, and the one at which each view's state was last replaced.
@@ -70,18 +76,31 @@ pub struct Board {
 
 impl Board {
     /// Publishes a snapshot at the end of the log, with a job for each lane that recovers its views.
-    pub fn new(storage: Storage, options: &Options, landings: mpsc::UnboundedSender<Landing>) -> Self {
-        let manifest = storage.manifests.latest();
-        let reached = storage.log.end().borrow().logged();
-        let views = manifest.catalog.materialized().map(|view| {
+    pub fn new(
+        storage: Storage,
+        options: &Options,
+        slots: Slots,
+        landings: mpsc::UnboundedSender<Landing>,
+    ) -> Self {
+        let (manifest, mut shares) = (storage.manifests.latest(), Shares::new(slots));
+        let share = shares.of(&storage.environment, &manifest);
+        storage.log.confine(&share);
+        let reached = share.of(&storage.log.end().borrow().logged());
+        let own = Vec::from_iter(
+            manifest.catalog.materialized().filter(|view| share.keeps(&manifest.catalog, view)),
+        );
+        let views = own.iter().map(|view| {
             let batch = manifest.batch_views.get(&view.id).cloned().unwrap_or_default();
             (view.id, ViewState::recovering(view, batch))
         });
-        let (position, views) = (position_at(&manifest, &reached), views.collect());
+        let (position, views) = (position_at(&manifest, &share, &reached), views.collect());
         let mut board = Self {
             storage,
-            served: Arc::new(Snapshot { manifest: manifest.clone(), position, views }),
+            served: Arc::new(Snapshot { manifest: manifest.clone(), position, views, share: share.clone() }),
             has_changed: true,
+            shares,
+            share,
+            is_outdated: false,
             reached,
             generation: 0,
             replaced_at: BTreeMap::new(),
@@ -96,7 +115,7 @@ impl Board {
             budget: Budget::new(options.memory_bytes),
             landings,
         };
-        for replay in replay::by_lane(&board.lanes, manifest.catalog.materialized()) {
+        for replay in replay::by_lane(&board.lanes, own.into_iter()) {
             board.take(&replay.lane);
             let position = board.served.position.only(|stream| replay.lane.has(stream));
             board.jobs.push_back(Job::Recover { replay, goal: Cohort { position, ..board.cohort() } });
@@ -134,7 +153,7 @@ impl Board {
         self.begin_handoff();
         self.switch_if_level();
         // Read after the manifest, so that it covers every cut.
-        let end = self.storage.log.end().borrow().logged();
+        let end = self.share.of(&self.storage.log.end().borrow().logged());
         let in_lanes: BTreeSet<StreamId> =
             self.lanes.iter().flat_map(|lane| &lane.streams).copied().collect();
         let catalog = &self.served.manifest.catalog;
@@ -264,7 +283,15 @@ impl Board {
         if self.handoff.is_some() || is_served && self.retry.is_none_or(|time| time > Instant::now()) {
             return;
         }
-        let stale = handoff::stale_views(&self.storage, &self.served, &manifest);
+        let share = self.shares.of(&self.storage.environment, &manifest);
+        self.is_outdated |= share.moves(&self.share);
+        if self.is_outdated {
+            return;
+        }
+        self.storage.log.confine(&share);
+        self.share = share;
+        let mut stale = handoff::stale_views(&self.storage, &self.served, &manifest);
+        stale.retain(|view| self.share.keeps(&manifest.catalog, view));
         let memory = Arc::new(self.memory.beside(stale.iter().map(|view| view.id)));
         let shadows = Cohort { manifest, generation: self.generation + 1, memory, ..self.cohort() };
         if !stale.is_empty() {
@@ -272,6 +299,7 @@ impl Board {
             let lanes = replay::by_lane(&self.lanes, stale.iter());
             self.jobs.push_back(Job::Build(Build {
                 shadows: shadows.clone(),
+                share: self.share.clone(),
                 lanes,
                 priority: self.priority(),
             }));
@@ -291,7 +319,8 @@ impl Board {
         Trail::limit(trails(&mut views));
         (self.generation, self.lanes, self.retry) = (generation, lanes(&[&manifest]), None);
         (self.has_changed, self.has_grown) = (true, true);
-        let new = Snapshot { position: position_at(&manifest, &self.reached), manifest, views };
+        let (position, share) = (position_at(&manifest, &self.share, &self.reached), self.share.clone());
+        let new = Snapshot { position, manifest, views, share };
         let old = std::mem::replace(&mut self.served, Arc::new(new));
         self.land(Some(&old), priority);
     }

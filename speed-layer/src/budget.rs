@@ -34,14 +34,9 @@ impl Budget {
                 );
             }
         }
-        // The leader asks early enough for the run to land before anything spills. A standby asks only if the
-        // leader has not, as when that has died while Redis is away.
+        // Early enough for the run to land before anything spills.
+        let is_over = has_spilled || memory > self.memory_bytes / 4 * 3 || replayed > MOST_REPLAYED_EVENTS;
         let is_standby = storage.deltas.is_standby();
-        let is_over = has_spilled
-            || match is_standby {
-                false => memory > self.memory_bytes / 4 * 3 || replayed > MOST_REPLAYED_EVENTS,
-                true => replayed > 2 * MOST_REPLAYED_EVENTS,
-            };
         self.recheck = is_over.then(|| Instant::now() + RECHECK_PAUSE);
         let is_pending = |job: Job| {
             let since_end = job.finished_at.and_then(|end| (chrono::Utc::now() - end).to_std().ok());

@@ -9,7 +9,7 @@ use dovetail_query::update::isolated;
 use dovetail_shared_logic::Result;
 use dovetail_storage::Storage;
 use dovetail_storage::Trail;
-use dovetail_storage::jobs::{Job, Task, ViewReport};
+use dovetail_storage::jobs::{Job, JobId, Run, Task, ViewReport};
 use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
 use tokio::sync::mpsc;
@@ -25,7 +25,7 @@ pub struct Landing {
     priority: Priority,
 }
 
-/// A standby records nothing. If it takes over, it closes the records that the leader left open.
+/// Only the leader records. A worker that takes the lead closes the records that the last one left open.
 pub async fn reconcile(storage: Storage, mut landings: mpsc::UnboundedReceiver<Landing>) {
     let mut served = None;
     loop {
@@ -35,7 +35,10 @@ pub async fn reconcile(storage: Storage, mut landings: mpsc::UnboundedReceiver<L
             Err(_) => None,
         };
         served = landing.as_ref().map(|landing| landing.manifest().clone()).or(served);
-        let Some(manifest) = served.clone().filter(|_| !storage.deltas.is_standby()) else { continue };
+        let Some(manifest) = served.clone().filter(|_| landing.is_some() || !storage.deltas.is_standby())
+        else {
+            continue;
+        };
         let storage = storage.clone();
         let recording = tokio::task::spawn_blocking(move || record(&storage, &manifest, landing.as_ref()));
         if let Ok(Err(error)) = recording.await {
@@ -59,7 +62,16 @@ pub fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>)
             && (job.commit.as_ref().is_some_and(|commit| manifest.has_commit(commit))
                 || job.manifest.is_some_and(|number| number <= manifest.number))
     };
-    while let Some(Job { id, task: Task::Run(mut run), .. }) = storage.jobs.newest(is_due) {
+    let mut seen = Vec::new();
+    while let Some(Job { id, task: Task::Run(mut run), .. }) =
+        storage.jobs.newest(|job| is_due(job) && !seen.contains(&job.id))
+    {
+        seen.push(id.clone());
+        let joined = landing.and_then(|landing| landing.pool(storage, &id, &run));
+        if storage.deltas.is_standby() {
+            continue;
+        }
+        let landing = joined.as_ref().or(landing.filter(|landing| landing.new.share.is_whole()));
         for report in run.views.iter_mut().filter(|report| report.error.is_none()) {
             // An extension shares its batch view with what was served. It can find drift, but cannot rule it out.
             let is_telling = |found: &Comparison| found.differing > 0 || report.recomputed != Some(false);
@@ -100,6 +112,21 @@ impl Landing {
 
     pub fn manifest(&self) -> &Arc<Manifest> {
         &self.new.manifest
+    }
+
+    /// Hands this worker's pieces in, and gives the leader those of all workers, joined. That is not worth it for a run
+    /// that only extends batch views.
+    fn pool(&self, storage: &Storage, id: &JobId, run: &Run) -> Option<Self> {
+        run.views.iter().find(|report| report.recomputed != Some(false))?;
+        let sides = self.old.as_ref().filter(|_| !self.new.share.is_whole()).map(|old| [old, &self.new]);
+        let joined = storage.deltas.hand_in(id, sides).and_then(|()| match sides {
+            Some(own) if !storage.deltas.is_standby() => storage.deltas.gather(id, own),
+            _ => Ok(None),
+        });
+        let joined =
+            joined.inspect_err(|error| tracing::warn!("run {id} could not be checked for drift: {error}"));
+        let [old, new] = joined.ok()??;
+        Some(Self { old: Some(old), new, priority: self.priority })
     }
 
     /// `None` if the two states are not of the same events, or one of them has failed.

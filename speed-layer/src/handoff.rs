@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dovetail_query::Priority;
-use dovetail_shared_logic::catalog::{Lane, View, ViewId};
+use dovetail_shared_logic::catalog::{Lane, Share, View, ViewId};
 use dovetail_shared_logic::state::KeyRange;
 use dovetail_shared_logic::{Partition, Position};
 use dovetail_storage::Storage;
@@ -34,9 +34,9 @@ const MOST_ROUNDS: usize = 8;
 /// The views of `manifest` that cannot keep their delta from `current`: their batch view or their names are new, or a load
 /// has landed on a stream that they read. So are those that are due for repair.
 pub fn stale_views(storage: &Storage, current: &Snapshot, manifest: &Manifest) -> Vec<Arc<View>> {
-    let loads = manifest.archived();
+    let (loads, earlier) = (manifest.archived(), current.manifest.archived());
     let is_loaded = |stream| {
-        loads.offset(stream, Partition::LOADS) != current.position.offset(stream, Partition::LOADS)
+        loads.offset(stream, Partition::LOADS) != earlier.offset(stream, Partition::LOADS)
             || manifest.restates(&current.manifest, stream)
     };
     let can_keep = |view: &View| {
@@ -84,6 +84,7 @@ impl Handoff {
 pub struct Build {
     /// What the shadows have in common. It has no views.
     pub shadows: Cohort,
+    pub share: Arc<Share>,
     pub lanes: Vec<Replay>,
     pub priority: Priority,
 }
@@ -96,7 +97,8 @@ impl Build {
         for replay in &self.lanes {
             let end = || {
                 let end = updater.storage.log.end().borrow().clone();
-                replay::position_at(&self.shadows.manifest, &end).only(|stream| replay.lane.has(stream))
+                replay::position_at(&self.shadows.manifest, &self.share, &end)
+                    .only(|stream| replay.lane.has(stream))
             };
             let mut shadows = apart("handoff", self.priority, None, || {
                 let opened = replay.open(&updater.storage, &self.shadows.manifest);

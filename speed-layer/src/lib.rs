@@ -13,7 +13,8 @@
 //! Whatever else takes long happens beside the lanes: building deltas from new cuts for a [`handoff`], merging
 //! large tiers, and looking for drift. [`threads`] runs the jobs.
 //!
-//! Several processes may run the layer at once, each on its own. The delta store picks the one that replicas follow.
+//! Several processes may run the layer at once, [`sharing`] the partitions and the lanes. Each knows only its own share,
+//! and starts afresh from the cuts when that changes. The delta store joins what they publish.
 
 mod board;
 mod budget;
@@ -25,6 +26,7 @@ mod job;
 mod pools;
 mod repair;
 mod replay;
+mod sharing;
 mod spill;
 #[cfg(feature = "simulation")]
 mod steps;
@@ -33,10 +35,11 @@ mod threads;
 use std::time::Duration;
 
 use catch_up::Updater;
+use dovetail_shared_logic::catalog::Slots;
 use dovetail_storage::Storage;
 #[cfg(feature = "simulation")]
 pub use steps::SpeedSteps;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -56,7 +59,23 @@ impl SpeedLayer {
     pub fn start(storage: Storage, options: Options, stop: CancellationToken) -> JoinHandle<()> {
         let (landings, landed) = mpsc::unbounded_channel();
         tokio::spawn(drift::reconcile(storage.clone(), landed));
-        let updater = Updater { storage, stop: stop.child_token(), drop_grace: DROP_GRACE };
-        tokio::task::spawn_blocking(move || threads::run(updater, &options, landings))
+        tokio::task::spawn_blocking(move || {
+            let ((dealt, slots), stop) = (watch::channel(Slots::ALL), stop.child_token());
+            std::thread::scope(|scope| {
+                let _stop_on_panic = stop.clone().drop_guard();
+                if storage.peers.is_some() {
+                    scope.spawn(|| sharing::attend(&storage, &dealt, &stop));
+                }
+                while !stop.is_cancelled() {
+                    let updater = Updater {
+                        storage: storage.clone(),
+                        stop: stop.child_token(),
+                        drop_grace: DROP_GRACE,
+                    };
+                    threads::run(updater, &options, slots.clone(), landings.clone(), &stop);
+                }
+                storage.deltas.resign();
+            });
+        })
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use dovetail_query::update::isolated;
-use dovetail_shared_logic::catalog::{Lane, View};
+use dovetail_shared_logic::catalog::{Lane, Share, View};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{ErrorKind, Position, Result};
 use dovetail_storage::Storage;
@@ -16,10 +16,14 @@ use crate::catch_up::{Cohort, Updater};
 use crate::repair;
 
 /// The position that a snapshot of `manifest` has at these offsets of the log. Loads come with the manifest.
-pub fn position_at(manifest: &Manifest, logged: &Position) -> Position {
+pub fn position_at(manifest: &Manifest, share: &Share, logged: &Position) -> Position {
     let archived = manifest.archived();
     let unlogged = archived.iter().filter(|(_, partition, _)| !partition.is_logged());
-    logged.iter().filter(|&(stream, ..)| manifest.catalog.stream(stream).is_some()).chain(unlogged).collect()
+    share.of(&logged
+        .iter()
+        .filter(|&(stream, ..)| manifest.catalog.stream(stream).is_some())
+        .chain(unlogged)
+        .collect())
 }
 
 /// Splits `views` by lane. Those that follow no stream come first, as a lane without streams.

@@ -89,10 +89,7 @@ impl MemoryLimit {
             is_over
         });
         let largest = largest.collect_vec();
-        let spill = |kept: &mut Kept| {
-            let parts = kept.stacks.iter().positions(|stack| stack.memory() > 0).collect_vec();
-            isolated(|| parts.into_iter().try_for_each(|part| kept.spill(part, files)))
-        };
+        let spill = |kept: &mut Kept| isolated(|| kept.spill_all(files));
         if let Err(error) = largest.into_par_iter().with_max_len(1).try_for_each(spill) {
             *self.failure.lock() = Some(Instant::now());
             tracing::error!("deltas could not be spilled to the data folder, and stay in memory: {error}");

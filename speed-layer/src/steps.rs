@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use dovetail_shared_logic::Result;
+use dovetail_shared_logic::catalog::Slots;
 use dovetail_storage::Storage;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -24,7 +25,7 @@ pub struct SpeedSteps {
 impl SpeedSteps {
     pub fn new(storage: Storage, options: Options) -> Self {
         let (landings, landed) = mpsc::unbounded_channel();
-        let board = RefCell::new(Board::new(storage.clone(), &options, landings));
+        let board = RefCell::new(Board::new(storage.clone(), &options, Slots::ALL, landings));
         let updater = Updater { storage, stop: CancellationToken::new(), drop_grace: Duration::MAX };
         Self { board, updater, landed }
     }

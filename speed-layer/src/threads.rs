@@ -14,11 +14,13 @@ use std::thread::{Builder, Scope};
 use std::time::Duration;
 
 use dovetail_query::Priority;
+use dovetail_shared_logic::catalog::Slots;
 use dovetail_shared_logic::statement::limits::STACK_BYTES;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use crate::Options;
 use crate::board::Board;
@@ -29,14 +31,22 @@ use crate::pools::apart;
 
 const LINGER: Duration = Duration::from_secs(10);
 
-/// Returns once the layer has been stopped, and all its jobs have ended.
-pub fn run(updater: Updater, options: &Options, landings: mpsc::UnboundedSender<Landing>) {
+/// Returns once the layer has been stopped or its share has changed, and all its jobs have ended.
+pub fn run(
+    updater: Updater,
+    options: &Options,
+    mut slots: watch::Receiver<Slots>,
+    landings: mpsc::UnboundedSender<Landing>,
+    layer_stop: &CancellationToken,
+) {
     let storage = &updater.storage;
     // Subscribed before the board's first look, so that no news is lost.
     let (mut log_end, mut manifests) = (storage.log.end(), storage.manifests.subscribe());
     let mut damage = storage.run_files.damage.subscribe();
+    let own = *slots.borrow_and_update();
     let threads = Threads {
-        board: Mutex::new(Board::new(storage.clone(), options, landings)),
+        board: Mutex::new(Board::new(storage.clone(), options, own, landings)),
+        layer_stop,
         updater: &updater,
         runtime: Handle::current(),
         alarm: Mutex::default(),
@@ -48,6 +58,7 @@ pub fn run(updater: Updater, options: &Options, landings: mpsc::UnboundedSender<
         threads.runtime.block_on(async {
             tokio::select! {
                 () = updater.stop.cancelled() => News::Stop,
+                _ = slots.changed() => News::Stop,
                 _ = log_end.changed() => News::Change,
                 _ = manifests.changed() => News::Change,
                 () = threads.nudge.notified() => News::Change,
@@ -78,6 +89,7 @@ struct Succession {
 struct Threads<'a> {
     board: Mutex<Board>,
     updater: &'a Updater,
+    layer_stop: &'a CancellationToken,
     runtime: Handle,
     /// When the leader will wake by itself. It is set and read under the board's lock.
     alarm: Mutex<Option<Instant>>,
@@ -101,7 +113,9 @@ impl Threads<'_> {
             let mut job = self.lead(wait);
             let has_follower = self.step_down();
             if job.is_none() {
-                self.updater.storage.deltas.resign();
+                if self.layer_stop.is_cancelled() {
+                    self.updater.storage.deltas.resign();
+                }
                 break;
             }
             if !has_follower {
@@ -139,7 +153,9 @@ impl Threads<'_> {
     fn lead(&self, wait: Wait) -> Option<Job> {
         let mut board = self.board.lock();
         while !self.updater.stop.is_cancelled() {
-            if let Some(job) = board.next_job() {
+            if board.is_outdated {
+                self.updater.stop.cancel();
+            } else if let Some(job) = board.next_job() {
                 return Some(job);
             }
             let alarm = board.alarm();
@@ -147,7 +163,7 @@ impl Threads<'_> {
             match MutexGuard::unlocked(&mut board, || wait(alarm)) {
                 News::Change => board.look(),
                 News::Alarm => board.ring(),
-                News::Stop => {}
+                News::Stop => self.updater.stop.cancel(),
             }
         }
         None
@@ -163,7 +179,7 @@ impl Threads<'_> {
         board.commit(outcome);
         let job = if is_free { board.next_job() } else { None };
         let is_sooner = |time| self.alarm.lock().is_none_or(|set| time < set);
-        if board.has_jobs() || board.alarm().is_some_and(is_sooner) {
+        if board.has_jobs() || board.is_outdated || board.alarm().is_some_and(is_sooner) {
             self.nudge.notify_one();
         }
         job

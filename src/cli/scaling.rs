@@ -44,9 +44,12 @@ pub struct Scaling {
     /// Compute batch views on a Ballista cluster: the URL of its scheduler
     #[arg(long, value_name = "URL")]
     ballista: Option<SchedulerUrl>,
-    /// The most tasks into which a scan is split: a few for each slot of the cluster
+    /// The most tasks into which a scan, a merge or an operator is split: a few for each slot of the cluster
     #[arg(long, value_name = "COUNT", default_value = "64", value_parser = clap::value_parser!(u16).range(1..))]
     ballista_tasks: u16,
+    /// A view with more entries than this is finished by several tasks, each with about as many
+    #[arg(long, value_name = "COUNT", default_value = "500000", value_parser = clap::value_parser!(u64).range(1..))]
+    ballista_task_rows: u64,
     /// How long a job waits for a cluster that runs none of its tasks
     #[arg(long, value_name = "TIME", default_value = "2m", value_parser = crate::cli::cluster::timeout)]
     ballista_timeout: Duration,
@@ -80,7 +83,8 @@ impl Scaling {
         let cluster = self.ballista.clone().map(|scheduler| Cluster {
             scheduler,
             namespace: self.namespace.clone(),
-            scan_tasks: self.ballista_tasks.into(),
+            most_tasks: self.ballista_tasks.into(),
+            task_rows: self.ballista_task_rows,
             timeout: self.ballista_timeout,
         });
         Settings { backends, cluster, ..settings }

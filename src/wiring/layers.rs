@@ -41,7 +41,9 @@ impl Layers {
         // Queries get three eighths of the memory, the batch and the speed layer two each, and the cache one.
         let cache_bytes = settings.memory_limit / 8;
         let eighth = usize::try_from(cache_bytes).unwrap_or(usize::MAX / 8);
-        let backends = Backends { cache_bytes, ..settings.backends.clone() };
+        // Deltas from Redis take the speed layer's place, or lie beside its part of them.
+        let replica_bytes = if settings.backends.roles.speed { eighth } else { 2 * eighth };
+        let backends = Backends { cache_bytes, replica_bytes, ..settings.backends.clone() };
         let storage = block_in_place(|| Storage::connect(&backends))?;
         let engine = Engine::new(storage.clone(), 3 * eighth)?;
         engine.limit_spilling(settings.max_spill_size)?;

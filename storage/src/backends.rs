@@ -21,6 +21,8 @@ pub struct Backends {
     pub redis: Option<String>,
     /// The memory for pages of batch views.
     pub cache_bytes: u64,
+    /// The memory for deltas that come from Redis.
+    pub replica_bytes: usize,
     /// What every plan over this storage is made from.
     pub environment: Environment,
 }
@@ -37,6 +39,7 @@ impl Backends {
             schema_registry: None,
             redis: None,
             cache_bytes,
+            replica_bytes: usize::MAX,
             environment: Environment::default(),
         }
     }

@@ -1,22 +1,43 @@
-//! Reading stretches of a file at given places, which any number of threads may do at once.
-
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+//! What the readers of Parquet files share: finding a footer, and decoding from bytes that have been verified.
 
 use bytes::{Buf, Bytes};
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::Result;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::damage;
+use crate::store::Blob;
 
-pub fn read_at(file: &File, path: &str, start: u64, length: u64) -> Result<Bytes> {
-    let mut bytes = vec![0; length as usize];
-    file.read_exact_at(&mut bytes, start).map_err(|error| match error.kind() {
-        std::io::ErrorKind::UnexpectedEof => damage(path, "it is cut short"),
-        _ => Error::unavailable(format!("cannot read {path}: {error}")),
-    })?;
-    Ok(bytes.into())
+/// The metadata of a file of `size` bytes, whose footer has this CRC-32.
+pub fn footer(file: &(dyn Blob + 'static), path: &str, size: u64, checksum: u32) -> Result<ParquetMetaData> {
+    /// Parquet ends with the length of its metadata and four magic bytes.
+    const TRAILER: u64 = 8;
+    let bad_footer = || damage(path, "its footer does not match its checksum");
+    file.checked(|| {
+        let length = u64::from(file.read(size.saturating_sub(TRAILER), TRAILER)?.get_u32_le());
+        let footer =
+            file.read(size.checked_sub(length + TRAILER).ok_or_else(bad_footer)?, length + TRAILER)?;
+        if crc32fast::hash(&footer) != checksum {
+            return Err(bad_footer());
+        }
+        ParquetMetaDataReader::decode_metadata(&footer[..length as usize])
+            .map_err(|error| damage(path, error))
+    })
+}
+
+/// The stretch of a file that has this CRC-32. `what` names it in the error.
+pub fn verified(
+    file: &(dyn Blob + 'static),
+    path: &str,
+    (start, length): (u64, u64),
+    checksum: Option<u32>,
+    what: impl std::fmt::Display,
+) -> Result<Bytes> {
+    file.checked(|| {
+        let bytes = Some(file.read(start, length)?).filter(|bytes| checksum == Some(crc32fast::hash(bytes)));
+        bytes.ok_or_else(|| damage(path, format_args!("{what} does not match its checksum")))
+    })
 }
 
 /// Verified column chunks with their places in the file, in rising order.

@@ -22,7 +22,9 @@ use crate::manifest::{Manifests, Named};
 use crate::store::{LocalStore, Store};
 
 const SIGNAL: &str = "signal";
-const POLL_PAUSE: Duration = Duration::from_millis(100);
+/// Between two looks at the signal lies a tenth of the time since it last changed, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// A process may die between a change and its signal, so folders are listed this often regardless.
 const LISTING_PAUSE: Duration = Duration::from_secs(10);
@@ -133,21 +135,32 @@ impl Peers {
 struct Follower {
     rings: Receiver<()>,
     signal: Option<Vec<u8>>,
+    changed: Instant,
     listed: Instant,
     reported: Instant,
 }
 
 impl Follower {
     fn new(rings: Receiver<()>) -> Self {
-        Self { rings, signal: None, listed: Instant::now(), reported: Instant::now() }
+        Self {
+            rings,
+            signal: None,
+            changed: Instant::now(),
+            listed: Instant::now(),
+            reported: Instant::now(),
+        }
     }
 
     fn step(&mut self, peers: &Peers) -> Result<()> {
-        if self.rings.recv_timeout(POLL_PAUSE).is_ok() {
+        if self.rings.recv_timeout((self.changed.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).is_ok()
+        {
             peers.store.put(SIGNAL, Uuid::new_v4().to_string().as_bytes())?;
         }
         // This process's own signal counts too, since it may have replaced another's.
         let signal = peers.store.get(SIGNAL)?;
+        if signal != self.signal {
+            self.changed = Instant::now();
+        }
         if signal != self.signal || self.listed.elapsed() >= LISTING_PAUSE {
             peers.catch_up()?;
             (self.signal, self.listed) = (signal, Instant::now());

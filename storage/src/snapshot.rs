@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dovetail_shared_logic::catalog::{View, ViewId};
+use dovetail_shared_logic::catalog::{Share, View, ViewId};
 use dovetail_shared_logic::state::{KeyRange, Run, Stack, delta_tier};
 use dovetail_shared_logic::view::{CompiledView, Events, Room, Spill};
 use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub manifest: Arc<Manifest>,
     pub position: Position,
     pub views: States,
+    /// A speed worker's own snapshot has only the partitions and the views of its share. Queries get whole ones.
+    pub share: Arc<Share>,
 }
 
 pub type States = BTreeMap<ViewId, ViewState>;
@@ -186,6 +188,12 @@ impl Kept {
             due = delta_tier(&stack.runs, self.batch_runs[part]);
         }
         Ok(())
+    }
+
+    /// Likewise for every part that holds any memory.
+    pub fn spill_all(&mut self, files: &dyn Spill) -> Result<()> {
+        let parts: Vec<_> = (0..self.stacks.len()).filter(|&part| self.stacks[part].memory() > 0).collect();
+        parts.into_iter().try_for_each(|part| self.spill(part, files))
     }
 
     pub fn has_spilled(&self) -> bool {

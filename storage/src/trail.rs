@@ -44,17 +44,22 @@ impl Trail {
     pub(crate) fn push(&mut self, part: usize, entries: &Block, is_result: bool) {
         self.updates += 1;
         if is_result {
-            self.result_updates += 1;
-            while self.keys.len() >= Self::MAX_UPDATES || self.key_bytes > Self::MAX_KEY_BYTES {
-                self.forget_oldest();
-            }
-            self.key_bytes += entries.keys.get_array_memory_size();
-            self.keys.push_back((part, entries.keys.clone()));
+            self.touch(part, entries.keys.clone());
         }
         if let Some(recording) = &mut self.recording {
             recording.bytes += entries.memory();
             recording.entries.push((part, entries.clone()));
         }
+    }
+
+    /// Notes that these keys of a result have changed.
+    pub(crate) fn touch(&mut self, part: usize, keys: BinaryArray) {
+        self.result_updates += 1;
+        while self.keys.len() >= Self::MAX_UPDATES || self.key_bytes > Self::MAX_KEY_BYTES {
+            self.forget_oldest();
+        }
+        self.key_bytes += keys.get_array_memory_size();
+        self.keys.push_back((part, keys));
     }
 
     /// Bounds the memory of the trails of all views together. Call it after each update.

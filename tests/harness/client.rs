@@ -72,7 +72,8 @@ impl Client {
             .proxy(None)
             .http_status_as_error(false)
             .timeout_global(Some(Duration::from_secs(600)))
-            .timeout_recv_body(Some(super::waiting::PATIENCE))
+            // This is for a whole body, and a feed may be open throughout a long test.
+            .timeout_recv_body(Some(5 * super::waiting::PATIENCE))
             // A server may close a connection whose request it refused unread.
             .max_idle_connections(0)
             .max_idle_connections_per_host(0)

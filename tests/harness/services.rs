@@ -64,9 +64,21 @@ impl Deployment {
         self.variables.iter().fold(launch, |launch, (name, value)| launch.env(name, value))
     }
 
-    /// Starts, stops or restarts a private service, and returns the script's output.
-    pub fn control(&self, action: &str, service: &str) -> String {
-        stdout(script(self.private.as_ref().expect("shared services must be left alone"), &[action, service]))
+    /// Starts, stops or restarts private services, named with spaces between, and returns the script's output.
+    pub fn control(&self, action: &str, services: &str) -> String {
+        let arguments = Vec::from_iter([action].into_iter().chain(services.split(' ')));
+        stdout(script(self.private.as_ref().expect("shared services must be left alone"), &arguments))
+    }
+
+    /// Sends SIGKILL to a private service.
+    pub fn kill(&self, service: &str) {
+        let identity = std::fs::read_to_string(self.folder().join(format!("{service}.pid"))).unwrap();
+        stdout(
+            Command::new("sh")
+                .args(["-c", "kill -s KILL \"$0\"", identity.split(' ').next().unwrap()])
+                .output()
+                .unwrap(),
+        );
     }
 }
 

@@ -53,7 +53,7 @@ fn a_partition_without_a_leader_holds_up_only_its_own_streams() {
 }
 
 /// Runs `java` or `javac` on a source file, with Kafka's libraries.
-fn java(program: &str, folder: &Path, (file, source): (&str, &str), arguments: &[&str]) {
+pub fn java(program: &str, folder: &Path, (file, source): (&str, &str), arguments: &[&str]) {
     let home = || PathBuf::from(std::env::var_os("HOME").unwrap()).join(".cache");
     let programs =
         std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("dovetail/programs");

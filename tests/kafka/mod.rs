@@ -9,6 +9,7 @@ mod requests;
 mod topics;
 
 pub use broker::Topic;
+pub use clusters::java;
 use serde_json::{Value, json};
 
 use crate::harness::{Deployment, Server};

@@ -1,6 +1,9 @@
-//! The layers as separate processes: a batch process, two speed processes and two serving replicas.
+//! The layers as separate processes: a batch process, speed workers and serving replicas.
 
+mod brokers;
 mod load;
+mod replicas;
+mod workers;
 
 use load::Load;
 use serde_json::json;
@@ -14,6 +17,25 @@ fn redis(deployment: &Deployment) -> redis::Connection {
     redis::Client::open(deployment.variable("DOVETAIL_REDIS")).unwrap().get_connection().unwrap()
 }
 
+/// Defines the load's stream, in a topic of so many partitions, and its views.
+fn begin_load(deployment: &Deployment, serving: [&Server; 2], partitions: usize) -> Load {
+    serving[0].define(load::SCHEMA);
+    Topic::named(deployment, serving[0].status("streams", "e")["topic"].as_str().unwrap()).grow(partitions);
+    eventually("the other replica has the views", || serving[1].sql("SELECT * FROM totals").status == 200);
+    Load::new([serving[0], serving[1]])
+}
+
+/// Waits until `replica` serves the pieces of so many workers, and returns them.
+#[track_caller]
+fn await_workers(replica: &Server, count: usize) -> Vec<serde_json::Value> {
+    let mut workers = Vec::new();
+    eventually(&format!("{count} workers share the work"), || {
+        workers = replica.get("/v1/status").ok()["workers"].as_array().unwrap().clone();
+        workers.len() == count
+    });
+    workers
+}
+
 /// Waits until one of the speed processes holds the lease, and returns its index.
 #[track_caller]
 pub fn find_leader(deployment: &Deployment, speed: &[Server]) -> usize {
@@ -22,9 +44,7 @@ pub fn find_leader(deployment: &Deployment, speed: &[Server]) -> usize {
     let mut leader = None;
     eventually("a speed process leads", || {
         let lease: Option<String> = redis::cmd("GET").arg(&key).query(&mut redis(deployment)).unwrap();
-        let holder = lease.as_ref().and_then(|lease| lease.split_once(' '));
-        leader =
-            holder.and_then(|(_, holder)| speed.iter().position(|server| identity(server).contains(holder)));
+        leader = lease.and_then(|holder| speed.iter().position(|server| identity(server).contains(&holder)));
         leader.is_some()
     });
     leader.unwrap()
@@ -37,9 +57,7 @@ fn every_read_stays_exact_through_faults_and_the_system_recovers_by_itself() {
     let mut batch = deployment.launch("batch").start();
     let mut speed = [(); 2].map(|()| deployment.launch("speed").start());
     let mut serving = [(); 2].map(|()| deployment.launch("serving").start());
-    serving[0].define(load::SCHEMA);
-    eventually("the other replica has the views", || serving[1].sql("SELECT * FROM totals").status == 200);
-    let load = Load::new([&serving[0], &serving[1]]);
+    let load = begin_load(&deployment, [&serving[0], &serving[1]], 4);
 
     repeating(&[&|| load.write(), &|| load.read(0), &|| load.read(1)], || {
         load.await_progress(BOTH, "the start");
@@ -54,7 +72,7 @@ fn every_read_stays_exact_through_faults_and_the_system_recovers_by_itself() {
         let leader = find_leader(&deployment, &speed);
         speed[leader].kill();
         load.await_progress(BOTH, "the leader is killed");
-        assert_eq!(find_leader(&deployment, &speed), 1 - leader);
+        eventually("the other leads", || find_leader(&deployment, &speed) == 1 - leader);
         speed[leader].restart();
 
         let run = serving[0].post("/v1/batch-runs", json!({})).ok();
@@ -67,7 +85,7 @@ fn every_read_stays_exact_through_faults_and_the_system_recovers_by_itself() {
         let leader = find_leader(&deployment, &speed);
         speed[leader].signal("STOP");
         load.await_progress(BOTH, "the leader is paused");
-        assert_eq!(find_leader(&deployment, &speed), 1 - leader);
+        eventually("the other leads", || find_leader(&deployment, &speed) == 1 - leader);
         serving[0].incremental_run();
         speed[leader].signal("CONT");
         load.await_progress(BOTH, "the paused process resumes");
@@ -95,9 +113,7 @@ fn runs_land_and_reads_stay_exact_when_an_executor_is_killed_under_load() {
     let mut doomed = cluster.watched_executor();
     let _layers = deployment.launch("batch,speed").flag("--ballista", cluster.scheduler.url()).start();
     let serving = [(); 2].map(|()| deployment.launch("serving").start());
-    serving[0].define(load::SCHEMA);
-    eventually("the other replica has the views", || serving[1].sql("SELECT * FROM totals").status == 200);
-    let load = Load::new([&serving[0], &serving[1]]);
+    let load = begin_load(&deployment, [&serving[0], &serving[1]], 4);
 
     // Each run must land without drift. One follows another, so the kill meets one.
     let run = || drop(serving[0].full_run());

@@ -38,8 +38,10 @@ fn one_tenant_cannot_take_every_query_slot_feed_or_connection() {
 #[test]
 fn one_tenant_cannot_take_all_memory() {
     let site = Site::small(launch().flag("--memory-limit", "256MiB"));
-    let heavy = "SELECT count(DISTINCT n), count(DISTINCT -n) FROM generate_series(1, 500000) n";
-    site.assert(heavy, json!([[500_000, 500_000]]));
+    // A join cannot spill, and this one holds 40 MB.
+    let heavy = "WITH t AS (SELECT lpad(n::TEXT, 1000) AS t FROM generate_series(1, 40000) n)
+                 SELECT count(*) FROM t a JOIN t b USING (t)";
+    site.assert(heavy, json!([[40_000]]));
     let refused = site.tenant("a").sql(heavy);
     assert!(refused.status >= 400 && refused.text().contains("memory"), "{}", refused.text());
     site.tenant("a").assert("SELECT tenant FROM usage", json!([["a"]]));

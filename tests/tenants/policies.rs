@@ -49,7 +49,7 @@ fn all_but_the_rows_of_a_policy_is_closed() {
 #[test]
 fn the_catalog_shows_only_what_has_a_policy() {
     let site = Site::small(launch());
-    site.tenant("a").assert("SHOW VIEWS", json!([["usage", "live", null]]));
+    site.tenant("a").assert("SHOW VIEWS", json!([["usage", "lambda", null]]));
     site.tenant("a").assert("SHOW STREAMS", json!([]));
     let mut wire = site.wire(&token("a"));
     for sql in [
@@ -128,7 +128,10 @@ fn a_schema_file_changes_a_policy_in_one_step() {
     let site = Site::small(launch());
     let applied = site
         .post("/v1/schema", json!({"sql": "CREATE POLICY own ON usage USING (tenant <> claim('tenant'))"}))
-        .text();
-    assert!(applied.contains("ALTER POLICY") && !applied.contains("DROP"), "{applied}");
+        .ok();
+    assert_eq!(
+        applied["changes"],
+        json!([{"action": "alter", "kind": "materialized view", "name": "usage"}])
+    );
     site.tenant("a").assert("SELECT tenant FROM usage", json!([["b"]]));
 }

@@ -1,7 +1,7 @@
 //! Ballista as the batch engine.
 //!
 //! A computation becomes *tasks*: first scans, each of a share of the master files, and then one finish for
-//! each view. Executors run them with the code in [`crate::compute`], and write runs to the store under the
+//! each view, or for a large one `rounds` of tasks by key range. Executors run them with the code in [`crate::compute`], and write runs to the store under the
 //! job's writer. Only the job commits, so an executor can fail at any point and leave nothing but garbage.
 //!
 //! ```text
@@ -21,11 +21,15 @@ mod plan;
 #[cfg(feature = "ballista")]
 mod replies;
 #[cfg(feature = "ballista")]
+mod rounds;
+#[cfg(feature = "ballista")]
 mod runner;
 #[cfg(feature = "ballista")]
 mod scheduler;
 #[cfg(feature = "ballista")]
 mod split;
+#[cfg(feature = "ballista")]
+mod steps;
 #[cfg(feature = "ballista")]
 mod task;
 
@@ -45,8 +49,10 @@ pub struct Cluster {
     pub scheduler: SchedulerUrl,
     /// Executors serve any namespace of their store.
     pub namespace: String,
-    /// The most tasks into which one scan is split.
-    pub scan_tasks: usize,
+    /// The most tasks into which a scan, a merge or an operator is split.
+    pub most_tasks: usize,
+    /// About how many entries one task merges, or takes through an operator.
+    pub task_rows: u64,
     /// A job fails when none of its tasks has run for this long.
     pub timeout: Duration,
 }

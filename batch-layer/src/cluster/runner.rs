@@ -2,7 +2,6 @@
 //!
 //! A task's copies of files go with it. So an idle executor holds no events, and none that were since erased.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -10,20 +9,17 @@ use std::{fmt, fs};
 
 use dovetail_query::update::isolated;
 use dovetail_query::{Engine, Priority};
-use dovetail_shared_logic::catalog::{Catalog, View};
-use dovetail_shared_logic::state::{Run, Stack};
-use dovetail_shared_logic::view::{CompiledView, Part};
-use dovetail_shared_logic::{Error, ErrorKind, Position, Result};
-use dovetail_storage::manifest::{BatchView, Delegate};
+use dovetail_shared_logic::{Error, Result};
+use dovetail_storage::manifest::Delegate;
 use dovetail_storage::store::{Store, document};
 use dovetail_storage::{Backends, Storage};
-use itertools::Itertools;
 use tempfile::TempDir;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::task::{Order, PartFiles, Pulse, Reply, Step, Ticket};
-use crate::compute::{Context, Pace, State, Throttle, scan};
+use super::steps::perform;
+use super::task::{Order, Pulse, Reply, Ticket};
+use crate::compute::{Context, Pace, Throttle};
 
 /// How often a task writes its pulse, and looks whether it has been withdrawn.
 const BEAT: Duration = Duration::from_secs(1);
@@ -131,67 +127,5 @@ impl Pace for Attempt {
         })?;
         self.events.fetch_add(events, Ordering::Relaxed);
         Ok(())
-    }
-}
-
-fn perform(context: &Context, order: &Order) -> Result<Reply> {
-    match &order.step {
-        Step::Scan { views, from } => scan_share(context, &order.manifest.catalog, views, from),
-        Step::Finish { view, base, gained } => finish(
-            context,
-            CompiledView::new(&context.storage.environment, &order.manifest.catalog, view)?,
-            base.as_ref(),
-            gained,
-        ),
-    }
-}
-
-fn scan_share(context: &Context, catalog: &Catalog, views: &[Arc<View>], from: &Position) -> Result<Reply> {
-    let views: Vec<_> = views
-        .iter()
-        .map(|view| CompiledView::new(&context.storage.environment, catalog, view).map(Arc::new))
-        .try_collect()?;
-    let gained = scan::collect(context, &views, from)?;
-    let written = views.iter().zip(gained).map(|(view, runs)| {
-        let files = runs.and_then(|runs| view.work.time(|| isolated(|| write_share(context, view, runs))));
-        views_own(files.map(|files| (files, view.work.total())))
-    });
-    Ok(Reply::Scanned(written.try_collect()?))
-}
-
-/// Merges each part's runs into one file.
-fn write_share(context: &Context, view: &CompiledView, parts: Vec<Vec<Arc<dyn Run>>>) -> Result<PartFiles> {
-    let write = |(part, runs): (&Part, Vec<Arc<dyn Run>>)| {
-        let merged = Stack { merger: part.merger.clone(), runs }
-            .merge_change()
-            .map(|block| context.pace.advance(0).and(block));
-        Ok(Vec::from_iter(context.storage.run_files.write(context.writer, view, part, merged)?))
-    };
-    view.parts.iter().zip(parts).map(write).collect()
-}
-
-fn finish(
-    context: &Context,
-    view: CompiledView,
-    base: Option<&Arc<BatchView>>,
-    gained: &PartFiles,
-) -> Result<Reply> {
-    let mut state = State::new(context, view, base.cloned());
-    if base.is_some_and(|base| !state.extends(base)) {
-        return Ok(Reply::BaseUnreadable);
-    }
-    for (stack, part, files) in itertools::izip!(&mut state.kept.stacks, &state.kept.compiled.parts, gained) {
-        for file in files {
-            stack.runs.push(context.storage.run_files.open(file, part)?);
-        }
-    }
-    Ok(Reply::Finished(views_own(isolated(|| state.finish(context)))?))
-}
-
-/// Tells a view's own failure from one of the store, which another attempt may not meet.
-fn views_own<T>(outcome: Result<T>) -> Result<Result<T>> {
-    match outcome {
-        Err(error) if error.kind == ErrorKind::Unavailable => Err(error),
-        outcome => Ok(outcome),
     }
 }

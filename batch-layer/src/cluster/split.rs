@@ -2,18 +2,20 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dovetail_query::events::Piece;
 use dovetail_query::update::Scan;
 use dovetail_shared_logic::catalog::{Catalog, StreamId};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Environment, Error, Position, Result};
-use dovetail_storage::manifest::{BatchView, Manifest, MasterFile, Writer};
+use dovetail_storage::manifest::{BatchView, Manifest, MasterFile, RunFile, Writer};
 use itertools::Itertools;
 
 use super::Cluster;
 use super::dispatch::{self, Task};
-use super::task::{Order, PartFiles, Reply, Step};
+use super::rounds::{Rounds, slices};
+use super::task::{Order, PartFiles, Reply, SplitStep, Step};
 use crate::compute::{Computed, Finished, Target, scan};
 use crate::tracker::Tracker;
 
@@ -39,6 +41,7 @@ pub(crate) fn compute(
     // A view whose base proves unreadable takes a second round, without it.
     while views.iter().any(|view| matches!(view, Course::Pending(_))) {
         split.scan(&mut views)?;
+        split.finish_large(&mut views)?;
         split.finish(&mut views)?;
     }
     let computed = targets.into_iter().zip(views).filter_map(|(target, view)| match view {
@@ -81,6 +84,21 @@ impl Course {
         }
     }
 
+    /// Takes what a task has gained. With `is_slice`, its files go on with those that their parts have.
+    fn gain(&mut self, result: Result<(PartFiles, Duration)>, is_slice: bool) {
+        match (self, result) {
+            (Self::Pending(view), Ok((parts, work))) => {
+                view.compiled.work.add(work);
+                for (gained, files) in view.gained.iter_mut().zip(parts) {
+                    let continues = is_slice && !gained.is_empty();
+                    gained.extend(files.into_iter().map(|file| RunFile { continues, ..file }));
+                }
+            }
+            (view @ Self::Pending(_), Err(error)) => *view = Self::failed(error),
+            (Self::Ended { .. }, _) => {}
+        }
+    }
+
     fn failed(error: Error) -> Self {
         Self::Ended { finished: Err(error), extended: false }
     }
@@ -111,27 +129,54 @@ impl Split<'_> {
         for group in groups.into_values() {
             let from = group.iter().fold(Position::default(), |from, (_, view)| view.cut().latest(&from));
             let files = self.files(group.iter().map(|(_, view)| view.compiled.as_ref()), &from)?;
-            for share in shares(files, self.cluster.scan_tasks) {
+            for share in shares(files, self.cluster.most_tasks) {
                 let views = group.iter().map(|(_, view)| view.compiled.view.clone()).collect();
                 tasks.push(self.task(share, Step::Scan { views, from: from.clone() }));
                 indices.push(group.iter().map(|(index, _)| *index).collect_vec());
             }
         }
         for (indices, reply) in indices.into_iter().zip(self.run(tasks)?) {
-            let Reply::Scanned(results) = reply else { return Err(wrong_reply()) };
+            let Reply::Gained(results) = reply else { return Err(wrong_reply()) };
             if results.len() != indices.len() {
                 return Err(wrong_reply());
             }
-            for (index, result) in indices.into_iter().zip(results) {
-                match (&mut views[index], result) {
-                    (Course::Pending(view), Ok((parts, work))) => {
-                        view.compiled.work.add(work);
-                        view.gained.iter_mut().zip(parts).for_each(|(gained, files)| gained.extend(files));
-                    }
-                    (view @ Course::Pending(_), Err(error)) => *view = Course::failed(error),
-                    (Course::Ended { .. }, _) => {}
+            indices.into_iter().zip(results).for_each(|(index, result)| views[index].gain(result, false));
+        }
+        Ok(())
+    }
+
+    /// Ends the views that are computed in full and are too large for one task. They share each round.
+    fn finish_large(&self, views: &mut [Course]) -> Result<()> {
+        let is_large =
+            |view: &Pending| view.cut() == Position::default() && slices(self.cluster, &view.gained) > 1;
+        let plan = |(index, Pending { compiled, .. }): (usize, &Pending)| {
+            (index, Rounds::new(compiled, self.manifest.histories.contains_key(&compiled.view.id)))
+        };
+        let mut plans = pending(views).filter(|(_, view)| is_large(view)).map(plan).collect_vec();
+        while !plans.is_empty() {
+            let (mut tasks, mut steps) = (Vec::new(), Vec::new());
+            for (index, rounds) in &mut plans {
+                let Course::Pending(Pending { compiled, gained, .. }) = &mut views[*index] else { continue };
+                for (step, files) in rounds.next(self.cluster, compiled, gained) {
+                    tasks.push(
+                        self.task(Files::new(), Step::Split { view: compiled.view.clone(), files, step }),
+                    );
+                    steps.push((*index, step));
                 }
             }
+            for ((index, step), reply) in steps.into_iter().zip(self.run(tasks)?) {
+                match (reply, &mut views[index]) {
+                    (Reply::Gained(mut results), view) if results.len() == 1 => {
+                        view.gain(results.remove(0), matches!(step, SplitStep::Merge { .. }));
+                    }
+                    (Reply::Finished(finished), Course::Pending(Pending { compiled, base, .. })) => {
+                        let finished = finished.map(|it| Finished { work: compiled.work.total(), ..it });
+                        views[index] = Course::Ended { finished, extended: base.is_some() };
+                    }
+                    _ => return Err(wrong_reply()),
+                }
+            }
+            plans.retain(|(index, _)| matches!(views[*index], Course::Pending(_)));
         }
         Ok(())
     }
@@ -186,7 +231,7 @@ impl Split<'_> {
         for (stream, file) in files {
             manifest.archive_mut(stream).files.insert(file);
         }
-        if let Step::Finish { view, .. } = &step {
+        if let Step::Finish { view, .. } | Step::Split { view, step: SplitStep::Recall, .. } = &step {
             manifest
                 .histories
                 .extend(self.manifest.histories.get(&view.id).map(|history| (view.id, history.clone())));

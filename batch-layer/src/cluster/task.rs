@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dovetail_shared_logic::catalog::View;
-use dovetail_shared_logic::state::LAYOUT_VERSION;
+use dovetail_shared_logic::state::{LAYOUT_VERSION, Slice};
 use dovetail_shared_logic::{Error, Position, Result};
 use dovetail_storage::manifest::{BatchView, Manifest, RunFile};
 use serde::{Deserialize, Serialize};
@@ -66,13 +66,28 @@ pub enum Step {
     Scan { views: Vec<Arc<View>>, from: Position },
     /// Stack what the scans gained on `base`, and make a batch view of it.
     Finish { view: Arc<View>, base: Option<Arc<BatchView>>, gained: PartFiles },
+    /// Take one of the steps into which the finish of a large view is split.
+    Split { view: Arc<View>, files: PartFiles, step: SplitStep },
+}
+
+/// Each works on the files that come with it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum SplitStep {
+    /// Write the view's expired history as runs.
+    Recall,
+    /// Merge a slice of a part into one file.
+    Merge { part: usize, slice: Slice },
+    /// Collect a slice of an operator's rows.
+    Operate { stage: usize, slice: Slice },
+    /// Make a batch view of the merged parts.
+    Seal,
 }
 
 /// An inner error is one view's own.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-    /// With the time that each view took.
-    Scanned(Vec<Result<(PartFiles, Duration)>>),
+    /// The runs that each view has gained, with the time that it took.
+    Gained(Vec<Result<(PartFiles, Duration)>>),
     Finished(Result<Finished>),
     /// The view must be computed in full.
     BaseUnreadable,

@@ -18,7 +18,7 @@ use super::{Context, scan};
 pub(crate) struct State {
     /// The batch view that is being extended.
     pub base: Arc<BatchView>,
-    /// Its files, whose runs are the first of each stack.
+    /// For each part, the files of the first runs of its stack.
     listed: Vec<Vec<RunFile>>,
     pub kept: Kept,
 }
@@ -32,6 +32,21 @@ pub(crate) struct Finished {
     pub failure: Option<Error>,
     /// The time that all its steps took.
     pub work: Duration,
+}
+
+impl Finished {
+    /// `kept` is the state that the files of `parts` hold.
+    pub fn new(kept: &Kept, cut: Position, parts: Vec<Vec<RunFile>>, work: Duration) -> Result<Self> {
+        let view = &kept.compiled;
+        let failure = match kept.check() {
+            Err(error) if error.kind != ErrorKind::Invalid => return Err(error),
+            checked => checked.err(),
+        };
+        let results = view.parts.iter().zip(&kept.stacks).filter(|(part, _)| part.result().is_some());
+        let batch =
+            BatchView { layout: LAYOUT_VERSION, fingerprint: view.fingerprint, cut, parts, error: None };
+        Ok(Self { batch, rows: results.map(|(_, stack)| stack.entries()).sum(), failure, work })
+    }
 }
 
 impl Spill for Context<'_> {
@@ -91,27 +106,15 @@ impl State {
         }
         // What the scan has left in memory is written part by part, so the collectors get half.
         let room = Room { bytes: context.thread_bytes / 2, ..context.room(&check) };
-        let (mut collectors, mut rows) = (Collectors::new(&view, room), 0);
-        for (number, part) in view.parts.iter().enumerate() {
+        let mut collectors = Collectors::new(&view, room);
+        for number in 0..view.parts.len() {
             if self.is_scanned() {
                 collectors.recompute(number, &self.kept.stacks)?;
                 self.kept.stacks[number].runs.extend(collectors.close(number)?.runs);
             }
             self.write(context, number)?;
-            rows += part.result().map_or(0, |_| self.kept.stacks[number].entries());
         }
-        let failure = match self.kept.check() {
-            Err(error) if error.kind != ErrorKind::Invalid => return Err(error),
-            checked => checked.err(),
-        };
-        let batch = BatchView {
-            layout: LAYOUT_VERSION,
-            fingerprint: view.fingerprint,
-            cut,
-            parts: self.listed,
-            error: None,
-        };
-        Ok(Finished { batch, rows, failure, work: scanning + started.elapsed() })
+        Finished::new(&self.kept, cut, self.listed, scanning + started.elapsed())
     }
 
     /// Keeps the rows of a batch-mode view's query.
@@ -168,11 +171,13 @@ impl State {
         let (files, view) = (&context.storage.run_files, &self.kept.compiled);
         let (part, stack, listed) =
             (&view.parts[number], &mut self.kept.stacks[number], &mut self.listed[number]);
-        if stack.runs.len() > listed.len() {
-            let tier = batch_tier(&stack.runs, listed.len());
+        let written = RunFile::runs(listed).count();
+        if stack.runs.len() > written {
+            let tier = batch_tier(&stack.runs, written);
             let merged = stack.merge(tier.clone()).map(|block| context.pace.advance(0).and(block));
             let file = files.write(context.writer, view, part, merged)?;
-            listed.truncate(tier.start);
+            let kept = RunFile::runs(listed).take(tier.start).map(<[_]>::len).sum();
+            listed.truncate(kept);
             stack.runs.truncate(tier.start);
             stack.runs.extend(file.as_ref().map(|file| files.open(file, part)).transpose()?);
             listed.extend(file);

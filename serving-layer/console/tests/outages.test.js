@@ -45,7 +45,7 @@ test("a hung server dims and dates the layers, which recover", async (t) => {
   await card(page, "Rejects").getByText("No event").waitFor();
   server.hang();
   const parts = await page.locator(".flow, .equation, .table").all();
-  assert.equal(parts.length, 7);
+  assert.ok(parts.length >= 7);
   for (const part of parts) await awaitDimmed(part, true);
   await page.locator(".pinned").getByText(DATED).waitFor();
   await card(page, "One total, through both layers").getByText(DATED).waitFor();

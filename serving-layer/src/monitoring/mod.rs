@@ -5,3 +5,4 @@ pub(crate) mod metrics;
 pub(crate) mod problems;
 pub(crate) mod status;
 pub(crate) mod tables;
+pub(crate) mod workers;

@@ -17,6 +17,7 @@ use crate::host::backlog::backlogs;
 use crate::host::connectors::{SinkStatus, SourceStatus};
 use crate::host::position::ReplyPosition;
 use crate::monitoring::problems::Problem;
+use crate::monitoring::workers::{self, WorkerStatus};
 use crate::writes::jobs::{JobKind, Record};
 use std::sync::Arc;
 
@@ -27,6 +28,8 @@ pub(crate) struct Status {
     pub(crate) views: Vec<ViewStatus>,
     pub(crate) sources: Vec<SourceStatus>,
     pub(crate) sinks: Vec<SinkStatus>,
+    /// The speed workers whose deltas are served. Empty without Redis.
+    workers: Vec<WorkerStatus>,
     batch: BatchStatus,
     backends: Backends,
     /// What needs a person.
@@ -137,6 +140,7 @@ impl Monitor {
             sinks: connectors.sinks,
             streams,
             views,
+            workers: self.host.storage.deltas.pieces().iter().map(workers::status).collect(),
             batch: BatchStatus {
                 schedule: self.host.options.schedule.clone(),
                 next_run: (self.host.options.run_after)(Utc::now()),

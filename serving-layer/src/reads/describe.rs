@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use dovetail_shared_logic::catalog::{Catalog, Frozen, Mode, SystemTable};
+use dovetail_shared_logic::catalog::{Catalog, Frozen, Mode, SystemTable, View};
 use dovetail_shared_logic::meaning::Audience;
 use dovetail_shared_logic::view::{self, CompiledView};
 use dovetail_shared_logic::{Environment, Error, Result, meaning};
@@ -12,7 +12,6 @@ use itertools::Itertools;
 
 use crate::access::Caller;
 use crate::host::connectors::SinkStatus;
-use crate::host::names::find_materialized;
 use crate::host::position::ReplyPosition;
 use crate::writes::definitions::Altered;
 use crate::writes::notices;
@@ -105,9 +104,13 @@ pub(crate) fn columns(environment: &Environment, catalog: &Catalog, name: &str) 
 }
 
 /// How a materialized view is kept, what an update costs, and where expired events live on.
-pub(crate) fn upkeep(environment: &Environment, manifest: &Manifest, name: &str) -> Result<RecordBatch> {
+pub(crate) fn upkeep(
+    environment: &Environment,
+    manifest: &Manifest,
+    view: &Arc<View>,
+    sharing: Vec<String>,
+) -> Result<RecordBatch> {
     let catalog = &manifest.catalog;
-    let view = find_materialized(catalog, name)?;
     let (mut lines, history) =
         (CompiledView::new(environment, catalog, view)?.explain(), manifest.history(view.id));
     let streams = catalog.read_by(view).into_iter().filter_map(|id| catalog.stream(id));
@@ -119,6 +122,7 @@ pub(crate) fn upkeep(environment: &Environment, manifest: &Manifest, name: &str)
             lines.push(format!("expired events of {} ({events} so far) live on {place}", stream.name));
         }
     }
+    lines.extend(sharing);
     lines.extend(notices::of_new_view(manifest, view));
     table(["plan"], lines.into_iter().map(|line| [Some(line)]))
 }

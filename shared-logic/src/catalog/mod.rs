@@ -9,6 +9,7 @@ mod policy;
 mod retention;
 mod revision;
 mod secret;
+mod share;
 mod sink;
 mod stream;
 mod system;
@@ -25,6 +26,7 @@ pub use retention::Retention;
 pub use revision::{Revision, Step, of_revision, revision_of};
 pub use secret::Secret;
 use serde::{Deserialize, Serialize};
+pub use share::{Share, Slots};
 pub use sink::{Sink, Target};
 pub use stream::{
     Column, ColumnType, Envelope, EpochUnit, Frozen, Nuance, RecordFormat, Stream, StreamOptions, Undeclared,

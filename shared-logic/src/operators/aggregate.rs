@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::{Operator, Sink, Update, sift};
+use super::{Driver, Operator, Sink, Update, sift};
 use crate::Result;
 use crate::state::{Block, Change, KeyRange, Merger, Multiset, Stack, align};
 
@@ -55,6 +55,10 @@ impl Aggregate {
 }
 
 impl Operator for Aggregate {
+    fn driver(&self) -> Option<Driver> {
+        Some(Driver { part: self.part, together: None })
+    }
+
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()> {
         let earlier = update.earlier[self.part].clone().seeded();
         let columns = (0..self.rows.layout().key_columns).collect_vec();

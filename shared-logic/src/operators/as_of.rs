@@ -12,7 +12,7 @@
 use arrow::array::UInt32Array;
 use arrow::compute::take_arrays;
 
-use super::{Operator, Sink, Update, batch};
+use super::{Driver, Operator, Sink, Update, batch};
 use crate::Result;
 use crate::state::{Change, Cursor, Encoded, Multiset, reaches};
 
@@ -109,6 +109,10 @@ fn first_after<'a>(rows: &'a mut Cursor, key: &[u8], time: &[u8]) -> Result<Opti
 }
 
 impl Operator for AsOf {
+    fn driver(&self) -> Option<Driver> {
+        Some(Driver { part: self.left, together: None })
+    }
+
     fn shared_key(&self) -> usize {
         self.key_columns
     }

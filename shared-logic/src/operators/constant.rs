@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::{Operator, Sink, Update};
+use super::{Driver, Operator, Sink, Update};
 use crate::Result;
 use crate::state::{Change, Stack};
 
@@ -12,6 +12,10 @@ use crate::state::{Change, Stack};
 pub(crate) struct Constant(pub Arc<dyn ExecutionPlan>);
 
 impl Operator for Constant {
+    fn driver(&self) -> Option<Driver> {
+        None
+    }
+
     fn update(&self, _: Update, _: &mut dyn Sink) -> Result<()> {
         Ok(())
     }

@@ -8,9 +8,9 @@
 
 use std::sync::Arc;
 
-use super::{Operator, Sink, Update};
+use super::{Driver, Operator, Sink, Update};
 use crate::Result;
-use crate::state::{Change, Latest, Stack};
+use crate::state::{Change, Latest, Merger, Stack};
 
 pub(crate) struct Current {
     pub part: usize,
@@ -18,6 +18,11 @@ pub(crate) struct Current {
 }
 
 impl Operator for Current {
+    fn driver(&self) -> Option<Driver> {
+        // The last column of an entry's key is its partition.
+        Some(Driver { part: self.part, together: Some(self.latest.layout().key_columns - 1) })
+    }
+
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()> {
         self.latest.by_whole_keys(update.changed(self.part), &mut |new| {
             let (winners, losers) = self.latest.displace(&update.earlier[self.part], new)?;

@@ -17,7 +17,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use itertools::Itertools;
 
 use super::pipeline::holds;
-use super::{Operator, Sink, Update, batch, sift, without_nulls};
+use super::{Driver, Operator, Sink, Update, batch, sift, without_nulls};
 use crate::state::{BATCH_ROWS, Block, Change, Cursor, Encoded, Layout, Multiset, reaches, seek};
 use crate::{Error, ErrorKind, Result};
 
@@ -55,6 +55,10 @@ struct Probes {
 }
 
 impl Operator for Join {
+    fn driver(&self) -> Option<Driver> {
+        Some(Driver { part: self.sides[0].part, together: None })
+    }
+
     fn shared_key(&self) -> usize {
         self.key_columns
     }

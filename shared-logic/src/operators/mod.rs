@@ -50,11 +50,21 @@ pub(crate) trait Operator: Send + Sync {
         0
     }
 
+    /// The part whose scan drives a recomputation, if its slices give the operator's rows between them.
+    fn driver(&self) -> Option<Driver>;
+
     /// Gives all its rows. For most operators that is the update from nothing.
     fn recompute(&self, complete: &[Stack], sink: &mut dyn Sink) -> Result<()> {
         let nothing: Vec<_> = complete.iter().map(|stack| Stack::new(stack.merger.clone())).collect();
         self.update(Update { earlier: &nothing, changes: complete }, sink)
     }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Driver {
+    pub part: usize,
+    /// Entries that agree in this many leading columns must be in one slice. `None` stands for the whole key.
+    pub together: Option<usize>,
 }
 
 pub(crate) trait Sink {

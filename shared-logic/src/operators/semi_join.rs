@@ -13,7 +13,7 @@
 
 use arrow::array::{Array, BooleanArray};
 
-use super::{Operator, Sink, Update, without_nulls};
+use super::{Driver, Operator, Sink, Update, without_nulls};
 use crate::Result;
 use crate::state::{Change, Encoded, Multiset};
 
@@ -85,6 +85,10 @@ impl SemiJoin {
 }
 
 impl Operator for SemiJoin {
+    fn driver(&self) -> Option<Driver> {
+        Some(Driver { part: self.rows, together: None })
+    }
+
     fn shared_key(&self) -> usize {
         self.key_columns
     }

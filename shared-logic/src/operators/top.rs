@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt64Array};
 
-use super::{Operator, Sink, Update, batch};
+use super::{Driver, Operator, Sink, Update, batch};
 use crate::Result;
 use crate::state::{Change, Cursor, Encoded, Layout};
 
@@ -127,6 +127,10 @@ impl Top {
 }
 
 impl Operator for Top {
+    fn driver(&self) -> Option<Driver> {
+        Some(Driver { part: self.part, together: Some(self.partition_columns) })
+    }
+
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()> {
         let (mut rows, layout) = (update.both(self.part), update.layout(self.part));
         // With no earlier rows, the old top is complete from the start.

@@ -17,7 +17,7 @@ use arrow::compute::{SortOptions, cast, concat, interleave, take_arrays, take_re
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::{Function, Operator, Sink, Update, batch};
+use super::{Driver, Function, Operator, Sink, Update, batch};
 use crate::Result;
 use crate::state::{BATCH_ROWS, Change, Encoded, Layout, Multiset};
 
@@ -105,6 +105,10 @@ impl Segments {
 }
 
 impl Operator for Window {
+    fn driver(&self) -> Option<Driver> {
+        Some(Driver { part: self.part, together: Some(self.partition_columns) })
+    }
+
     /// Changes are applied in order. So a segment has the new rows behind it, and the old ones ahead.
     fn update(&self, update: Update, sink: &mut dyn Sink) -> Result<()> {
         let (mut behind, mut ahead) = (update.after(self.part), update.before(self.part));

@@ -15,11 +15,13 @@
 
 mod block;
 mod change;
+mod concatenation;
 mod cursor;
 mod groups;
 mod latest;
 mod multiset;
 mod run;
+mod slices;
 mod sorted;
 mod stack;
 mod tiers;
@@ -28,11 +30,13 @@ use arrow::array::RecordBatch;
 pub use block::{Block, KeyRange, Layout, seek, used_bytes};
 pub(crate) use block::{assemble, nullable_schema, reaches};
 pub use change::Change;
+pub use concatenation::Concatenation;
 pub(crate) use cursor::{Cursor, Encoded};
 pub(crate) use groups::{Groups, Partial, packed};
 pub(crate) use latest::Latest;
 pub use multiset::Multiset;
 pub use run::{BlockList, Blocks, Fence, Leaf, MemoryRun, Run};
+pub use slices::Slice;
 pub(crate) use sorted::Sorted;
 pub use stack::{Stack, align, in_blocks};
 pub use tiers::{batch_tier, delta_tier, idle_tier};
@@ -41,7 +45,7 @@ use crate::{Error, Result};
 
 /// Changes whenever stored state would be read differently in a way that no fingerprint shows: how entries merge, what
 /// SQL means, or Arrow's row format, which orders keys. Batch views of another layout are rebuilt.
-pub const LAYOUT_VERSION: u32 = 3;
+pub const LAYOUT_VERSION: u32 = 4;
 
 /// About how many rows are worked on at a time.
 pub(crate) const BATCH_ROWS: usize = 8192;

@@ -25,6 +25,8 @@ pub trait Run: Send + Sync {
     /// The number of its leaves, which are the least that it can read at a time. None is empty.
     fn leaves(&self) -> usize;
 
+    fn first_key(&self, leaf: usize) -> &[u8];
+
     /// How many leaves begin with a key that is `behind`.
     fn leaves_behind(&self, behind: &dyn Fn(&[u8]) -> bool) -> usize;
 
@@ -94,6 +96,10 @@ impl<T: BlockList> Run for T {
 
     fn leaves(&self) -> usize {
         self.fences().len()
+    }
+
+    fn first_key(&self, leaf: usize) -> &[u8] {
+        &self.fences()[leaf].first
     }
 
     fn leaves_behind(&self, behind: &dyn Fn(&[u8]) -> bool) -> usize {

@@ -13,9 +13,9 @@ use itertools::Itertools;
 use super::{CompiledView, Node, Part};
 use crate::catalog::StreamId;
 use crate::operators::pipeline::{Parts, Pipeline};
-use crate::operators::{Sink, Update};
+use crate::operators::{Driver, Sink, Update};
 use crate::state::{
-    BATCH_ROWS, Block, Blocks, Change, Collector, MemoryRun, Run, Stack, assemble, delta_tier,
+    BATCH_ROWS, Block, Blocks, Change, Collector, MemoryRun, Run, Slice, Stack, assemble, delta_tier,
 };
 use crate::{Error, Result};
 
@@ -35,6 +35,15 @@ pub struct Room<'a> {
     pub files: &'a dyn Spill,
     /// Asked between batches. It fails if the work must stop.
     pub check: &'a (dyn Fn() -> Result<()> + Sync),
+}
+
+/// An operator, as a step of a recomputation that tasks share.
+pub struct Stage {
+    /// The first part that its rows reach. Every earlier one must be complete.
+    pub part: usize,
+    /// Those of the earlier parts that it reads.
+    pub inputs: Vec<usize>,
+    pub takes_slices: bool,
 }
 
 pub struct Collectors<'a> {
@@ -67,6 +76,17 @@ impl<'a> Collectors<'a> {
         self.view.leading_to(part).try_for_each(|node| {
             node.operator.recompute(complete, &mut Flow { pipeline: &node.pipeline, collectors: self })
         })
+    }
+
+    /// Adds one slice of the rows of one of the view's [stages](CompiledView::stages).
+    pub fn recompute_slice(&mut self, stage: usize, slice: Slice, mut complete: Vec<Stack>) -> Result<()> {
+        let view = self.view;
+        let node =
+            view.staged().nth(stage).ok_or_else(|| Error::internal("the view has no such operator"))?.1;
+        if let Some((part, together)) = view.driver(node) {
+            complete[part] = slice.cut(&complete[part], together)?;
+        }
+        node.operator.recompute(&complete, &mut Flow { pipeline: &node.pipeline, collectors: self })
     }
 
     pub fn memory(&self) -> usize {
@@ -168,6 +188,28 @@ impl Sink for Flow<'_, '_> {
 impl CompiledView {
     fn leading_to(&self, part: usize) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(move |node| node.first_reached == Some(part))
+    }
+
+    fn staged(&self) -> impl Iterator<Item = (usize, &Node)> {
+        self.nodes.iter().filter_map(|node| Some((node.first_reached?, node)))
+    }
+
+    /// The part whose slices the operator takes, and how many leading columns keep its entries together.
+    fn driver(&self, node: &Node) -> Option<(usize, usize)> {
+        let Driver { part, together } = node.operator.driver()?;
+        let merger = &self.parts[part].merger;
+        let together = together.unwrap_or(merger.layout().key_columns);
+        // Every slice would give the seed's rows.
+        (together > 0 && merger.seed().is_none()).then_some((part, together))
+    }
+
+    pub fn stages(&self) -> Vec<Stage> {
+        let stage = |(part, node): (usize, &Node)| Stage {
+            part,
+            inputs: node.inputs.iter().copied().filter(|&input| input < part).collect(),
+            takes_slices: self.driver(node).is_some(),
+        };
+        self.staged().map(stage).collect()
     }
 
     /// For each part, the run that adds `events` to its state in `earlier`, if they change it.

@@ -29,7 +29,7 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
-pub use collectors::{Collectors, Events, Room, Spill};
+pub use collectors::{Collectors, Events, Room, Spill, Stage};
 use datafusion::logical_expr::LogicalPlan;
 pub use difference::{Difference, approximate_columns};
 use itertools::Itertools;

@@ -47,6 +47,7 @@ impl Speed {
             manifest: storage.manifests.latest(),
             position: Position::default(),
             views: [].into(),
+            share: Arc::default(),
         };
         let mut speed = Self { storage, snapshot, _folder: folder };
         speed.define("CREATE STREAM e (k TEXT, v BIGINT)");

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 pub use dovetail_formats::records::Stretch;
-use dovetail_shared_logic::catalog::StreamId;
+use dovetail_shared_logic::catalog::{Share, Slots, StreamId};
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 pub use embedded::EmbeddedLog;
 #[cfg(feature = "kafka")]
@@ -66,6 +66,12 @@ pub trait Changelog: Send {
 
     /// Publishes the `rows` that differ from the topic's, and a tombstone for each key of `removed` without one.
     fn publish(&mut self, removed: Vec<Vec<u8>>, rows: Vec<(Vec<u8>, Vec<u8>)>) -> Result<()>;
+}
+
+/// A place in the group of speed workers. Dropping it leaves the group.
+pub trait Membership {
+    /// Waits a moment, and returns the slots that were last dealt to this worker.
+    fn poll(&mut self) -> Result<Option<Slots>>;
 }
 
 fn needs_kafka(what: &str) -> Error {
@@ -183,6 +189,13 @@ pub trait Log: Send + Sync {
     fn changelog(&self, _topic: &str) -> Result<Box<dyn Changelog>> {
         Err(needs_kafka("the option changelog"))
     }
+
+    fn join_workers(&self) -> Result<Box<dyn Membership>> {
+        Err(needs_kafka("a second speed worker"))
+    }
+
+    /// Says what the speed layer reads. In a process with no other role, the end may lag on all other partitions.
+    fn confine(&self, _share: &Arc<Share>) {}
 
     /// The backend's name, for status reports.
     fn name(&self) -> &'static str;

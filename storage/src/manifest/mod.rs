@@ -111,6 +111,26 @@ impl Manifest {
         self.topic(stream) != earlier.topic(stream) || skipped(self) != skipped(earlier)
     }
 
+    /// Whether nothing but archiving lies between the two, so that the same deltas belong to both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let unlogged = |manifest: &Self, stream| {
+            (
+                manifest
+                    .archives
+                    .get(&stream)
+                    .and_then(|archive| archive.offsets.get(&Partition::LOADS))
+                    .copied(),
+                manifest.removals(stream),
+            )
+        };
+        let is_unchanged =
+            |stream| !self.restates(other, stream) && unlogged(self, stream) == unlogged(other, stream);
+        self.number == other.number
+            || self.catalog == other.catalog
+                && self.batch_views == other.batch_views
+                && self.catalog.all_streams().all(|stream| is_unchanged(stream.id))
+    }
+
     /// The paths of all master files, and of the files of batch views and histories.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         let master = self.archives.values().flat_map(|archive| archive.files.iter());
@@ -165,7 +185,7 @@ pub struct BatchView {
     #[serde(default)]
     pub fingerprint: u64,
     pub cut: Position,
-    /// The runs of each part of the state, oldest first.
+    /// The files of the runs of each part of the state, oldest first.
     pub parts: Vec<Vec<RunFile>>,
     /// Why the view could not be computed.
     pub error: Option<String>,
@@ -178,4 +198,14 @@ pub struct RunFile {
     pub bytes: u64,
     /// A CRC-32, of the bytes that the file's format names.
     pub checksum: u32,
+    /// Whether it goes on with the run of the file before it, from a later key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continues: bool,
+}
+
+impl RunFile {
+    /// The files of each run.
+    pub fn runs(files: &[Self]) -> impl Iterator<Item = &[Self]> {
+        files.chunk_by(|_, next| next.continues)
+    }
 }

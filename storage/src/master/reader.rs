@@ -1,12 +1,10 @@
 //! Reading a master file: only the chunks that are asked for, each checked against its checksum.
 
-use std::fs::File;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
-use bytes::Buf;
 use dovetail_shared_logic::catalog::of_revision;
 use dovetail_shared_logic::{Error, Result};
 use itertools::Itertools;
@@ -14,23 +12,20 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::statistics::Statistics;
 
 use super::{CHECKSUMS_KEY, FORMAT_KEY, REVISION_KEY};
-use crate::chunks::{Chunks, read_at};
+use crate::chunks::{Chunks, footer, verified};
 use crate::manifest::MasterFile;
-use crate::store::Store;
+use crate::store::{Blob, Store};
 use crate::{check_format, damage};
 
 const BATCH_ROWS: usize = 16_384;
-/// Parquet ends with the length of its metadata and four magic bytes.
-const TRAILER: u64 = 8;
 
 /// Any number of threads may read row groups at once.
 pub struct MasterReader {
     path: String,
-    file: File,
+    file: Box<dyn Blob>,
     metadata: ArrowReaderMetadata,
     checksums: Vec<u32>,
     revision: usize,
@@ -38,19 +33,9 @@ pub struct MasterReader {
 
 impl MasterReader {
     pub fn open(store: &Arc<dyn Store>, entry: &MasterFile) -> Result<Self> {
-        let (path, file) = (entry.path.clone(), store.open(&entry.path)?);
-        let bad_footer = || damage(&path, "its footer does not match its checksum");
-        let mut trailer = read_at(&file, &path, entry.bytes.saturating_sub(TRAILER), TRAILER)?;
-        let length = u64::from(trailer.get_u32_le());
-        let start = entry.bytes.checked_sub(length + TRAILER).ok_or_else(bad_footer)?;
-        let footer = read_at(&file, &path, start, length + TRAILER)?;
-        if crc32fast::hash(&footer) != entry.checksum {
-            return Err(bad_footer());
-        }
-
-        let malformed = |error| damage(&path, error);
-        let metadata =
-            ParquetMetaDataReader::decode_metadata(&footer[..length as usize]).map_err(malformed)?;
+        let (path, file) = (entry.path.clone(), store.blob(&entry.path, entry.bytes)?);
+        let (metadata, malformed) =
+            (footer(&*file, &path, entry.bytes, entry.checksum)?, |error| damage(&path, error));
         let numbers = |key: &str| {
             let pair = metadata.file_metadata().key_value_metadata()?.iter().find(|pair| pair.key == key)?;
             pair.value.as_ref()?.split(',').map(|number| number.parse().ok()).collect::<Option<Vec<u32>>>()
@@ -106,16 +91,10 @@ impl MasterReader {
         for (index, (field, chunk)) in self.metadata.schema().fields().iter().zip(group.columns()).enumerate()
         {
             if columns.contains(&field.name().as_str()) {
-                let (start, length) = chunk.byte_range();
-                let bytes = read_at(&self.file, &path, start, length)?;
-                if self.checksums.get(row_group * group.num_columns() + index)
-                    != Some(&crc32fast::hash(&bytes))
-                {
-                    let name = field.name();
-                    return Err(damage(path, format_args!("column {name} does not match its checksum")));
-                }
+                let (range, what) = (chunk.byte_range(), format!("column {}", field.name()));
+                let checksum = self.checksums.get(row_group * group.num_columns() + index).copied();
                 indices.push(index);
-                chunks.push((start, bytes));
+                chunks.push((range.0, verified(&*self.file, &path, range, checksum, what)?));
             }
         }
         let batches =

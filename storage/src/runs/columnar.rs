@@ -1,8 +1,6 @@
 //! A run as Parquet sorted by key. Each row group is a block, and the footer lists their first and last keys.
-//! The manifest holds the checksum of the whole file, which is verified on opening. The file may be damaged
-//! later, so opening also sums each stride of it, and every read verifies the strides that it touches.
+//! The manifest holds the checksum of the footer, and the footer that of each row group, which every read verifies.
 
-use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -22,13 +20,14 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use quick_cache::Weighter;
 
 use super::{Checksummed, Damage};
-use crate::chunks::{Chunks, read_at};
+use crate::chunks::{Chunks, footer, verified};
 use crate::damage;
 use crate::manifest::RunFile;
+use crate::store::Blob;
 
 pub const EXTENSION: &str = "parquet";
 const FENCES_KEY: &str = "dovetail.fences";
-const STRIDE: u64 = 16 << 10;
+const CHECKSUMS_KEY: &str = "dovetail.checksums";
 
 /// Decoded blocks, by the number of their open run and their number in it.
 pub type Cache = quick_cache::sync::Cache<(u64, usize), Block, ByMemory>;
@@ -69,6 +68,7 @@ pub fn write(
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
         .set_statistics_enabled(EnabledStatistics::None)
+        .set_offset_index_disabled(true)
         .set_dictionary_enabled(false)
         .set_max_row_group_row_count(None);
     for field in layout.schema.fields() {
@@ -81,24 +81,27 @@ pub fn write(
         }
     }
     let mut writer = ArrowWriter::try_new(file, layout.schema.clone(), Some(properties.build()))?;
-    let (mut rows, mut keys) = (0, Vec::new());
+    let (mut rows, mut keys, mut checksums) = (0, Vec::new(), Vec::new());
     for block in blocks {
         let block = block?;
         writer.write(&block.entries)?;
         writer.flush()?;
+        writer.sync()?;
+        checksums.push(std::mem::take(&mut writer.inner_mut().crc).finalize());
         rows += block.len() as u64;
         let Fence { first, last } = Fence::around(&block);
         keys.extend([first, last].map(hex::encode));
     }
     writer.append_key_value_metadata(KeyValue::new(FENCES_KEY.into(), keys.join(",")));
+    writer.append_key_value_metadata(KeyValue::new(CHECKSUMS_KEY.into(), checksums.iter().join(",")));
     writer.close()?;
     Ok(rows)
 }
 
 pub struct ColumnarRun {
-    file: File,
+    file: Box<dyn Blob>,
     entry: RunFile,
-    /// The CRC-32 of each stride.
+    /// The CRC-32 of each row group.
     checksums: Vec<u32>,
     damage: Damage,
     metadata: ArrowReaderMetadata,
@@ -110,61 +113,55 @@ pub struct ColumnarRun {
 
 impl ColumnarRun {
     pub fn open(
-        file: File,
+        file: Box<dyn Blob>,
         entry: &RunFile,
         merger: Arc<dyn Merger>,
         cache: Arc<Cache>,
         found: Damage,
     ) -> Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        const READ_BYTES: u64 = 64 * STRIDE;
         let path = &entry.path;
-        let (mut crc, mut checksums) = (crc32fast::Hasher::new(), Vec::new());
-        for start in (0..entry.bytes).step_by(READ_BYTES as usize) {
-            let bytes = read_at(&file, path, start, READ_BYTES.min(entry.bytes - start))?;
-            crc.update(&bytes);
-            checksums.extend(bytes.chunks(STRIDE as usize).map(crc32fast::hash));
-        }
-        if crc.finalize() != entry.checksum {
-            return Err(damage(path, "it does not match its checksum"));
-        }
-        let metadata =
-            ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(|e| damage(path, e))?;
-        let mut pairs = metadata.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-        let keys = pairs.find(|pair| pair.key == FENCES_KEY).and_then(|pair| pair.value.as_ref());
-        let keys = keys.ok_or_else(|| damage(path, "it lists no keys"))?.split(',').map(hex::decode);
-        let keys: Vec<Vec<u8>> = keys.try_collect().map_err(|error| damage(path, error))?;
-        let fences = keys.into_iter().tuples().map(|(first, last)| Fence { first, last }).collect();
-        let number = OPENED.fetch_add(1, Ordering::Relaxed);
-        Ok(Self {
+        let metadata = footer(&*file, path, entry.bytes, entry.checksum)?;
+        let listed = |key: &str| {
+            let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+            let list = pairs.find(|pair| pair.key == key).and_then(|pair| pair.value.as_ref());
+            list.map(|list| list.split(',')).ok_or_else(|| damage(path, format_args!("it has no {key}")))
+        };
+        let keys: Vec<Vec<u8>> =
+            listed(FENCES_KEY)?.map(hex::decode).try_collect().map_err(|e| damage(path, e))?;
+        let checksums =
+            listed(CHECKSUMS_KEY)?.map(str::parse::<u32>).try_collect().map_err(|e| damage(path, e))?;
+        let metadata = ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new());
+        let run = Self {
             file,
             entry: entry.clone(),
             checksums,
             damage: found,
-            metadata,
-            fences,
+            metadata: metadata.map_err(|error| damage(path, error))?,
+            fences: keys.into_iter().tuples().map(|(first, last)| Fence { first, last }).collect(),
             merger,
             cache,
-            number,
-        })
+            number: OPENED.fetch_add(1, Ordering::Relaxed),
+        };
+        // That costs little on a local disk, and has the file rebuilt before a query needs it.
+        if !run.file.is_remote() {
+            (0..run.fences.len()).try_for_each(|number| run.read(number).map(drop))?;
+        }
+        Ok(run)
     }
 
-    fn read(&self, start: u64, length: u64) -> Result<Bytes> {
-        let (path, first) = (&self.entry.path, start / STRIDE);
-        let end = (start + length).next_multiple_of(STRIDE).min(self.entry.bytes);
-        let bytes = read_at(&self.file, path, first * STRIDE, end - first * STRIDE)?;
-        let mut strides = bytes.chunks(STRIDE as usize).zip(&self.checksums[first as usize..]);
-        if strides.any(|(stride, &checksum)| crc32fast::hash(stride) != checksum) {
-            return Err(damage(path, "it does not match its checksum"));
-        }
-        Ok(bytes.slice((start % STRIDE) as usize..(start % STRIDE + length) as usize))
+    /// A row group's bytes, and where they start. Those of the first include the file's magic number.
+    fn read(&self, number: usize) -> Result<(u64, Bytes)> {
+        let group = self.metadata.metadata().row_group(number);
+        let first = group.column(0).byte_range().0;
+        let (start, end) = (if number == 0 { 0 } else { first }, first + group.compressed_size() as u64);
+        let checksum = self.checksums.get(number).copied();
+        Ok((start, verified(&*self.file, &self.entry.path, (start, end - start), checksum, "a block")?))
     }
 
     fn decode(&self, number: usize) -> Result<Block> {
-        let (path, group) = (&self.entry.path, self.metadata.metadata().row_group(number));
-        let start = group.column(0).byte_range().0;
-        let bytes = self.read(start, group.compressed_size() as u64)?;
-        let rows = group.num_rows() as usize;
+        let (path, (start, bytes)) = (&self.entry.path, self.read(number)?);
+        let rows = self.metadata.metadata().row_group(number).num_rows() as usize;
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
             Chunks(vec![(start, bytes)]),
             self.metadata.clone(),

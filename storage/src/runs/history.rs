@@ -19,9 +19,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Checksummed, trimmed};
-use crate::chunks::read_at;
 use crate::manifest::{FreshPaths, History, RunFile};
-use crate::store::Store;
+use crate::store::{Store, read_at};
 use crate::{FORMAT, check_format, damage};
 
 pub const FOLDER: &str = "history";
@@ -51,7 +50,13 @@ pub fn write(
     }
     arrow.finish()?;
     drop(arrow);
-    Ok(Some(RunFile { path, rows, checksum: file.crc.finalize(), bytes: file.upload.finish()? }))
+    Ok(Some(RunFile {
+        path,
+        rows,
+        checksum: file.crc.finalize(),
+        bytes: file.upload.finish()?,
+        continues: false,
+    }))
 }
 
 /// For each part of `view`, what expired events have added to it.
@@ -83,15 +88,17 @@ pub fn open(store: &dyn Store, file: &RunFile, merger: &Arc<dyn Merger>) -> Resu
 
 pub(crate) fn open_checked(store: &dyn Store, file: &RunFile) -> Result<File> {
     const STRIDE: u64 = 1 << 20;
-    let (mut handle, mut crc) = (store.open(&file.path)?, crc32fast::Hasher::new());
-    for start in (0..file.bytes).step_by(STRIDE as usize) {
-        crc.update(&read_at(&handle, &file.path, start, STRIDE.min(file.bytes - start))?);
-    }
-    if crc.finalize() != file.checksum {
-        return Err(damage(&file.path, "it does not match its checksum"));
-    }
-    handle.rewind()?;
-    Ok(handle)
+    store.blob(&file.path, file.bytes)?.checked(|| {
+        let (mut handle, mut crc) = (store.open(&file.path)?, crc32fast::Hasher::new());
+        for start in (0..file.bytes).step_by(STRIDE as usize) {
+            crc.update(&read_at(&handle, &file.path, start, STRIDE.min(file.bytes - start))?);
+        }
+        if crc.finalize() != file.checksum {
+            return Err(damage(&file.path, "it does not match its checksum"));
+        }
+        handle.rewind()?;
+        Ok(handle)
+    })
 }
 
 struct HistoryRun {

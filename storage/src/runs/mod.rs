@@ -1,4 +1,5 @@
-//! The files of batch views: `views/<view id>/<writer>-<n>.<format>`, each one run of one part.
+//! The files of batch views: `views/<view id>/<writer>-<n>.<format>`, each one run of one part, or one
+//! range of its keys.
 //!
 //! Queries scan ranges of a part's results, so those are Parquet, read through a bounded cache of blocks.
 //! Updates look up scattered keys in the other parts, so those are small pages, each read on its own: a lookup then
@@ -18,13 +19,13 @@ use std::sync::{Arc, Weak};
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 pub use damage::Damage;
-use dovetail_shared_logic::state::{Block, Blocks, LAYOUT_VERSION, Run, Stack};
+use dovetail_shared_logic::state::{Block, Blocks, Concatenation, LAYOUT_VERSION, Run, Stack};
 use dovetail_shared_logic::view::{CompiledView, Part, Spill};
 use dovetail_shared_logic::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::manifest::{BatchView, FreshPaths, RunFile};
-use crate::store::{Store, Upload};
+use crate::store::{Blob, LocalBlob, Store, Upload};
 
 /// The store's folder for batch views.
 pub const FOLDER: &str = "views";
@@ -68,8 +69,10 @@ impl RunFiles {
         if let Some(run) = self.open.lock().get(&file.path).and_then(Weak::upgrade) {
             return Ok(run);
         }
-        let run =
-            self.store.open(&file.path).and_then(|handle| self.read(handle, file, part, self.damage.clone()));
+        let run = self
+            .store
+            .blob(&file.path, file.bytes)
+            .and_then(|handle| self.read(handle, file, part, self.damage.clone()));
         let run = run.inspect_err(|error| self.damage.note(&file.path, error))?;
         let mut open = self.open.lock();
         open.retain(|_, run| run.strong_count() > 0);
@@ -77,7 +80,27 @@ impl RunFiles {
         Ok(run)
     }
 
-    fn read(&self, handle: File, file: &RunFile, part: &Part, damage: Damage) -> Result<Arc<dyn Run>> {
+    /// The runs that `files` make up.
+    pub fn runs(&self, files: &[RunFile], part: &Part) -> Result<Vec<Arc<dyn Run>>> {
+        let run = |files: &[RunFile]| {
+            files.iter().map(|file| self.open(file, part)).collect::<Result<_>>().map(Concatenation::of)
+        };
+        RunFile::runs(files).map(run).collect()
+    }
+
+    /// Room for bytes that move to a file without a name once they are many.
+    #[cfg(feature = "redis")]
+    pub(crate) fn spool(&self) -> tempfile::SpooledTempFile {
+        tempfile::spooled_tempfile_in(4 << 20, &self.spill_folder)
+    }
+
+    fn read(
+        &self,
+        handle: Box<dyn Blob>,
+        file: &RunFile,
+        part: &Part,
+        damage: Damage,
+    ) -> Result<Arc<dyn Run>> {
         let merger = part.merger.clone();
         Ok(if file.path.ends_with(columnar::EXTENSION) {
             Arc::new(columnar::ColumnarRun::open(handle, file, merger, self.cache.clone(), damage)?)
@@ -100,7 +123,7 @@ impl RunFiles {
         }
         let mut stacks = view.empty();
         for ((stack, part), files) in stacks.iter_mut().zip(&view.parts).zip(&batch.parts) {
-            stack.runs = files.iter().map(|file| self.open(file, part)).collect::<Result<_>>()?;
+            stack.runs = self.runs(files, part)?;
         }
         Ok(stacks)
     }
@@ -116,7 +139,10 @@ impl Spill for RunFiles {
         };
         // No run can rebuild this file, so its damage is only the error of those who read it.
         encode(part, blocks, create)?
-            .map(|file| self.read(handle, &file, part, Damage::default()))
+            .map(|file| {
+                let handle = Box::new(LocalBlob { file: handle, path: file.path.clone() });
+                self.read(handle, &file, part, Damage::default())
+            })
             .transpose()
     }
 }
@@ -140,7 +166,13 @@ fn encode(
     } else {
         paged::write(&mut file, layout, blocks)?
     };
-    Ok(Some(RunFile { path, rows, checksum: file.crc.finalize(), bytes: file.upload.finish()? }))
+    Ok(Some(RunFile {
+        path,
+        rows,
+        checksum: file.crc.finalize(),
+        bytes: file.upload.finish()?,
+        continues: false,
+    }))
 }
 
 /// A column of views shares its text with the batches that it came from, and IPC would send all of it.

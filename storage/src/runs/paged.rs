@@ -8,7 +8,6 @@
 //! bytes  = (length: u32) byte…                   numbers are little-endian
 //! ```
 
-use std::fs::File;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,9 +20,9 @@ use dovetail_shared_logic::state::{Block, Blocks, KeyRange, Layout, Leaf, Merger
 use rayon::prelude::*;
 
 use super::{Checksummed, Damage};
-use crate::chunks::read_at;
 use crate::damage;
 use crate::manifest::RunFile;
+use crate::store::Blob;
 
 pub const EXTENSION: &str = "pages";
 /// A lookup reads one page, and memory holds one key for each.
@@ -83,7 +82,7 @@ pub fn write(
 }
 
 pub struct PagedRun {
-    file: File,
+    file: Box<dyn Blob>,
     entry: RunFile,
     damage: Damage,
     /// Where each page starts, and then where the last ends.
@@ -108,13 +107,18 @@ impl Found {
 }
 
 impl PagedRun {
-    pub fn open(file: File, entry: &RunFile, merger: Arc<dyn Merger>, found: Damage) -> Result<Self> {
+    pub fn open(
+        file: Box<dyn Blob>,
+        entry: &RunFile,
+        merger: Arc<dyn Merger>,
+        found: Damage,
+    ) -> Result<Self> {
         let bad_index = || damage(&entry.path, "its index does not match its checksum");
-        let end = read_at(&file, &entry.path, entry.bytes.saturating_sub(8), 8)?.get_u64_le();
-        let index = read_at(&file, &entry.path, end, entry.bytes.checked_sub(end).ok_or_else(bad_index)?)?;
-        if crc32fast::hash(&index) != entry.checksum {
-            return Err(bad_index());
-        }
+        let index = file.checked(|| {
+            let end = file.read(entry.bytes.saturating_sub(8), 8)?.get_u64_le();
+            let index = file.read(end, entry.bytes.checked_sub(end).ok_or_else(bad_index)?)?;
+            Some(index).filter(|index| crc32fast::hash(index) == entry.checksum).ok_or_else(bad_index)
+        })?;
         let (mut rest, mut starts, mut first_keys) = (&index[..], Vec::new(), BinaryBuilder::new());
         while let Ok(start) = rest.try_get_u64_le() {
             starts.push(start);
@@ -132,20 +136,22 @@ impl PagedRun {
     }
 
     /// Gives the key and the other columns of each entry of `pages`.
-    fn read(&self, pages: Range<usize>, entry: impl FnMut(&[u8], &[u8])) -> Result<()> {
-        self.read_verified(pages, entry).inspect_err(|error| self.damage.note(&self.entry.path, error))
-    }
-
-    fn read_verified(&self, pages: Range<usize>, mut entry: impl FnMut(&[u8], &[u8])) -> Result<()> {
-        let bad_page = || damage(&self.entry.path, "a page does not match its checksum");
+    fn read(&self, pages: Range<usize>, mut entry: impl FnMut(&[u8], &[u8])) -> Result<()> {
         let start = self.starts[pages.start];
-        let bytes = read_at(&self.file, &self.entry.path, start, self.starts[pages.end] - start)?;
-        for page in pages {
-            let page = &bytes[(self.starts[page] - start) as usize..(self.starts[page + 1] - start) as usize];
-            let (mut entries, crc) = page.split_last_chunk().ok_or_else(bad_page)?;
-            if crc32fast::hash(entries) != u32::from_le_bytes(*crc) {
-                return Err(bad_page());
-            }
+        let place =
+            |page: usize| (self.starts[page] - start) as usize..(self.starts[page + 1] - start) as usize;
+        let is_whole = |page: &[u8]| {
+            page.split_last_chunk()
+                .is_some_and(|(entries, crc)| crc32fast::hash(entries) == u32::from_le_bytes(*crc))
+        };
+        let bytes = self.file.checked(|| {
+            let bytes = self.file.read(start, self.starts[pages.end] - start)?;
+            let bytes = Some(bytes).filter(|bytes| pages.clone().all(|page| is_whole(&bytes[place(page)])));
+            bytes.ok_or_else(|| damage(&self.entry.path, "a page does not match its checksum"))
+        });
+        let bytes = bytes.inspect_err(|error| self.damage.note(&self.entry.path, error))?;
+        for page in pages.map(place) {
+            let mut entries = &bytes[page.start..page.end - size_of::<u32>()];
             while let Some((key, value)) = get_bytes(&mut entries).zip(get_bytes(&mut entries)) {
                 entry(key, value);
             }
@@ -215,6 +221,10 @@ impl Run for PagedRun {
 
     fn leaves(&self) -> usize {
         self.starts.len() - 1
+    }
+
+    fn first_key(&self, leaf: usize) -> &[u8] {
+        self.first_keys.value(leaf)
     }
 
     fn leaves_behind(&self, behind: &dyn Fn(&[u8]) -> bool) -> usize {

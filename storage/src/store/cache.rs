@@ -1,9 +1,11 @@
-//! Local copies of stored files, within a bound.
+//! Local copies of stored files, and of pieces of them, within a bound.
 //!
 //! Eviction only unlinks a copy, so whoever has it open reads on. Copies are not synced, and so are not
 //! trusted after a restart. Readers check them against the same checksums as any other file.
 
 use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,8 +20,11 @@ const BLOCK_BYTES: u64 = 4096;
 
 pub struct FileCache {
     folder: PathBuf,
-    copies: Cache<String, Arc<Copy>, BySize>,
+    copies: Cache<Key, Arc<Copy>, BySize>,
 }
+
+/// A file's path, and the number of a piece unless the copy is whole.
+type Key = (String, Option<u64>);
 
 /// Its file is removed on drop.
 struct Copy {
@@ -30,8 +35,8 @@ struct Copy {
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<String, Arc<Copy>> for BySize {
-    fn weight(&self, _: &String, copy: &Arc<Copy>) -> u64 {
+impl Weighter<Key, Arc<Copy>> for BySize {
+    fn weight(&self, _: &Key, copy: &Arc<Copy>) -> u64 {
         copy.bytes.max(BLOCK_BYTES)
     }
 }
@@ -63,13 +68,34 @@ impl FileCache {
     }
 
     pub fn insert(&self, path: &str, file: NamedTempFile) -> Result<()> {
-        self.copies.insert(path.to_owned(), Copy::of(file)?);
+        self.copies.insert((path.to_owned(), None), Copy::of(file)?);
         Ok(())
+    }
+
+    pub fn insert_piece(&self, path: &str, piece: u64, bytes: &[u8]) -> Result<()> {
+        let mut file = self.scratch()?;
+        file.write_all(bytes)?;
+        self.copies.insert((path.to_owned(), Some(piece)), Copy::of(file)?);
+        Ok(())
+    }
+
+    pub fn has_piece(&self, path: &str, piece: u64) -> bool {
+        self.copies.contains_key(&(path.to_owned(), Some(piece)))
+    }
+
+    /// Fills `bytes` from the copy of a piece or of the whole file, if there is one. One that fails is dropped.
+    pub fn read(&self, path: &str, piece: Option<u64>, start: u64, bytes: &mut [u8]) -> bool {
+        let key = (path.to_owned(), piece);
+        let read = |copy: Arc<Copy>| {
+            let outcome = File::open(&copy.path).and_then(|file| file.read_exact_at(bytes, start));
+            outcome.inspect_err(|_| _ = self.copies.remove(&key)).is_ok()
+        };
+        self.copies.get(&key).is_some_and(read)
     }
 
     /// Opens the copy of `path`. If there is none, one of the callers makes it with `fetch`.
     pub fn open(&self, path: &str, fetch: impl FnOnce(&mut File) -> Result<()>) -> Result<File> {
-        let copy = self.copies.get_or_insert_with(path, || {
+        let copy = self.copies.get_or_insert_with(&(path.to_owned(), None), || {
             let mut file = self.scratch()?;
             fetch(file.as_file_mut())?;
             Copy::of(file)
@@ -80,12 +106,13 @@ impl FileCache {
         })
     }
 
+    /// Drops the whole copy.
     pub fn remove(&self, path: &str) {
-        self.copies.remove(path);
+        self.copies.remove(&(path.to_owned(), None));
     }
 
     pub fn retain(&self, wanted: impl Fn(&str) -> bool) {
-        self.copies.retain(|path, _| wanted(path));
+        self.copies.retain(|(path, _), _| wanted(path));
     }
 }
 
@@ -101,7 +128,7 @@ fn failure(folder: &Path, error: std::io::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
+    use std::io::Read;
 
     use super::*;
 

@@ -87,6 +87,10 @@ pub fn empty_and_large_files_read_back(store: &dyn Store) {
         let mut read = Vec::new();
         store.open(path).unwrap().read_to_end(&mut read).unwrap();
         assert!(read == written, "{path}");
+        let (size, third) = (written.len() as u64, written.len() / 3);
+        let blob = store.blob(path, size + 1_000_000).unwrap();
+        assert!(blob.read(third as u64, third as u64).unwrap() == written[third..2 * third], "{path}");
+        assert_eq!(blob.read(size + 999_000, 1).unwrap_err().kind, ErrorKind::Damaged, "{path}");
         assert_eq!(store.list("a").unwrap(), [path]);
         store.delete(path).unwrap();
     }

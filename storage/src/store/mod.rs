@@ -4,6 +4,7 @@
 //! that made it returns. A write of a small file that fails has changed nothing, unless its error
 //! [is in doubt](dovetail_shared_logic::Error::is_in_doubt). Every backend passes the suite in `conformance.rs`.
 
+mod blob;
 #[cfg(feature = "s3")]
 mod bucket;
 #[cfg(feature = "s3")]
@@ -12,6 +13,8 @@ mod cache;
 mod conformance;
 pub mod document;
 mod local;
+#[cfg(feature = "s3")]
+mod ranges;
 #[cfg(feature = "s3")]
 mod s3;
 #[cfg(feature = "s3")]
@@ -22,6 +25,8 @@ mod versions;
 use std::fs::File;
 use std::io::Write;
 
+pub use blob::Blob;
+pub(crate) use blob::{LocalBlob, read_at};
 use dovetail_shared_logic::Result;
 pub use local::LocalStore;
 #[cfg(feature = "s3")]
@@ -40,6 +45,12 @@ pub trait Store: Send + Sync {
 
     /// Opens a file that must exist. The handle outlives the file's deletion.
     fn open(&self, path: &str) -> Result<File>;
+
+    /// Opens a file of `size` bytes, of which only the stretches that are read need to be fetched. The caller must keep
+    /// it from clean-up.
+    fn blob(&self, path: &str, _size: u64) -> Result<Box<dyn Blob>> {
+        Ok(Box::new(LocalBlob { file: self.open(path)?, path: path.to_owned() }))
+    }
 
     /// Writes a small file, replacing any earlier one in one step.
     fn put(&self, path: &str, bytes: &[u8]) -> Result<()>;

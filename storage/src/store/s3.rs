@@ -1,7 +1,7 @@
 //! The store in an S3 bucket, which must support conditional writes.
 //!
-//! Files that are read with [`Store::open`] never change, so they are read from whole local copies. A new
-//! file is written as such a copy, and sent when it is finished. Small files are never cached.
+//! Large files never change, so they are read through local copies: [by range](super::ranges), or whole for
+//! [`Store::open`]. A new file is written as a whole copy, and sent when it is finished. Small files are never cached.
 //!
 //! A write that gets no answer may have been applied, or may yet be, so finding nothing would prove nothing. It is
 //! sent again under the same condition: either that succeeds, or the file shows whose write came first.
@@ -25,8 +25,9 @@ use tempfile::NamedTempFile;
 
 use super::bucket::Bucket;
 use super::cache::FileCache;
+use super::ranges::RemoteBlob;
 use super::versions::Listing;
-use super::{IsObsolete, Store, Upload, Version};
+use super::{Blob, IsObsolete, Store, Upload, Version};
 use crate::S3Settings;
 
 /// Larger files travel in parts of this size, a few at a time.
@@ -159,6 +160,22 @@ impl Store for S3Store {
 
     fn open(&self, path: &str) -> Result<File> {
         self.cache.open(path, |file| self.download(path, file))
+    }
+
+    fn blob(&self, path: &str, size: u64) -> Result<Box<dyn Blob>> {
+        let (store, own) = (self.clone(), path.to_owned());
+        Ok(Box::new(RemoteBlob::new(path, size, self.cache.clone(), move |range: Range<u64>| {
+            let found = store.bucket.call("read", &own, |client, location| async move {
+                match if_present(client.get_range(&location, range.clone()).await) {
+                    // A range that starts past the end is refused, with no error of its own kind.
+                    Err(_) if client.head(&location).await.is_ok_and(|now| now.size < range.end) => {
+                        Ok(Some(Bytes::new()))
+                    }
+                    outcome => outcome,
+                }
+            })?;
+            found.ok_or_else(|| store.missing(&own))
+        })))
     }
 
     fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {

@@ -1,100 +1,61 @@
-//! The two keys in Redis, and every command that touches them.
+//! A worker's changelog in Redis, and every command that touches it.
 //!
 //! ```text
-//! {namespace}:lease    "<epoch> <process>", which expires
-//! {namespace}:deltas   a stream of the current epoch's entries, with the ids <epoch>-0, <epoch>-1…
-//! entry                data: a piece of a message; last: whether it ends the message; crc: of the data
+//! changelog   a stream of the current epoch's entries, with the ids <epoch>-0, <epoch>-1…
+//! entry       data: a piece of a message; last: whether it ends the message; crc: of the data
 //! ```
 
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use dovetail_shared_logic::{Error, Result};
-use redis::{Client, Connection, RedisError, Script, ScriptInvocation};
+use redis::{Script, ScriptInvocation};
 
+use super::address::Link;
 use super::{BEAT, LEASE};
 
 /// Small enough that no command keeps Redis from its other clients for long.
-const PIECE_BYTES: usize = 512 << 10;
-const ENTRIES_PER_READ: usize = 64;
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub const PIECE_BYTES: usize = 512 << 10;
+/// Of each changelog.
+const ENTRIES_PER_READ: usize = 16;
 
-/// Starts an epoch, unless another process holds the lease. Epochs come from Redis's clock, so that they rise
-/// across a flush. Deleting comes first, which a Redis that is out of memory allows.
+/// Starts an epoch, and removes the changelogs of workers that are gone, with that of format 1, which had no worker's
+/// name. Epochs come from Redis's clock, so that they rise across a flush. Deleting comes first, which a Redis that is
+/// out of memory allows.
 static BEGIN: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "local epoch, holder = string.match(redis.call('GET', KEYS[1]) or '0 ', '^(%d+) (.*)$')
-         if holder and holder ~= '' and holder ~= ARGV[1] then return false end
-         local time = redis.call('TIME')
-         epoch = string.format('%.0f', math.max(time[1] * 1000000 + time[2], (epoch or 0) + 1))
-         redis.call('DEL', KEYS[1], KEYS[2])
-         redis.call('SET', KEYS[1], epoch .. ' ' .. ARGV[1], 'PX', ARGV[2])
+        "local time, earlier = redis.call('TIME'), tonumber(redis.call('GET', KEYS[1])) or 0
+         local epoch = string.format('%.0f', math.max(time[1] * 1000000 + time[2], earlier + 1))
+         redis.call('DEL', KEYS[1], KEYS[2], ARGV[3] .. 'deltas')
+         for _, worker in ipairs(redis.call('SMEMBERS', KEYS[3])) do
+             if redis.call('EXISTS', ARGV[3] .. 'lease:' .. worker) == 0 then
+                 redis.call('DEL', ARGV[3] .. 'deltas:' .. worker)
+                 redis.call('SREM', KEYS[3], worker)
+             end
+         end
+         redis.call('SET', KEYS[1], epoch, 'PX', ARGV[2])
+         redis.call('SADD', KEYS[3], ARGV[1])
          return epoch",
     )
 });
 
-/// Renews the lease and appends any entry given, if the lease and the stream are as the writer left them.
+/// Renews the lease and appends any entry given, if the keys are as the writer left them.
 static APPEND: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
-        "if redis.call('GET', KEYS[1]) ~= ARGV[1] or redis.call('XLEN', KEYS[2]) ~= tonumber(ARGV[2]) then
+        "if redis.call('GET', KEYS[1]) ~= ARGV[2] or redis.call('XLEN', KEYS[2]) ~= tonumber(ARGV[3])
+             or redis.call('SISMEMBER', KEYS[3], ARGV[1]) == 0 then
              return 0
          end
-         if ARGV[4] then redis.call('XADD', KEYS[2], unpack(ARGV, 4)) end
-         return redis.call('PEXPIRE', KEYS[1], ARGV[3])",
+         if ARGV[5] then redis.call('XADD', KEYS[2], unpack(ARGV, 5)) end
+         return redis.call('PEXPIRE', KEYS[1], ARGV[4])",
     )
 });
 
-static RESIGN: LazyLock<Script> = LazyLock::new(|| {
-    Script::new("if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end")
-});
-
 static HOLDS: LazyLock<Script> =
-    LazyLock::new(|| Script::new("return #redis.call('XRANGE', KEYS[2], ARGV[1], ARGV[1])"));
+    LazyLock::new(|| Script::new("return #redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[1])"));
 
-#[derive(Clone)]
-pub struct Address {
-    client: Client,
-    lease: String,
-    stream: String,
-}
-
-impl Address {
-    /// Fails if Redis does not answer. No message holds the URL, as it may hold a password.
-    pub fn reach(url: &str, namespace: &str) -> Result<Self> {
-        let client = Client::open(url).map_err(|error| {
-            Error::invalid(format!(
-                "--redis is not of the form redis://[USER:PASSWORD@]HOST[:PORT][/DB]: {error}"
-            ))
-        })?;
-        let address = Self {
-            client,
-            lease: format!("{{{namespace}}}:lease"),
-            stream: format!("{{{namespace}}}:deltas"),
-        };
-        let answer = address.open().and_then(|mut connection| redis::cmd("PING").exec(&mut connection));
-        answer.map_err(|error| Error::unavailable(format!("{}; check --redis", address.failure(error))))?;
-        Ok(address)
-    }
-
-    pub fn connect(&self) -> Result<Changelog> {
-        Ok(Changelog { connection: self.open().map_err(|error| self.failure(error))?, address: self.clone() })
-    }
-
-    fn open(&self) -> Result<Connection, RedisError> {
-        let connection = self.client.get_connection_with_timeout(TIMEOUT)?;
-        connection.set_read_timeout(Some(TIMEOUT))?;
-        connection.set_write_timeout(Some(TIMEOUT))?;
-        Ok(connection)
-    }
-
-    fn failure(&self, error: RedisError) -> Error {
-        Error::unavailable(format!("Redis at {}: {error}", self.client.get_connection_info().addr()))
-    }
-}
-
-/// An entry's place in the changelog. The default stands before every entry.
+/// An entry's place in its changelog. The default stands before every entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EntryId {
     pub epoch: u64,
@@ -128,56 +89,82 @@ impl Entry {
     }
 }
 
-/// One connection. After an error it must be dropped, since a late reply would answer the wrong command.
-pub struct Changelog {
-    address: Address,
-    connection: Connection,
+/// Some entries of one changelog.
+pub struct Stretch {
+    pub entries: Vec<Result<Entry>>,
+    /// Whether they are all that there is.
+    pub is_all: bool,
 }
 
-impl Changelog {
-    /// Takes the lease and empties the changelog, unless another process holds the lease.
-    pub fn begin(&mut self, process: &str) -> Result<Option<Epoch<'_>>> {
-        let epoch: Option<u64> = self.invoke(BEGIN.arg(process).arg(LEASE.as_millis() as u64))?;
-        Ok(epoch.map(|epoch| Epoch {
-            changelog: self,
-            lease: format!("{epoch} {process}"),
-            next: EntryId { epoch, number: 0 },
-            piece: Vec::new(),
-            bytes: 0,
-        }))
+impl Link {
+    fn lease_of(&self, worker: &str) -> String {
+        self.key(format_args!("lease:{worker}"))
     }
 
-    /// The entries after `cursor`, and whether they are all that there is. With `wait`, none come only after
-    /// a beat.
-    pub fn read(&mut self, cursor: EntryId, wait: bool) -> Result<(Vec<Entry>, bool)> {
+    fn changelog_of(&self, worker: &str) -> String {
+        self.key(format_args!("deltas:{worker}"))
+    }
+
+    /// A call of `script` with the keys and the name of `worker`.
+    fn about(&self, script: &'static Script, worker: &str) -> ScriptInvocation<'static> {
+        let mut call = script.key(self.lease_of(worker));
+        call.key(self.changelog_of(worker)).key(self.key("workers")).arg(worker);
+        call
+    }
+
+    /// Those that have a changelog. Some may be gone.
+    pub fn workers(&mut self) -> Result<Vec<String>> {
+        let key = self.key("workers");
+        self.query(redis::cmd("SMEMBERS").arg(key))
+    }
+
+    pub fn is_writing(&mut self, worker: &str) -> Result<bool> {
+        let key = self.lease_of(worker);
+        self.query(redis::cmd("EXISTS").arg(key))
+    }
+
+    /// Empties the worker's changelog. Any earlier writer of it is fenced.
+    pub fn begin<'a>(&'a mut self, worker: &'a str) -> Result<Epoch<'a>> {
+        let mut call = self.about(&BEGIN, worker);
+        call.arg(LEASE.as_millis() as u64).arg(self.key(""));
+        let next = EntryId { epoch: self.invoke(&call)?, number: 0 };
+        Ok(Epoch { link: self, worker, next, piece: Vec::new(), bytes: 0 })
+    }
+
+    /// For each worker, the entries after its cursor. With `wait`, none at all come only after a beat.
+    pub fn read(&mut self, cursors: &[(&str, EntryId)], wait: bool) -> Result<Vec<Stretch>> {
+        let keys: Vec<_> = cursors.iter().map(|(worker, _)| self.changelog_of(worker)).collect();
         let mut command = redis::cmd("XREAD");
         command.arg("COUNT").arg(ENTRIES_PER_READ).arg(wait.then_some(("BLOCK", BEAT.as_millis() as u64)));
-        command.arg("STREAMS").arg(&self.address.stream).arg(cursor.to_string());
-        let streams: Option<Vec<(String, RawEntries)>> =
-            command.query(&mut self.connection).map_err(|error| self.address.failure(error))?;
+        command
+            .arg("STREAMS")
+            .arg(&keys)
+            .arg(Vec::from_iter(cursors.iter().map(|(_, cursor)| cursor.to_string())));
+        let found: Option<Vec<(String, RawEntries)>> = self.query(&command)?;
+        let mut found: HashMap<_, _> = found.into_iter().flatten().collect();
         let parse = |(id, fields): (String, Fields)| {
             Entry::parse(&id, fields).ok_or_else(|| Error::damaged(format!("entry {id} in Redis is damaged")))
         };
-        let entries = streams.into_iter().flatten().flat_map(|(_, entries)| entries);
-        let entries = entries.map(parse).collect::<Result<Vec<_>>>()?;
-        let is_all = entries.len() < ENTRIES_PER_READ;
-        Ok((entries, is_all))
+        let stretch = |key| {
+            let entries = found.remove(key).unwrap_or_default();
+            Stretch {
+                is_all: entries.len() < ENTRIES_PER_READ,
+                entries: entries.into_iter().map(parse).collect(),
+            }
+        };
+        Ok(keys.iter().map(stretch).collect())
     }
 
-    pub fn holds(&mut self, id: EntryId) -> Result<bool> {
-        self.invoke(&mut HOLDS.arg(id.to_string()))
-    }
-
-    fn invoke<T: redis::FromRedisValue>(&mut self, script: &mut ScriptInvocation) -> Result<T> {
-        let script = script.key(&self.address.lease).key(&self.address.stream);
-        script.invoke(&mut self.connection).map_err(|error| self.address.failure(error))
+    pub fn holds(&mut self, worker: &str, id: EntryId) -> Result<bool> {
+        let key = self.changelog_of(worker);
+        self.invoke(HOLDS.key(key).arg(id.to_string()))
     }
 }
 
 /// The right to append. A message is written as bytes, and ended with [`Self::end_message`].
 pub struct Epoch<'a> {
-    changelog: &'a mut Changelog,
-    lease: String,
+    link: &'a mut Link,
+    worker: &'a str,
     next: EntryId,
     piece: Vec<u8>,
     bytes: usize,
@@ -198,17 +185,20 @@ impl Epoch<'_> {
     }
 
     pub fn renew(&mut self) -> Result<()> {
-        self.if_unchanged(&mut self.guarded())
+        self.if_unchanged(&self.guarded())
     }
 
+    /// The changelog stays until another worker starts an epoch.
     pub fn resign(self) -> Result<()> {
-        self.changelog.invoke(&mut RESIGN.arg(&self.lease))
+        let lease = self.link.lease_of(self.worker);
+        self.link.give_up(&lease, self.next.epoch)
     }
 
     fn append(&mut self, is_last: bool) -> Result<()> {
         let mut script = self.guarded();
         script.arg(self.next.to_string()).arg(("last", is_last)).arg(("crc", crc32fast::hash(&self.piece)));
-        self.if_unchanged(script.arg("data").arg(&self.piece[..]))?;
+        script.arg("data").arg(&self.piece[..]);
+        self.if_unchanged(&script)?;
         self.next.number += 1;
         self.bytes += self.piece.len();
         self.piece.clear();
@@ -216,11 +206,13 @@ impl Epoch<'_> {
     }
 
     fn guarded(&self) -> ScriptInvocation<'static> {
-        APPEND.arg((&self.lease, self.next.number, LEASE.as_millis() as u64))
+        let mut call = self.link.about(&APPEND, self.worker);
+        call.arg((self.next.epoch, self.next.number, LEASE.as_millis() as u64));
+        call
     }
 
-    fn if_unchanged(&mut self, script: &mut ScriptInvocation) -> Result<()> {
-        match self.changelog.invoke(script)? {
+    fn if_unchanged(&mut self, script: &ScriptInvocation) -> Result<()> {
+        match self.link.invoke(script)? {
             true => Ok(()),
             false => Err(Error::conflict("the lease has lapsed or passed on, or Redis has lost a key")),
         }

@@ -8,24 +8,24 @@
 //! Only the parts that queries read are sent.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use dovetail_shared_logic::catalog::ViewId;
+use dovetail_shared_logic::catalog::{Share, ViewId};
 use dovetail_shared_logic::state::{Block, KeyRange, LAYOUT_VERSION, Layout};
 use dovetail_shared_logic::{Error, Position, Result};
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use tempfile::SpooledTempFile;
 
-use crate::runs::trimmed;
+use crate::runs::{RunFiles, trimmed};
 use crate::snapshot::{Kept, Snapshot, ViewState};
 
 /// The version of this format, and that of the state in it.
-const VERSION: (u32, u32) = (2, LAYOUT_VERSION);
+const VERSION: (u32, u32) = (3, LAYOUT_VERSION);
 
 /// The entries that each view's results have gained, with their parts.
 pub type Additions = BTreeMap<ViewId, Vec<(usize, Block)>>;
@@ -40,7 +40,9 @@ pub struct Header {
     /// `None` in a reset, whose runs start at each view's cut.
     pub from: Option<Position>,
     pub to: Position,
-    /// Every view in a reset, and those that have changed in an increment.
+    /// Only a reset has it.
+    pub share: Option<Arc<Share>>,
+    /// Every view of the share in a reset, and those that have changed in an increment.
     pub views: Vec<ViewHeader>,
 }
 
@@ -71,7 +73,7 @@ pub fn write_reset(out: &mut impl Write, epoch: u64, snapshot: &Snapshot) -> Res
 
 /// The part and the number of each run of a delta's results.
 fn delta_runs(kept: &Kept) -> impl Iterator<Item = (usize, usize)> {
-    let results = kept.compiled.parts.iter().positions(|part| part.is_served());
+    let results = (0..kept.stacks.len()).filter(|&part| kept.compiled.parts[part].is_served());
     results.flat_map(|part| (kept.batch_runs[part]..kept.stacks[part].runs.len()).map(move |run| (part, run)))
 }
 
@@ -111,6 +113,7 @@ fn write_header(
         commit: snapshot.manifest.commits.last().cloned(),
         from: from.cloned(),
         to: snapshot.position.clone(),
+        share: from.is_none().then(|| snapshot.share.clone()),
         views: views.map(view).collect(),
     };
     serde_json::to_writer(&mut *out, &header).map_err(std::io::Error::from)?;
@@ -130,33 +133,60 @@ fn write_run(
     Ok(stream.finish()?)
 }
 
-/// A message whose runs are still encoded.
-pub struct Message {
-    pub header: Header,
-    bytes: Vec<u8>,
-    first_run: usize,
+/// Messages that have come and are not yet applied. Their runs stay encoded, and move to a file if they are many.
+pub struct Inbox {
+    spool: SpooledTempFile,
+    /// Where the message that has come in part starts.
+    partial: u64,
+    /// Each with the place of its first run.
+    messages: Vec<(Header, u64)>,
 }
 
-impl Message {
-    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+impl Inbox {
+    pub fn new(files: &RunFiles) -> Self {
+        Self { spool: files.spool(), partial: 0, messages: Vec::new() }
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.spool.write_all(bytes)?)
+    }
+
+    /// Takes what was appended since the last call as one message.
+    pub fn end_message(&mut self) -> Result<&Header> {
+        let (start, mut line) = (self.partial, Vec::new());
+        self.spool.seek(SeekFrom::Start(start))?;
+        let length = BufReader::new(&mut self.spool).read_until(b'\n', &mut line)?;
+        self.partial = self.spool.seek(SeekFrom::End(0))?;
+        let header = serde_json::from_slice::<Header>(&line).ok().filter(|header| header.version == VERSION);
         let foreign =
             || Error::damaged("the deltas in Redis are another release's; run one release in all roles");
-        let end = memchr::memchr(b'\n', &bytes).ok_or_else(foreign)?;
-        let header = serde_json::from_slice::<Header>(&bytes[..end]).ok();
-        let header = header.filter(|header| header.version == VERSION).ok_or_else(foreign)?;
-        Ok(Self { header, bytes, first_run: end + 1 })
+        self.messages.push((header.ok_or_else(foreign)?, start + length as u64));
+        Ok(&self.messages[self.messages.len() - 1].0)
     }
 
-    pub fn runs(&self) -> Runs<'_> {
-        Runs(&self.bytes[self.first_run..])
+    /// The headers of its first and its last message.
+    pub fn ends(&self) -> Option<(&Header, &Header)> {
+        Some((&self.messages.first()?.0, &self.messages.last()?.0))
+    }
+
+    /// Gives `apply` each message, with its runs. Only a message that has come in part is left.
+    pub fn drain(
+        &mut self,
+        files: &RunFiles,
+        mut apply: impl FnMut(&Header, &mut dyn Read) -> Result<()>,
+    ) -> Result<()> {
+        let Self { mut spool, partial, messages } = std::mem::replace(self, Self::new(files));
+        for (header, first_run) in messages {
+            spool.seek(SeekFrom::Start(first_run))?;
+            apply(&header, &mut BufReader::new(&mut spool))?;
+        }
+        spool.seek(SeekFrom::Start(partial))?;
+        std::io::copy(&mut spool, &mut self.spool)?;
+        Ok(())
     }
 }
 
-pub struct Runs<'a>(&'a [u8]);
-
-impl Runs<'_> {
-    /// The batches of the next run.
-    pub fn read(&mut self) -> Result<Vec<RecordBatch>> {
-        Ok(StreamReader::try_new(&mut self.0, None)?.try_collect()?)
-    }
+/// The batches of the next run. They must be read to their end.
+pub fn read_run(runs: &mut dyn Read) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+    Ok(StreamReader::try_new(runs, None)?.map(|batch| Ok(batch?)))
 }

@@ -1,15 +1,19 @@
-//! The delta store on Redis: a changelog that one speed process writes, and that replicas follow into their
-//! own memory.
+//! The delta store on Redis: a changelog for each speed worker, which replicas follow into their own memory.
 //!
-//! Every speed process keeps its own deltas current, and serves from them. The one that holds the lease also
-//! writes the changelog. An *epoch* starts with a *reset*, which holds every delta whole, and goes on with
+//! An *epoch* of a changelog starts with a *reset*, which holds the worker's deltas whole, and goes on with
 //! *increments*. Whatever goes wrong, the writer's answer is a new epoch, and a follower's is to read the
 //! changelog again from its start. Redis holds nothing that cannot be rebuilt, so it needs no persistence.
+//!
+//! A process that keeps all the deltas serves from them. Any other [joins the pieces](super::pieces) of all workers.
 
+mod address;
 mod changelog;
 mod follower;
+mod landings;
+mod lead;
 mod message;
 mod replica;
+mod screen;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -19,34 +23,41 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use changelog::Address;
+use address::Address;
 use dovetail_shared_logic::statement::limits::STACK_BYTES;
-use dovetail_shared_logic::{Environment, Error, Result};
+use dovetail_shared_logic::{Error, Result};
+use lead::Standing;
 use parking_lot::Mutex;
+use replica::Context;
+use screen::Screen;
 use tokio::sync::watch;
 use writer::Outbox;
 
-use super::DeltaStore;
+use super::{DeltaStore, Piece};
+use crate::Backends;
+use crate::jobs::JobId;
 use crate::manifest::Manifests;
 use crate::runs::RunFiles;
 use crate::snapshot::Snapshot;
-use crate::{Backends, Roles};
 
-/// How long a writer may be silent before a standby takes over.
+/// How long a worker may be silent before it counts as gone.
 const LEASE: Duration = Duration::from_secs(5);
 /// How often an idle writer, standby or follower looks at Redis, and how long it rests after a failure.
 const BEAT: Duration = Duration::from_millis(500);
 
 pub struct RedisDeltas {
-    snapshots: watch::Sender<Option<Arc<Snapshot>>>,
-    outbox: Arc<Outbox>,
-    writer: Mutex<Option<JoinHandle<()>>>,
+    process: Arc<str>,
+    /// A process that neither publishes nor serves has none.
+    link: Option<(Address, Context)>,
     /// The follower runs until this is dropped.
-    alive: Arc<()>,
+    screen: Arc<Screen>,
+    outbox: Arc<Outbox>,
+    standing: Arc<Standing>,
+    writers: Mutex<Vec<JoinHandle<()>>>,
 }
 
 impl RedisDeltas {
-    /// The store that the process's roles call for.
+    /// The store that the process's roles call for. What is in the name of `process` is taken back at once.
     pub(crate) fn connect(
         url: &str,
         backends: &Backends,
@@ -54,88 +65,95 @@ impl RedisDeltas {
         manifests: &Arc<Manifests>,
         run_files: &Arc<RunFiles>,
     ) -> Result<Self> {
-        match backends.roles {
-            Roles { speed: true, .. } => Self::writing(url, &backends.namespace, process),
-            Roles { serving: true, .. } => Self::following(
-                url,
-                &backends.namespace,
-                backends.environment.clone(),
-                manifests.clone(),
-                run_files.clone(),
-            ),
-            _ => Ok(Self::idle()),
-        }
-    }
-
-    /// The store of a process that runs the speed layer. A lease in the name of `process` is taken back at once.
-    fn writing(url: &str, namespace: &str, process: &str) -> Result<Self> {
-        let (address, process) = (Address::reach(url, namespace)?, process.to_owned());
-        let deltas = Self::idle();
-        let outbox = deltas.outbox.clone();
-        *deltas.writer.lock() =
-            Some(spawn("redis-writer", move || writer::run(&address, &process, &outbox))?);
-        Ok(deltas)
-    }
-
-    /// The store of a process that serves what another's speed layer publishes.
-    fn following(
-        url: &str,
-        namespace: &str,
-        environment: Environment,
-        manifests: Arc<Manifests>,
-        run_files: Arc<RunFiles>,
-    ) -> Result<Self> {
-        let (address, deltas) = (Address::reach(url, namespace)?, Self::idle());
-        let follower = follower::Follower {
-            address,
-            environment,
-            manifests,
-            run_files,
-            snapshots: deltas.snapshots.clone(),
-            alive: Arc::downgrade(&deltas.alive),
-        };
-        spawn("redis-follower", move || follower.run())?;
-        Ok(deltas)
-    }
-
-    /// The store of a process that neither publishes nor serves.
-    fn idle() -> Self {
-        Self {
-            snapshots: watch::Sender::default(),
+        let mut deltas = Self {
+            process: process.into(),
+            link: None,
+            screen: Arc::new(Screen::new(backends.roles)),
             outbox: Arc::default(),
-            writer: Mutex::default(),
-            alive: Arc::default(),
+            standing: Arc::default(),
+            writers: Mutex::default(),
+        };
+        if !backends.roles.speed && !backends.roles.serving {
+            return Ok(deltas);
         }
+        let address = Address::reach(url, &backends.namespace)?;
+        let context = Context {
+            environment: backends.environment.clone(),
+            manifests: manifests.clone(),
+            run_files: run_files.clone(),
+            memory_bytes: backends.replica_bytes,
+        };
+        if backends.roles.speed {
+            for (name, run) in [("redis-writer", writer::run as Task), ("redis-lease", lead::run)] {
+                let (address, process) = (address.clone(), deltas.process.clone());
+                let (outbox, standing) = (deltas.outbox.clone(), deltas.standing.clone());
+                deltas
+                    .writers
+                    .get_mut()
+                    .push(spawn(name, move || run(&address, &process, &outbox, &standing))?);
+            }
+        }
+        let (link, screen) = ((address.clone(), context.clone()), Arc::downgrade(&deltas.screen));
+        spawn("redis-follower", move || follower::run(&link.0, &link.1, &screen))?;
+        deltas.link = Some((address, context));
+        Ok(deltas)
     }
 }
 
+/// Runs until the outbox is closed.
+type Task = fn(&Address, &str, &Outbox, &Standing);
+
 impl DeltaStore for RedisDeltas {
     fn publish(&self, snapshot: Arc<Snapshot>) {
-        // The writer competes for the lease from the first offer on, so another process leads until then.
+        // A worker competes for the lead from its first offer on, so another leads until then.
         if snapshot.recovering() == 0 {
             self.outbox.offer(snapshot.clone());
         }
-        self.snapshots.send_replace(Some(snapshot));
+        self.screen.show_own(Piece { worker: self.process.clone(), snapshot });
     }
 
     fn subscribe(&self) -> watch::Receiver<Option<Arc<Snapshot>>> {
-        self.snapshots.subscribe()
+        self.screen.subscribe()
     }
 
     fn is_standby(&self) -> bool {
-        self.outbox.is_standby()
+        !self.standing.is_leading()
     }
 
     fn holds_lease(&self) -> bool {
-        self.outbox.holds_lease()
+        self.standing.holds_lease()
+    }
+
+    fn has_company(&self) -> bool {
+        self.standing.has_company()
+    }
+
+    fn note_assignment(&self, is_assigned: bool) {
+        self.standing.note_assignment(is_assigned);
+    }
+
+    fn want_whole(&self, is_wanted: bool) {
+        self.screen.want_whole(is_wanted);
+    }
+
+    fn pieces(&self) -> Vec<Piece> {
+        self.screen.pieces()
+    }
+
+    fn hand_in(&self, run: &JobId, sides: Option<[&Snapshot; 2]>) -> Result<()> {
+        let link = self.link.as_ref().filter(|_| self.standing.has_company());
+        link.map_or(Ok(()), |(address, _)| landings::hand_in(address, run, &self.process, sides))
+    }
+
+    fn gather(&self, run: &JobId, own: [&Snapshot; 2]) -> Result<Option<[Snapshot; 2]>> {
+        let Some((address, context)) = &self.link else { return Ok(None) };
+        landings::gather(address, context, run, own, || self.outbox.is_open())
     }
 
     fn resign(&self) {
         self.outbox.close();
-        if let Some(writer) = self.writer.lock().take() {
-            // The panic of a writer has been reported, and its lease lapses.
-            let _ = writer.join();
-        }
+        // The panic of a writer has been reported, and its lease lapses.
+        self.writers.lock().drain(..).for_each(|writer| _ = writer.join());
     }
 
     fn name(&self) -> &'static str {

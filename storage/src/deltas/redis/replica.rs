@@ -1,55 +1,67 @@
-//! Building snapshots from messages: batch views from the store, and deltas in this process's memory.
+//! Building one worker's piece from its messages: batch views from the store, and deltas in this process's memory, or
+//! in its data folder where they outgrow that.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use dovetail_shared_logic::catalog::View;
+use dovetail_shared_logic::catalog::{View, ViewId};
 use dovetail_shared_logic::state::{Block, MemoryRun, Run};
 use dovetail_shared_logic::view::CompiledView;
 use dovetail_shared_logic::{Environment, Error, ErrorKind, Result};
 use itertools::Itertools;
 
-use super::message::{Header, Message};
+use super::message::{Header, Inbox, read_run};
 use super::spawn;
 use crate::Trail;
 use crate::deltas::{Compaction, INLINE_COMPACTION_BYTES};
 use crate::manifest::{BatchView, Manifest, Manifests};
 use crate::runs::RunFiles;
-use crate::snapshot::{Kept, Snapshot, ViewState};
+use crate::snapshot::{Kept, Snapshot, States, ViewState};
 
 type Merged = (Compaction, Result<Arc<dyn Run>>);
 
+#[derive(Clone)]
+pub struct Context {
+    pub environment: Environment,
+    pub manifests: Arc<Manifests>,
+    pub run_files: Arc<RunFiles>,
+    /// For the pieces of all workers.
+    pub memory_bytes: usize,
+}
+
 /// After an error it must be dropped, as it may have taken half a message.
 pub struct Replica<'a> {
-    environment: &'a Environment,
-    manifests: &'a Manifests,
-    run_files: &'a RunFiles,
-    current: Option<Arc<Snapshot>>,
+    context: &'a Context,
+    pub current: Option<Arc<Snapshot>>,
+    /// What the worker's updates of each view have taken.
+    pub work: BTreeMap<ViewId, Duration>,
     merging: Option<JoinHandle<Merged>>,
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(environment: &'a Environment, manifests: &'a Manifests, run_files: &'a RunFiles) -> Self {
-        Self { environment, manifests, run_files, current: None, merging: None }
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, current: None, work: BTreeMap::new(), merging: None }
     }
 
-    /// Applies the next messages of a chain and any finished merge. Returns the snapshot if it has changed.
-    pub fn advance(&mut self, messages: Vec<Message>) -> Result<Option<Arc<Snapshot>>> {
+    /// Applies the next messages of a chain and any finished merge, and says whether there were any. It is one of so
+    /// many `replicas`.
+    pub fn advance(&mut self, inbox: &mut Inbox, replicas: usize) -> Result<bool> {
         let merged = self.merging.take_if(|merging| merging.is_finished()).map(JoinHandle::join).transpose();
         let merged = merged.map_err(|_| Error::internal("a merge of deltas panicked"))?;
-        let mut snapshot = match (messages.first().zip(messages.last()), &self.current) {
-            (Some((first, last)), _) => self.base(&first.header, self.manifest(&last.header)?)?,
+        let mut snapshot = match (inbox.ends(), &self.current) {
+            (Some((first, last)), _) => self.base(first, self.manifest(last)?)?,
             (None, Some(current)) if merged.is_some() => Snapshot::clone(current),
-            (None, _) => return Ok(None),
+            (None, _) => return Ok(false),
         };
         if let Some((compaction, run)) = merged {
             compaction.apply(run, &mut snapshot);
         }
-        for message in messages {
-            apply(&message, &mut snapshot)?;
-        }
+        self.apply_all(inbox, &mut snapshot, replicas)?;
         if self.merging.is_none()
             && let Some(compaction) = Compaction::due(snapshot.views.iter())
         {
@@ -59,14 +71,26 @@ impl<'a> Replica<'a> {
             })?);
         }
         self.current = Some(Arc::new(snapshot));
-        Ok(self.current.clone())
+        Ok(true)
+    }
+
+    /// The piece that the one reset in `inbox` describes, on the batch views of `manifest`.
+    pub fn of_reset(
+        mut self,
+        mut inbox: Inbox,
+        manifest: &Arc<Manifest>,
+        replicas: usize,
+    ) -> Result<Snapshot> {
+        let mut snapshot = self.base(inbox.ends().ok_or_else(mismatch)?.0, manifest.clone())?;
+        self.apply_all(&mut inbox, &mut snapshot, replicas)?;
+        Ok(snapshot)
     }
 
     fn manifest(&self, header: &Header) -> Result<Arc<Manifest>> {
         let manifest =
             match self.current.as_ref().filter(|current| current.manifest.number == header.manifest) {
                 Some(current) => current.manifest.clone(),
-                None => self.manifests.load(header.manifest)?,
+                None => self.context.manifests.load(header.manifest)?,
             };
         if manifest.commits.last() != header.commit.as_ref() {
             return Err(Error::conflict(
@@ -79,27 +103,29 @@ impl<'a> Replica<'a> {
     /// What `first` is applied to. The views and their batch views stay the same throughout an epoch, so the
     /// manifest of any of its messages will do.
     fn base(&self, first: &Header, manifest: Arc<Manifest>) -> Result<Snapshot> {
-        let mut views = BTreeMap::new();
-        for view in manifest.catalog.materialized() {
+        let Some(share) = first.share.clone() else {
+            return Ok(Snapshot { manifest, ..Snapshot::clone(self.current.as_ref().ok_or_else(mismatch)?) });
+        };
+        let (mut views, defined) =
+            (States::new(), BTreeMap::from_iter(manifest.catalog.materialized().map(|view| (view.id, view))));
+        for listed in &first.views {
+            let view = *defined.get(&listed.id).ok_or_else(mismatch)?;
             let batch = manifest.batch_views.get(&view.id).cloned().unwrap_or_default();
-            let known = self.current.as_ref().and_then(|current| current.views.get(&view.id));
-            let known = known
-                .filter(|_| self.current.as_ref().is_some_and(|it| !manifest.redefines(&it.manifest, view)));
-            let kept = if first.from.is_some() {
-                known.filter(|known| known.batch == batch).ok_or_else(mismatch)?.kept.clone()
-            } else {
-                match &first.views.iter().find(|listed| listed.id == view.id).ok_or_else(mismatch)?.runs {
-                    Err(error) => Err(error.clone()),
-                    // A store that is away will be back. Any other fault must not stop the other views.
-                    Ok(_) => match self.open(&manifest, view, &batch, known) {
+            let current =
+                self.current.as_ref().filter(|current| !manifest.redefines(&current.manifest, view));
+            let kept = match &listed.runs {
+                Err(error) => Err(error.clone()),
+                // A store that is away will be back. Any other fault must not stop the other views.
+                Ok(_) => {
+                    match self.open(&manifest, view, &batch, current.and_then(|it| it.views.get(&view.id))) {
                         Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
                         opened => opened,
-                    },
+                    }
                 }
             };
             views.insert(view.id, ViewState { batch, kept });
         }
-        Ok(Snapshot { manifest, position: first.to.clone(), views })
+        Ok(Snapshot { manifest, position: first.to.clone(), views, share })
     }
 
     /// Opens the results of a batch view. Its other parts may be far larger, and are never fetched.
@@ -112,49 +138,104 @@ impl<'a> Replica<'a> {
     ) -> Result<Kept> {
         let compiled = match known.and_then(|known| known.kept.as_ref().ok()) {
             Some(kept) => kept.compiled.clone(),
-            None => Arc::new(CompiledView::new(self.environment, &manifest.catalog, view)?),
+            None => Arc::new(CompiledView::new(&self.context.environment, &manifest.catalog, view)?),
         };
         let mut results = batch.clone();
         for (files, part) in results.parts.iter_mut().zip(&compiled.parts) {
             files.retain(|_| part.is_served());
         }
-        let stacks = self.run_files.stacks(&compiled, &results)?;
+        let stacks = self.context.run_files.stacks(&compiled, &results)?;
         Ok(Kept::new(compiled, stacks))
     }
+
+    fn apply_all(&mut self, inbox: &mut Inbox, snapshot: &mut Snapshot, replicas: usize) -> Result<()> {
+        let files = &*self.context.run_files;
+        // The last epoch is served while a reset is read, and a merge holds its inputs and its output.
+        let most = self.context.memory_bytes / 2 / replicas;
+        let mut filling = Filling {
+            held: snapshot.views.values().map(ViewState::memory).sum(),
+            most,
+            files,
+            views: &mut snapshot.views,
+        };
+        inbox.drain(files, |header, runs| {
+            if header.from.is_none() {
+                self.work.clear();
+            }
+            self.work.extend(header.views.iter().map(|view| (view.id, view.work)));
+            snapshot.position = header.to.clone();
+            filling.apply(header, runs)
+        })
+    }
 }
 
-fn apply(message: &Message, snapshot: &mut Snapshot) -> Result<()> {
-    let mut runs = message.runs();
-    for view in &message.header.views {
-        let state = snapshot.views.get_mut(&view.id).filter(|state| state.batch.cut == view.cut);
-        let state = state.ok_or_else(mismatch)?;
-        state.kept.iter().for_each(|kept| kept.compiled.work.set(view.work));
-        for &part in view.runs.iter().flatten() {
-            let batches = runs.read()?;
-            let Ok(kept) = &mut state.kept else { continue };
-            let blocks = blocks(kept, part, batches)?;
-            if message.header.from.is_none() {
-                kept.stacks[part].runs.push(MemoryRun::new(blocks));
-            } else if let Err(error) = blocks
-                .into_iter()
-                .try_for_each(|block| kept.add(part, MemoryRun::new(vec![block]), INLINE_COMPACTION_BYTES))
-            {
-                state.kept = Err(error);
+/// Deltas that are gaining entries, within a bound on their memory.
+struct Filling<'a> {
+    views: &'a mut States,
+    files: &'a RunFiles,
+    held: usize,
+    most: usize,
+}
+
+impl Filling<'_> {
+    fn apply(&mut self, header: &Header, runs: &mut dyn Read) -> Result<()> {
+        for view in &header.views {
+            self.views.get(&view.id).filter(|state| state.batch.cut == view.cut).ok_or_else(mismatch)?;
+            for &part in view.runs.iter().flatten() {
+                let mut blocks = Vec::new();
+                for batch in read_run(runs)? {
+                    let (batch, Ok(kept)) = (batch?, &self.views[&view.id].kept) else { continue };
+                    let block = block(kept, part, &batch)?;
+                    self.held += block.memory();
+                    blocks.push(block);
+                    if self.held > self.most {
+                        self.add(header, view.id, part, std::mem::take(&mut blocks));
+                        self.spill()?;
+                    }
+                }
+                self.add(header, view.id, part, blocks);
             }
         }
+        Trail::limit(self.views.values_mut().flat_map(|state| &mut state.kept).map(|kept| &mut kept.trail));
+        Ok(())
     }
-    Trail::limit(snapshot.views.values_mut().flat_map(|state| &mut state.kept).map(|kept| &mut kept.trail));
-    snapshot.position = message.header.to.clone();
-    Ok(())
+
+    fn add(&mut self, header: &Header, view: ViewId, part: usize, blocks: Vec<Block>) {
+        let Some(state) = self.views.get_mut(&view).filter(|_| !blocks.is_empty()) else { return };
+        let Ok(kept) = &mut state.kept else { return };
+        if header.from.is_none() {
+            kept.stacks[part].runs.push(MemoryRun::new(blocks));
+        } else if let Err(error) = kept.add(part, MemoryRun::new(blocks), INLINE_COMPACTION_BYTES) {
+            state.kept = Err(error);
+        }
+    }
+
+    /// Moves the largest deltas to files, until half of the memory is free.
+    fn spill(&mut self) -> Result<()> {
+        self.held = self.views.values().map(ViewState::memory).sum();
+        for kept in self
+            .views
+            .values_mut()
+            .flat_map(|state| &mut state.kept)
+            .sorted_by_key(|kept| Reverse(kept.memory()))
+        {
+            if self.held > self.most / 2 {
+                self.held -= kept.memory();
+                kept.spill_all(self.files)?;
+            }
+        }
+        Ok(())
+    }
 }
 
-fn blocks(kept: &Kept, part: usize, batches: Vec<RecordBatch>) -> Result<Vec<Block>> {
+/// The columns of a batch that was read all lie in one buffer, which each would count as its own.
+fn block(kept: &Kept, part: usize, batch: &RecordBatch) -> Result<Block> {
     let layout = kept.stacks.get(part).ok_or_else(mismatch)?.merger.layout();
-    let block = |batch: RecordBatch| match *batch.schema_ref() == layout.schema {
-        true => layout.block(batch.columns().to_vec(), batch.num_rows()),
-        false => Err(mismatch()),
-    };
-    batches.into_iter().map(block).try_collect()
+    if *batch.schema_ref() != layout.schema {
+        return Err(mismatch());
+    }
+    let rows = arrow::array::UInt32Array::from_iter_values(0..batch.num_rows() as u32);
+    layout.block(arrow::compute::take_arrays(batch.columns(), &rows, None)?, batch.num_rows())
 }
 
 fn mismatch() -> Error {

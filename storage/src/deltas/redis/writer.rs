@@ -1,17 +1,17 @@
-//! The speed process's side: competing for the lease, and writing the changelog while it holds it.
+//! A speed worker's side: writing its changelog.
 //!
 //! The speed layer only leaves its snapshots in the [`Outbox`], so a slow or absent Redis never delays it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use dovetail_shared_logic::Result;
 use parking_lot::{Condvar, Mutex};
 
-use super::changelog::{Address, Epoch};
+use super::address::Address;
+use super::changelog::Epoch;
+use super::lead::Standing;
 use super::message::{Additions, write_increment, write_reset};
-use super::{BEAT, LEASE, persist};
+use super::{BEAT, persist};
 use crate::Trail;
 use crate::snapshot::Snapshot;
 
@@ -22,11 +22,10 @@ const LEAST_INCREMENT_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub struct Outbox {
     state: Mutex<State>,
+    /// Signals each offer that is to be sent.
     changed: Condvar,
-    /// What Redis last answered. While it is away, the leader stays the leader.
-    is_leading: AtomicBool,
-    /// When the last renewal that succeeded was sent.
-    renewed: Mutex<Option<Instant>>,
+    /// Signals the first offer, a change of the lead, and the end.
+    roused: Condvar,
 }
 
 #[derive(Default)]
@@ -45,9 +44,9 @@ struct Unsent {
 }
 
 impl Unsent {
-    /// `None` if a view has come, gone, failed or been handed off, or if too much has piled up.
+    /// `None` if the share has changed, if a view has come, gone, failed or been handed off, or if too much has piled up.
     fn extended(mut self, old: &Snapshot, new: &Snapshot) -> Option<Self> {
-        if !old.views.keys().eq(new.views.keys()) {
+        if old.share != new.share || !old.views.keys().eq(new.views.keys()) {
             return None;
         }
         for ((&id, before), after) in old.views.iter().zip(new.views.values()) {
@@ -80,26 +79,35 @@ impl Outbox {
         let old = state.newest.replace(snapshot.clone());
         let was_sending = state.unsent.is_some();
         state.unsent = state.unsent.take().and_then(|unsent| unsent.extended(old.as_ref()?, &snapshot));
-        if was_sending || old.is_none() {
+        if was_sending {
             self.changed.notify_one();
+        } else if old.is_none() {
+            self.wake();
         }
     }
 
     pub fn close(&self) {
         self.state.lock().is_closed = true;
         self.changed.notify_one();
+        self.wake();
     }
 
-    pub fn is_standby(&self) -> bool {
-        !self.is_leading.load(Ordering::Relaxed)
-    }
-
-    pub fn holds_lease(&self) -> bool {
-        !self.is_standby() && self.renewed.lock().is_some_and(|time| time.elapsed() < LEASE)
-    }
-
-    fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         !self.state.lock().is_closed
+    }
+
+    pub fn has_offer(&self) -> bool {
+        self.state.lock().newest.is_some()
+    }
+
+    /// Waits for a beat, while the outbox is open and `is_idle` holds, given whether there is an offer.
+    pub fn rest(&self, is_idle: impl Fn(bool) -> bool) {
+        let is_idle = |state: &mut State| !state.is_closed && is_idle(state.newest.is_some());
+        self.roused.wait_while_for(&mut self.state.lock(), is_idle, BEAT);
+    }
+
+    pub fn wake(&self) {
+        self.roused.notify_all();
     }
 
     /// The newest snapshot, from which increments are then collected.
@@ -127,42 +135,24 @@ impl Outbox {
     }
 }
 
-/// Runs until the outbox is closed. A process that is still recovering leaves the lease to others.
-pub fn run(address: &Address, process: &str, outbox: &Outbox) {
-    outbox.changed.wait_while(&mut outbox.state.lock(), |state| state.newest.is_none() && !state.is_closed);
+pub fn run(address: &Address, process: &str, outbox: &Outbox, standing: &Standing) {
     let session = |has_worked: &mut bool| {
-        let outcome = compete(address, process, outbox, has_worked);
-        outbox.state.lock().unsent = None;
-        outcome
+        let mut link = address.connect()?;
+        while outbox.is_open() {
+            if outbox.has_offer() && standing.must_write() {
+                let outcome = write(link.begin(process)?, outbox, standing, has_worked);
+                outbox.state.lock().unsent = None;
+                outcome?;
+            } else {
+                outbox.rest(|has_offer| !(has_offer && standing.must_write()));
+            }
+        }
+        Ok(())
     };
     persist("writing deltas to Redis", || outbox.is_open(), session);
 }
 
-fn compete(address: &Address, process: &str, outbox: &Outbox, has_worked: &mut bool) -> Result<()> {
-    let (mut changelog, mut was_leading) = (address.connect()?, None);
-    while outbox.is_open() {
-        let sent = Instant::now();
-        let epoch = changelog.begin(process)?;
-        let is_leading = epoch.is_some();
-        *outbox.renewed.lock() = is_leading.then_some(sent);
-        outbox.is_leading.store(is_leading, Ordering::Relaxed);
-        if was_leading.replace(is_leading) != Some(is_leading) {
-            tracing::info!("this speed process {}", if is_leading { "leads" } else { "stands by" });
-        }
-        match epoch {
-            Some(epoch) => lead(epoch, outbox, has_worked)?,
-            None => {
-                let mut state = outbox.state.lock();
-                state.unsent = None;
-                outbox.changed.wait_while_for(&mut state, |state| !state.is_closed, BEAT);
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Writes one epoch.
-fn lead(mut epoch: Epoch, outbox: &Outbox, has_worked: &mut bool) -> Result<()> {
+fn write(mut epoch: Epoch, outbox: &Outbox, standing: &Standing, has_worked: &mut bool) -> Result<()> {
     let (number, Some(snapshot)) = (epoch.id(), outbox.start_over()) else { return Ok(()) };
     write_reset(&mut epoch, number, &snapshot)?;
     epoch.end_message()?;
@@ -171,8 +161,7 @@ fn lead(mut epoch: Epoch, outbox: &Outbox, has_worked: &mut bool) -> Result<()> 
     drop(snapshot);
     let most_bytes = epoch.bytes() + epoch.bytes().max(LEAST_INCREMENT_BYTES);
     while epoch.bytes() <= most_bytes {
-        let (next, sent) = (outbox.next(), Instant::now());
-        match next {
+        match if standing.must_write() { outbox.next() } else { Next::Resignation } {
             Next::Increment(snapshot, additions) => {
                 write_increment(&mut epoch, number, &position, &snapshot, &additions)?;
                 epoch.end_message()?;
@@ -182,7 +171,6 @@ fn lead(mut epoch: Epoch, outbox: &Outbox, has_worked: &mut bool) -> Result<()> 
             Next::Reset => break,
             Next::Resignation => return epoch.resign(),
         }
-        *outbox.renewed.lock() = Some(sent);
     }
     Ok(())
 }

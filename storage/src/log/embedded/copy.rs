@@ -13,9 +13,9 @@ use super::frame::Frame;
 use super::keys::Key;
 use super::segment::{Segment, Start};
 use super::{EmbeddedLog, FOLDER};
-use crate::chunks::read_at;
 use crate::damage;
 use crate::log::LogCopy;
+use crate::store::read_at;
 use crate::store::{document, numbered_path};
 
 pub fn copy(log: &EmbeddedLog) -> Result<LogCopy> {

@@ -167,13 +167,17 @@ impl Cluster {
 
     /// Makes the topic unless it exists, with the cluster's default partitions and replicas.
     pub fn create(&self, topic: &str, cleanup_policy: &str) -> Result<Extent> {
+        self.create_with(topic, cleanup_policy, -1)
+    }
+
+    pub fn create_with(&self, topic: &str, cleanup_policy: &str, partitions: i32) -> Result<Extent> {
         if let Some(extent) = self.extent(topic)? {
             return Ok(extent);
         }
         let doing = format!("create the topic {topic}");
         let (admin, mut refusal) = (self.admin()?, None);
         for bytes in TOPIC_RECORD_BYTES {
-            let mut new = NewTopic::new(topic, -1, TopicReplication::Fixed(-1))
+            let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1))
                 .set("cleanup.policy", cleanup_policy)
                 .set("message.timestamp.type", "CreateTime");
             new.config.extend(bytes.map(|bytes| ("max.message.bytes", bytes)));

@@ -21,8 +21,8 @@ use super::native::{Fetcher, Message};
 const POLL: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// The streams to follow, each with the number of its partitions.
-type Plan = Vec<(Source, usize)>;
+/// The streams to follow, each with its partitions.
+type Plan = Vec<(Source, Vec<Partition>)>;
 
 struct Followed {
     source: Source,
@@ -49,7 +49,13 @@ fn plan(shared: &Shared) -> Plan {
     let sources = Source::all(&shared.manifests.latest()).into_iter();
     let readable =
         sources.filter(|source| shared.check(source).is_ok() && shared.delay(source.stream.id).is_none());
-    readable.filter_map(|source| Some((source.clone(), shared.partitions(&source)?))).collect()
+    let followed = |source: Source| {
+        let partitions = (0..).map(Partition).take(shared.partitions(&source)?);
+        let partitions =
+            partitions.filter(|&partition| shared.follows(&source.stream, partition)).collect_vec();
+        (!partitions.is_empty()).then_some((source, partitions))
+    };
+    readable.filter_map(followed).collect()
 }
 
 /// Follows from the log's end, until there is reason to start from there again.
@@ -67,7 +73,7 @@ fn follow(shared: &Shared) -> Result<()> {
             partitions: BTreeMap::new(),
             partial: HashMap::new(),
         };
-        for partition in (0..).map(Partition).take(*partitions) {
+        for &partition in partitions {
             let next = end.offset(source.stream.id, partition);
             let start =
                 (source.topic.name.as_str(), partition, next.saturating_sub(source.topic.base(partition)));

@@ -14,6 +14,7 @@ mod chunk;
 mod client;
 mod epochs;
 mod follower;
+mod group;
 mod header;
 mod native;
 mod producer;
@@ -36,7 +37,7 @@ use cache::Cache;
 use chunk::Source;
 use client::{Cluster, patiently};
 use dovetail_formats::records::RecordDecoder;
-use dovetail_shared_logic::catalog::{Stream, StreamId};
+use dovetail_shared_logic::catalog::{Share, Stream, StreamId};
 use dovetail_shared_logic::{Error, Partition, Position, Result};
 use parking_lot::{Condvar, Mutex, RwLock};
 use reader::{Cursors, Reader};
@@ -46,7 +47,7 @@ use tokio::sync::watch;
 use writer::{Part, Writer};
 
 use super::Changelog;
-use super::{Append, Log, Receipt, Stretches};
+use super::{Append, Log, Membership, Receipt, Stretches};
 use crate::clock::Clock;
 use crate::manifest::{Checkpoint, Manifest, Manifests};
 use crate::{Backends, KafkaSettings};
@@ -58,6 +59,7 @@ pub struct KafkaLog {
     shared: Arc<Shared>,
     writer: Writer,
     namespace: String,
+    identity: String,
     /// Ends the names of the topics that this process makes.
     salt: String,
     /// For each stream, the erasures seen so far, and the position before which its records are still to go.
@@ -81,6 +83,8 @@ struct Shared {
     seen: RwLock<BTreeMap<StreamId, Seen>>,
     /// Surveys take turns, so that an older one never replaces a newer.
     surveying: Mutex<()>,
+    /// What is followed, in a process that has only the speed role.
+    share: Option<Mutex<Arc<Share>>>,
     /// The end has been moved past the follower.
     overtaken: AtomicBool,
     stopping: Mutex<bool>,
@@ -101,6 +105,13 @@ impl Shared {
             let _cache = self.cache.lock();
             self.cached.notify_all();
         }
+    }
+
+    /// A source in this process waits to read back its events and its rejects, whoever keeps their views.
+    fn follows(&self, stream: &Stream, partition: Partition) -> bool {
+        self.share.as_ref().is_none_or(|share| share.lock().has(stream.id, partition))
+            || stream.options.postgres.is_some()
+            || stream.id == StreamId::REJECTS
     }
 
     fn decoder(&self, source: &Source) -> Result<RecordDecoder> {
@@ -153,6 +164,7 @@ impl KafkaLog {
             delayed: Mutex::default(),
             seen: RwLock::default(),
             surveying: Mutex::default(),
+            share: (!backends.roles.batch && !backends.roles.serving).then(Mutex::default),
             overtaken: AtomicBool::new(false),
             stopping: Mutex::new(false),
             stopped: Condvar::new(),
@@ -160,6 +172,7 @@ impl KafkaLog {
         let mut log = Self {
             writer: Writer::new(format!("{}.{identity}", backends.namespace)),
             namespace: backends.namespace.clone(),
+            identity: identity.to_owned(),
             salt: format!("{:08x}", uuid::Uuid::new_v4().as_fields().0),
             erased: Mutex::default(),
             threads: Vec::new(),
@@ -329,6 +342,14 @@ impl Log for KafkaLog {
 
     fn changelog(&self, topic: &str) -> Result<Box<dyn Changelog>> {
         Ok(Box::new(self.publisher(topic)?))
+    }
+
+    fn join_workers(&self) -> Result<Box<dyn Membership>> {
+        Ok(Box::new(group::Group::join(&self.shared.cluster, &self.namespace, &self.identity)?))
+    }
+
+    fn confine(&self, share: &Arc<Share>) {
+        self.shared.share.iter().for_each(|own| *own.lock() = share.clone());
     }
 
     fn name(&self) -> &'static str {

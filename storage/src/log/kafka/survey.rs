@@ -47,7 +47,12 @@ pub fn run(shared: &Arc<Shared>) {
             Ok(stable) => {
                 // A follower that cannot keep up would fill the cache with what nobody has time to read. It
                 // goes to the end, and readers fetch the rest at their own pace.
-                if !shared.end().borrow().covers(&earlier.earliest(&stable)) {
+                let (catalog, due) = (shared.manifests.latest().catalog.clone(), earlier.earliest(&stable));
+                let is_followed = |&(id, partition, _): &_| {
+                    catalog.stream(id).is_some_and(|stream| shared.follows(stream, partition))
+                };
+                let due = due.iter().filter(is_followed).collect();
+                if !shared.end().borrow().covers(&due) {
                     shared.raise(&stable);
                     shared.overtaken.store(true, Ordering::Relaxed);
                 }
