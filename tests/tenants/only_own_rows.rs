@@ -83,7 +83,14 @@ fn every_way_in_gives_what_a_server_with_only_the_tenant_s_events_gives() {
         send(&mut rng, "e");
         for (shape, relation) in SHAPES.iter().cartesian_product(RELATIONS) {
             let sql = shape.replace("$1", relation).replace("$2", RELATIONS.choose(&mut rng).unwrap());
-            let way = rng.random_range(0..7);
+            // Each server archives when it likes, so only their views have batch layers that agree.
+            let reads_a_stream = sql
+                .split(|c: char| !c.is_alphanumeric())
+                .any(|word| ["e", "plans", "ranked"].contains(&word));
+            let way = match rng.random_range(0..7) {
+                2 if reads_a_stream => 0,
+                way => way,
+            };
             let [served, expected] = [0, 1].map(|side| {
                 let (reader, wire) = (&readers[side], &mut wires[side]);
                 let ask = |options: Value| {
