@@ -60,7 +60,10 @@ fn every_series_in_the_alert_rules_is_served() {
     let served = server.get("/metrics").text();
     let named: Vec<_> = include_str!("../deploy/alerts.yaml").split("dovetail_").skip(1).collect();
     assert!(named.len() > 10);
-    for rest in named {
+    // These exist for each source and each sink, whose own tests look for them.
+    let is_of_a_connector =
+        |rest: &&str| rest.starts_with("source_failing ") || rest.starts_with("sink_failing ");
+    for rest in named.into_iter().filter(|rest| !is_of_a_connector(rest)) {
         let name = rest.split(|c: char| !c.is_ascii_lowercase() && c != '_').next().unwrap();
         let labels = rest[name.len()..].strip_prefix('{').and_then(|labels| labels.split('}').next());
         let exact = labels.filter(|labels| !labels.contains('~')).unwrap_or_default();

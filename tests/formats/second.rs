@@ -24,10 +24,11 @@ fn assert_holds_the_fixture(server: &mut Server) {
         "unpaid": [["b"], ["c"]],
         "everyone": [[5]],
         "closed": [["a", 90], ["b", 20]],
-        "nightly": [[110]],
     });
     let spread = "SELECT people, about, middle::INT, round(variance)::INT, turns FROM spread";
     assert_views(server, &views);
+    // Its batch view is of an earlier layout, and is rebuilt before or after the log's tail is archived.
+    assert!([110, 150].contains(&server.number("SELECT * FROM nightly")));
     server.assert("SELECT caller, status FROM calls", json!([["a", 404], ["c", 201]]));
 
     // A full run has only the history to go by. These meet it: a key that is taken, and the side of a join.

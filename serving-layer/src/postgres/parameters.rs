@@ -10,7 +10,7 @@ use dovetail_shared_logic::meaning::{Zone, number_value, read_items, read_value}
 
 use super::error::{Cause, Reply};
 use super::numeric;
-use super::rows::{EPOCH_DAYS, EPOCH_MICROSECONDS, Formats, arrow_type};
+use super::rows::{EPOCH_DAYS, EPOCH_MICROSECONDS, Formats, arrow_type, wire_type};
 
 /// The type that a `Parse` message names. `None` leaves it to the server.
 pub(super) fn declared(oid: u32) -> Reply<Option<Type>> {
@@ -25,7 +25,7 @@ pub(super) fn declared(oid: u32) -> Reply<Option<Type>> {
     }
 }
 
-pub(super) fn is_known(wire: &Type) -> bool {
+fn is_known(wire: &Type) -> bool {
     held_as(wire).is_some()
 }
 
@@ -65,21 +65,41 @@ fn held_as(wire: &Type) -> Option<DataType> {
         }
         Type::OID => Some(DataType::Int64),
         Type::NUMERIC => Some(DataType::Decimal128(1, 0)),
-        Type::VARCHAR_ARRAY => arrow_type(&Type::TEXT_ARRAY),
+        _ if let Some(item) = item_type(wire) => Some(DataType::new_list(held_as(&item)?, true)),
         _ => arrow_type(wire),
     }
 }
 
+/// The arrays that a parameter may be, each with the type of its items.
+const ARRAYS: [(Type, Type); 13] = [
+    (Type::BOOL_ARRAY, Type::BOOL),
+    (Type::INT2_ARRAY, Type::INT2),
+    (Type::INT4_ARRAY, Type::INT4),
+    (Type::INT8_ARRAY, Type::INT8),
+    (Type::OID_ARRAY, Type::OID),
+    (Type::FLOAT8_ARRAY, Type::FLOAT8),
+    (Type::NUMERIC_ARRAY, Type::NUMERIC),
+    (Type::TEXT_ARRAY, Type::TEXT),
+    (Type::VARCHAR_ARRAY, Type::VARCHAR),
+    (Type::DATE_ARRAY, Type::DATE),
+    (Type::TIME_ARRAY, Type::TIME),
+    (Type::TIMESTAMP_ARRAY, Type::TIMESTAMP),
+    (Type::TIMESTAMPTZ_ARRAY, Type::TIMESTAMPTZ),
+];
+
 fn item_type(wire: &Type) -> Option<Type> {
-    Some(match *wire {
-        Type::BOOL_ARRAY => Type::BOOL,
-        Type::INT2_ARRAY => Type::INT2,
-        Type::INT4_ARRAY => Type::INT4,
-        Type::INT8_ARRAY => Type::INT8,
-        Type::FLOAT8_ARRAY => Type::FLOAT8,
-        Type::TEXT_ARRAY | Type::VARCHAR_ARRAY => Type::TEXT,
-        _ => return None,
-    })
+    ARRAYS.into_iter().find(|(array, _)| array == wire).map(|(_, item)| item)
+}
+
+/// The type of a parameter whose place calls for `kind`, if a parameter can have it.
+pub(super) fn inferred(kind: &DataType) -> Option<Type> {
+    match kind {
+        DataType::List(item) => {
+            let wanted = wire_type(item.data_type());
+            ARRAYS.into_iter().find(|(_, item)| *item == wanted).map(|(array, _)| array)
+        }
+        _ => Some(wire_type(kind)).filter(is_known),
+    }
 }
 
 fn from_text(wire: &Type, text: &str, zone: Zone) -> Option<ScalarValue> {
@@ -142,8 +162,15 @@ fn binary_array(item: &Type, mut bytes: &[u8]) -> Option<ScalarValue> {
 }
 
 fn list(item: &Type, items: impl Iterator<Item = Option<ScalarValue>>) -> Option<ScalarValue> {
-    let items = items.collect::<Option<Vec<_>>>()?;
-    Some(ScalarValue::List(ScalarValue::new_list_nullable(&items, &held_as(item)?)))
+    let (mut items, mut kind) = (items.collect::<Option<Vec<_>>>()?, held_as(item)?);
+    if *item == Type::NUMERIC {
+        // The finest scale among them rounds none.
+        let scales =
+            items.iter().map(|item| if let ScalarValue::Decimal128(.., scale) = item { *scale } else { 0 });
+        kind = DataType::Decimal128(38, scales.max().unwrap_or(0));
+        items = items.iter().map(|item| item.cast_to(&kind).ok()).collect::<Option<_>>()?;
+    }
+    Some(ScalarValue::List(ScalarValue::new_list_nullable(&items, &kind)))
 }
 
 /// A decimal with the scale that the text has, so that nothing is rounded.

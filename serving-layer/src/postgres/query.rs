@@ -1,6 +1,6 @@
 //! Statements in SQL: where each is answered, its types, and its run on the query runtime.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -36,8 +36,8 @@ pub(super) struct Query {
     source: Source,
     /// The highest number of a parameter.
     parameters: usize,
-    /// The parameters that stand in `ANY` or `ALL`, and so are arrays.
-    arrays: BTreeSet<usize>,
+    /// The parameters that stand in `ANY` or `ALL`, and so are arrays, each with its type if no other can be inferred.
+    arrays: BTreeMap<usize, Type>,
 }
 
 enum Source {
@@ -90,7 +90,7 @@ impl Running {
 
 impl Query {
     pub(super) fn show(setting: Option<String>) -> Self {
-        Self { source: Source::Settings(setting), parameters: 0, arrays: BTreeSet::new() }
+        Self { source: Source::Settings(setting), parameters: 0, arrays: BTreeMap::new() }
     }
 
     /// Its text and its syntax, if it changes something.
@@ -105,7 +105,7 @@ impl Query {
         let catalog = service.host.catalog()?;
         let parsing = async move {
             let statement = statement::parse(&text)?;
-            let (mut parameters, mut arrays) = (0, BTreeSet::new());
+            let (mut parameters, mut arrays) = (0, BTreeMap::new());
             if let Statement::Query(query)
             | Statement::Explain { query, .. }
             | Statement::Insert { query, .. } = &statement
@@ -113,7 +113,7 @@ impl Query {
                 let _ = visit_expressions(query, |expr| {
                     parameters = parameters.max(parameter_number(expr).unwrap_or(0));
                     if let Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } = expr {
-                        arrays.extend(parameter_number(right));
+                        arrays.extend(array_parameter(right));
                     }
                     ControlFlow::<()>::Continue(())
                 });
@@ -160,9 +160,8 @@ impl Query {
         let inferring = async move {
             let inferred = query.describe(&runner, &caller, |query| query.parameters()).await?;
             let types = declared.into_iter().zip(1..).map(|(declared, number)| {
-                let inferred = inferred.as_ref().and_then(|types| types.get(&number)).map(rows::wire_type);
-                let fallback = if query.arrays.contains(&number) { Type::TEXT_ARRAY } else { Type::TEXT };
-                declared.or(inferred.filter(parameters::is_known)).unwrap_or(fallback)
+                let inferred = inferred.as_ref().and_then(|types| parameters::inferred(types.get(&number)?));
+                declared.or(inferred).or_else(|| query.arrays.get(&number).cloned()).unwrap_or(Type::TEXT)
             });
             Ok(types.collect())
         };
@@ -300,6 +299,16 @@ pub(super) fn parameter_number(expr: &Expr) -> Option<usize> {
     let Expr::Value(value) = expr else { return None };
     let Value::Placeholder(name) = &value.value else { return None };
     name.strip_prefix('$')?.parse::<u16>().ok().map(usize::from)
+}
+
+/// No type is inferred in a query on the catalog, where drivers write `$1::oid[]`.
+fn array_parameter(expr: &Expr) -> Option<(usize, Type)> {
+    match expr {
+        Expr::Cast { expr, data_type, .. } if data_type.to_string().eq_ignore_ascii_case("oid[]") => {
+            Some((parameter_number(expr)?, Type::OID_ARRAY))
+        }
+        _ => Some((parameter_number(expr)?, Type::TEXT_ARRAY)),
+    }
 }
 
 fn show(settings: &Settings, name: Option<&str>) -> Result<RecordBatch> {

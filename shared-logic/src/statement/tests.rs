@@ -213,7 +213,7 @@ fn what_is_not_supported_is_refused_with_advice() {
         ("CREATE STREAM e (a AS (1))", "the column's type"),
         ("CREATE VIEW v WITH (mode = 'batch') AS SELECT 1", "MATERIALIZED"),
         ("CREATE MATERIALIZED VIEW v WITH (mode = 'fast') AS SELECT 1", "'kappa'"),
-        ("ALTER STREAM e DROP COLUMN a", "ADD COLUMN"),
+        ("ALTER STREAM e OWNER TO a", "ADD"),
     ] {
         let error = parse(sql).unwrap_err();
         assert!(error.kind == ErrorKind::Invalid && error.message.contains(advice), "{sql}: {error}");

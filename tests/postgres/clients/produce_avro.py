@@ -22,7 +22,8 @@ def serialized(part: tuple[int, dict[str, Any]] | None) -> bytes | None:
         datum["price"] = Decimal(datum["price"])
     settings = {"subject.name.strategy": lambda *_: str(number)}
     serializer = AvroSerializer(registry, json.dumps(json.loads(schemas)[number - 1]), conf=settings)
-    return serializer(datum, SerializationContext(topic, MessageField.VALUE))
+    record: bytes | None = serializer(datum, SerializationContext(topic, MessageField.VALUE))
+    return record
 
 
 producer = Producer({"bootstrap.servers": brokers})

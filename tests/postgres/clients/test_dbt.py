@@ -31,7 +31,7 @@ def test_models_are_built_twice_and_then_afresh(db: Connection, tmp_path: Path) 
     def run(*flags: str) -> object:
         command = [f"{sys.prefix}/dbt/bin/dbt", "--no-version-check", "run", "--profiles-dir", ".", *flags]
         done = subprocess.run(
-            command, cwd=tmp_path, env={**os.environ, "DO_NOT_TRACK": "1"}, capture_output=True
+            command, cwd=tmp_path, env={**os.environ, "DO_NOT_TRACK": "1"}, capture_output=True, check=False
         )
         assert done.returncode == 0, done.stdout.decode()
         return db.execute("SELECT oid FROM pg_class WHERE relname = 'orders'").fetchall()

@@ -40,6 +40,8 @@ def test_an_asyncpg_pool_takes_arrays_and_writes() -> None:
                     await pool.fetchval(f"SELECT min(ts) FROM sales WHERE {column} = ANY($1)", [value])
                     == TIME
                 )
+            priced = "SELECT count(*) FROM sales WHERE price = ANY($1)"
+            assert await pool.fetchval(priced, [Decimal("19.991"), None, Decimal(-1000)]) == 0
             await pool.executemany("INSERT INTO sent VALUES ($1, $2, $3)", [(TIME, 1, ROW[4])] * 2)
             await pool.copy_records_to_table("sent", records=[(TIME, 1, ROW[4])])
             assert tuple(await pool.fetchrow("SELECT max(ts), sum(n), sum(price) FROM sent")) == (
