@@ -1,7 +1,8 @@
-//! Runs each folder under `examples/` as its header says: apply the schema, ingest the events, query.
+//! Runs each folder under `examples/` as its header says: apply the schema, ingest the events, query. Also runs the tutorial.
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -138,4 +139,27 @@ fn trips_between_areas() {
             ("SELECT * FROM busiest_routes WHERE trips > 1", json!([["Docks", "Centre", 3]])),
         ],
     );
+}
+
+/// Runs its commands as they are written. A block of text is what the commands before it print last.
+#[test]
+fn tutorial() {
+    let (server, mut printed) = (Server::with(&[]), String::new());
+    let programs = Path::new(env!("CARGO_BIN_EXE_dovetail")).parent().unwrap();
+    for block in include_str!("../docs/tutorial.md").split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("sh", commands) => {
+                let mut shell = Command::new("sh");
+                shell.args(["-ec", &commands.replace("localhost:7878", server.url())]);
+                shell.env_clear().env("DOVETAIL_URL", server.url()).current_dir(env!("CARGO_MANIFEST_DIR"));
+                shell.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
+                printed = stdout(shell.output().unwrap());
+            }
+            ("text", expected) => assert!(printed.ends_with(expected), "{printed}"),
+            _ => {}
+        }
+    }
+    let panel = server.get("/v1/dashboards/usage").ok()["panels"][0]["sql"].take();
+    let bars = json!([["aoba", 35_002_000], ["brandt", 19_000_000], ["cedar", 150_000_000]]);
+    server.assert(panel.as_str().unwrap(), bars);
 }
