@@ -1,4 +1,4 @@
-//! Key lookups and small aggregates skip much of the planner. They must answer as if they did not.
+//! Key lookups and small aggregates skip much of the planner, and their plans are kept. They must answer as if they did not.
 
 use serde_json::{Value, json};
 
@@ -111,4 +111,72 @@ fn groups_that_outgrow_a_short_plan_are_still_counted() {
     let sql = format!("SELECT count(wide), sum(units) FROM ({groups})");
     assert!(server.sql(&format!("EXPLAIN {sql}")).text().contains("PackedAggregateExec"));
     server.assert(&sql, json!([[60_000, 60_000]]));
+}
+
+#[test]
+fn a_shape_that_is_asked_again_follows_its_constants_its_events_and_its_view() {
+    let server = Server::with(&ORDERS);
+    server.send("orders", (1..=6).map(|id| order(id, id % 3, Some("Oslo"), false)).collect());
+    let lookup = |shop: &str| format!("SELECT peak FROM shops WHERE shop = {shop} AND city = 'Oslo'");
+    for (shop, rows) in [
+        ("1", json!([[2.0]])),
+        ("2", json!([[2.5]])),
+        ("'0'", json!([[3.0]])),
+        ("1.0", json!([[2.0]])),
+        ("1.5", json!([])),
+        ("4294967297", json!([])),
+        ("NULL", json!([])),
+        ("peak", json!([])),
+        ("n", json!([[2.5]])),
+    ] {
+        server.assert(&lookup(shop), rows);
+    }
+    server.sql(&lookup("'one'")).assert_refused(400, &["one"]);
+
+    // A top-N remembers its threshold, which must not reach the next call.
+    let best = |shop| {
+        format!("SELECT shop, max(peak) FROM shops WHERE shop <> {shop} GROUP BY 1 ORDER BY 2 DESC LIMIT 1")
+    };
+    server.assert(&best(1), json!([[0, 3.0]]));
+    server.assert(&best(0), json!([[2, 2.5]]));
+
+    server.send("orders", json!([order(10, 1, Some("Oslo"), false)]));
+    server.assert(&lookup("1"), json!([[5.0]]));
+    server.full_run();
+    server.assert(&lookup("1"), json!([[5.0]]));
+    server.define(&["CREATE INDEX by_city ON shops (city)"]);
+    server.assert(&lookup("1"), json!([[5.0]]));
+    server.define(&[
+        "CREATE OR REPLACE MATERIALIZED VIEW shops AS SELECT city, shop, min(amount) AS peak FROM orders GROUP BY 1, 2",
+    ]);
+    server.assert(&lookup("1"), json!([[0.5]]));
+    server.define(&["DROP VIEW shops"]);
+    server.sql(&lookup("1")).assert_refused(400, &["shops"]);
+}
+
+#[test]
+fn a_kept_plan_holds_no_moment_and_no_time_zone() {
+    let server = Server::with(&ORDERS);
+    let clock = || server.rows("SELECT now()::TEXT, n FROM total");
+    assert_ne!(clock(), clock());
+    server.send("orders", json!([{"id": 1, "ts": "2026-03-31T20:00:00Z", "shop": 1}]));
+    for (zone, day) in [("UTC", "2026-03-31"), ("Asia/Tokyo", "2026-04-01"), ("UTC", "2026-03-31")] {
+        let request = json!({"sql": "SELECT began::DATE FROM visits WHERE shop = 1", "time_zone": zone});
+        assert_eq!(server.post("/v1/sql", request).ok()["rows"], json!([[day]]));
+    }
+}
+
+#[test]
+fn a_lookup_of_a_known_shape_fails_while_its_view_does() {
+    let server = Server::with(&[
+        "CREATE STREAM parts (id INT, size INT) WITH (primary_key = 'id')",
+        "CREATE MATERIALIZED VIEW fits AS SELECT id, sum(12 / size) AS n FROM parts GROUP BY 1",
+        "INSERT INTO parts VALUES (1, 4)",
+    ]);
+    let lookup = "SELECT n FROM fits WHERE id = 1";
+    server.assert(lookup, json!([[3]]));
+    server.define(&["INSERT INTO parts VALUES (2, 0)"]);
+    server.sql(lookup).assert_refused(400, &["division by zero"]);
+    server.define(&["INSERT INTO parts VALUES (2, 1)"]);
+    server.assert(lookup, json!([[3]]));
 }

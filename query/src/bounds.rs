@@ -22,6 +22,14 @@ impl Bounds {
         self.low.is_some() && self.low == self.high
     }
 
+    /// Whether every value of `column` within these bounds meets `filter`, which is one of those that gave them.
+    pub fn settle(&self, column: &arrow::datatypes::Field, filter: &Expr) -> bool {
+        matches!(filter, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }))
+            && self.is_fixed()
+            && !column.data_type().is_nested()
+            && Self::of_one(column, filter).is_fixed()
+    }
+
     fn of_one(column: &arrow::datatypes::Field, filter: &Expr) -> Self {
         let is_column = |expr: &Expr| expr.try_as_col().is_some_and(|named| named.name() == column.name());
         // Floats are left out: NaN and the two zeros compare one way in filters and another in keys.

@@ -29,7 +29,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::bind::{Binding, Bound, SystemRows, Touched};
 use crate::cuts::batch_position;
 use crate::indexes::narrowness;
-use crate::lookup::look_up;
+use crate::prepared::Plans;
 use crate::routing::route;
 use crate::tenant::Capped;
 use crate::{AsOf, Description, Tenant, discreet, paced};
@@ -90,6 +90,7 @@ pub struct Answer {
 pub struct Engine {
     pub(crate) storage: Storage,
     pub(crate) memory_bytes: usize,
+    pub(crate) plans: Plans,
     context: Arc<TaskContext>,
 }
 
@@ -100,7 +101,7 @@ impl Engine {
             .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
             .build_arc()?;
         let context = Arc::new(TaskContext::from(storage.environment.session()).with_runtime(runtime));
-        Ok(Arc::new(Self { storage, memory_bytes, context }))
+        Ok(Arc::new(Self { storage, memory_bytes, plans: Plans::new(), context }))
     }
 
     pub fn environment(&self) -> &Environment {
@@ -117,17 +118,22 @@ impl Engine {
         self.context.memory_pool().reserved()
     }
 
-    pub async fn query(&self, snapshot: &Arc<Snapshot>, request: Request) -> Result<Answer> {
-        let Some(Tenant { claims, .. }) = &request.tenant else {
-            return self.answer(snapshot, &request).await;
+    pub async fn query(&self, snapshot: &Arc<Snapshot>, mut request: Request) -> Result<Answer> {
+        let prepared = self.by_shape(snapshot, &mut request).await;
+        let answering = async {
+            match prepared {
+                Some(answer) => Ok(answer),
+                None => self.answer(snapshot, &request).await,
+            }
         };
+        let Some(Tenant { claims, .. }) = &request.tenant else { return answering.await };
         let Statement::Query(query) = &request.statement else {
             return Err(Error::new(
                 ErrorKind::Forbidden,
                 "a plan tells of all rows, so EXPLAIN needs the read token",
             ));
         };
-        let mut answer = self.answer(snapshot, &request).await.map_err(|error| {
+        let mut answer = answering.await.map_err(|error| {
             // A fault in the SQL itself shows without any row.
             let described = Description::of_query(
                 self.environment().clone(),
@@ -144,7 +150,7 @@ impl Engine {
     }
 
     /// Where a query's operators get their memory.
-    fn context_for(&self, tenant: Option<&Tenant>) -> Result<Arc<TaskContext>> {
+    pub(crate) fn context_for(&self, tenant: Option<&Tenant>) -> Result<Arc<TaskContext>> {
         let Some(tenant) = tenant else { return Ok(self.context.clone()) };
         let pool = Capped {
             pool: self.context.memory_pool().clone(),
@@ -187,23 +193,8 @@ impl Engine {
                 return Err(Error::invalid("as_of reads no batch view: leave layer out"));
             }
         };
-        let presenter = Presenter::new(&columns, request.audience, request.zone)?;
+        let presenter = Arc::new(Presenter::new(&columns, request.audience, request.zone)?);
         let mut views: BTreeSet<_> = read.into_keys().collect();
-        let checked = |views: BTreeSet<String>| -> Result<Vec<String>> {
-            let mut known = views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name));
-            known.try_for_each(|view| snapshot.check_streams(&*self.storage.log, view))?;
-            Ok(views.into_iter().collect())
-        };
-        if explain.is_none()
-            && let Some(rows) = look_up(&plan, |view, part| stack(snapshot, request.layer, view, part))?
-        {
-            return Ok(Answer {
-                rows: presented(at_hand(rows), presenter),
-                position,
-                columns,
-                views: checked(views)?,
-            });
-        }
         let routed = match request.layer {
             // Routing is a shortcut, so only the query as it is written may be refused.
             Layer::Merged if request.routing && request.as_of.is_none() => {
@@ -234,7 +225,9 @@ impl Engine {
                 (bound, physical)
             }
         };
-        let views = checked(views)?;
+        let mut known = views.iter().filter_map(|name| snapshot.manifest.catalog.views.get(name));
+        known.try_for_each(|view| snapshot.check_streams(&*self.storage.log, view))?;
+        let views = Vec::from_iter(views);
         let rows = match explain {
             None => {
                 presented(execute_stream(physical, self.context_for(request.tenant.as_ref())?)?, presenter)
@@ -304,7 +297,7 @@ impl Engine {
         Ok(execute_stream(self.physical(&bound).await?, self.context.clone())?)
     }
 
-    fn bind(
+    pub(crate) fn bind(
         &self,
         snapshot: &Snapshot,
         plan: LogicalPlan,
@@ -325,7 +318,7 @@ impl Engine {
         .bind(plan)
     }
 
-    async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
+    pub(crate) async fn physical(&self, bound: &Bound) -> Result<Arc<dyn ExecutionPlan>> {
         let session = match bound {
             Bound { is_chain: true, .. } => self.environment().chain_session(),
             Bound { reads_events: true, .. } => self.environment().session(),
@@ -360,7 +353,7 @@ impl Engine {
     }
 }
 
-fn stack(snapshot: &Snapshot, layer: Layer, view: ViewId, part: usize) -> Result<Stack> {
+pub(crate) fn stack(snapshot: &Snapshot, layer: Layer, view: ViewId, part: usize) -> Result<Stack> {
     let kept = snapshot.views.get(&view).and_then(|state| state.kept.as_ref().ok());
     let kept = kept.ok_or_else(|| Error::internal("a plan reads a view that has no state"))?;
     if layer == Layer::Merged {
@@ -371,7 +364,7 @@ fn stack(snapshot: &Snapshot, layer: Layer, view: ViewId, part: usize) -> Result
     Ok(stacks.swap_remove(part))
 }
 
-fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
+pub(crate) fn at_hand(rows: RecordBatch) -> SendableRecordBatchStream {
     let schema = rows.schema();
     let batches = (rows.num_rows() > 0).then_some(Ok(rows));
     Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::iter(batches)))
@@ -382,10 +375,13 @@ pub(crate) fn shown(
     rows: SendableRecordBatchStream,
     columns: &[Output],
 ) -> Result<SendableRecordBatchStream> {
-    Ok(presented(rows, Presenter::new(columns, Audience::Text, Zone::UTC)?))
+    Ok(presented(rows, Presenter::new(columns, Audience::Text, Zone::UTC)?.into()))
 }
 
-fn presented(rows: SendableRecordBatchStream, presenter: Presenter) -> SendableRecordBatchStream {
+pub(crate) fn presented(
+    rows: SendableRecordBatchStream,
+    presenter: Arc<Presenter>,
+) -> SendableRecordBatchStream {
     let schema = presenter.schema.clone();
     Box::pin(RecordBatchStreamAdapter::new(schema, rows.map(move |batch| Ok(presenter.present(&batch?)?))))
 }

@@ -6,8 +6,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::part_table::PartTable;
 
-/// How far the filters of a bound plan narrow its reads of state: two for each leading key column that they fix, and one
-/// for a range on the next.
+/// How far the filters of a bound plan [narrow](PartTable::narrowness) its reads of state.
 pub fn narrowness(plan: &LogicalPlan) -> usize {
     let mut ends = 0;
     let _ = plan.apply(|step| {
@@ -15,8 +14,7 @@ pub fn narrowness(plan: &LogicalPlan) -> usize {
             && let Ok(table) = source_as_provider(&scan.source)
             && let Some(part) = table.downcast_ref::<PartTable>()
         {
-            let bounds = part.key_bounds(&scan.filters);
-            ends += bounds.iter().map(|bounds| 1 + usize::from(bounds.is_fixed())).sum::<usize>();
+            ends += part.narrowness(&scan.filters);
         }
         Ok(TreeNodeRecursion::Continue)
     });

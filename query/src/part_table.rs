@@ -17,7 +17,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use dovetail_shared_logic::Result;
-use dovetail_shared_logic::meaning::cannot_fail;
+use dovetail_shared_logic::meaning::{cannot_fail, compile};
 use dovetail_shared_logic::state::{Block, Change, KeyRange, Stack, align};
 use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
@@ -54,22 +54,73 @@ impl std::fmt::Debug for PartTable {
 
 impl PartTable {
     /// The bounds on the leading key columns: all but the last are fixed.
-    pub fn key_bounds(&self, filters: &[Expr]) -> Vec<Bounds> {
+    fn key_bounds(&self, filters: &[Expr]) -> Vec<Bounds> {
         let keys = &self.schema.fields()[..self.stack.merger.layout().key_columns];
         let bounds =
             keys.iter().map(|field| Bounds::of(field, filters)).take_while_inclusive(Bounds::is_fixed);
         bounds.filter(|bounds| bounds.low.is_some() || bounds.high.is_some()).collect()
     }
 
-    fn range(&self, filters: &[Expr]) -> Result<KeyRange> {
+    /// How far `filters` narrow a scan: two for each leading key column that they fix, and one for a range on the next.
+    pub fn narrowness(&self, filters: &[Expr]) -> usize {
+        self.key_bounds(filters).iter().map(|bounds| 1 + usize::from(bounds.is_fixed())).sum()
+    }
+
+    /// Whether a scan can apply `filter`, before it merges.
+    pub fn takes(&self, filter: &Expr) -> bool {
+        let key_columns = self.stack.merger.layout().key_columns;
+        let is_key = |name| self.schema.index_of(name).is_ok_and(|index| index < key_columns);
+        // Entries include groups that are gone, on which a query must not fail.
+        cannot_fail(filter) && filter.column_refs().iter().all(|column| is_key(column.name()))
+    }
+
+    /// The range of keys that `filters` allow, and those of them that the range does not settle.
+    fn narrow<'a>(&self, filters: &'a [Expr]) -> Result<(Vec<Bounds>, KeyRange, Vec<&'a Expr>)> {
         let (layout, bounds) = (self.stack.merger.layout(), self.key_bounds(filters));
-        let low = bounds.iter().filter_map(|bounds| bounds.low.clone()).collect();
-        let high = bounds.iter().filter_map(|bounds| bounds.high.clone()).collect();
-        let encode = |values: Vec<ScalarValue>| -> Result<Vec<u8>> {
-            let columns: Vec<_> = values.iter().map(ScalarValue::to_array).try_collect()?;
+        let encode = |end: fn(&Bounds) -> Option<&ScalarValue>| -> Result<Vec<u8>> {
+            let columns: Vec<_> = bounds.iter().filter_map(end).map(ScalarValue::to_array).try_collect()?;
             Ok(layout.encode(&columns, 1)?.value(0).to_vec())
         };
-        Ok(KeyRange { low: encode(low)?, high: encode(high)? })
+        let low = encode(|bounds| bounds.low.as_ref())?;
+        let high = if bounds.iter().all(Bounds::is_fixed) {
+            low.clone()
+        } else {
+            encode(|bounds| bounds.high.as_ref())?
+        };
+        let is_settled = |filter: &Expr| {
+            self.schema.fields().iter().zip(&bounds).any(|(field, bounds)| bounds.settle(field, filter))
+        };
+        let rest = filters.iter().filter(|filter| !is_settled(filter)).collect();
+        Ok((bounds, KeyRange { low, high }, rest))
+    }
+
+    /// If `filters` say no more and no less than that the key has one value, its range.
+    pub fn one_key(&self, filters: &[Expr]) -> Result<Option<KeyRange>> {
+        let (bounds, range, rest) = self.narrow(filters)?;
+        let is_whole =
+            bounds.len() == self.stack.merger.layout().key_columns && bounds.iter().all(Bounds::is_fixed);
+        Ok((is_whole && rest.is_empty()).then_some(range))
+    }
+
+    /// The scan of the rows that pass `filters`, each of which it [takes](Self::takes).
+    pub fn plan(&self, projection: Option<&Vec<usize>>, filters: &[Expr]) -> Result<Arc<dyn ExecutionPlan>> {
+        let (schema, columns) = projected(&self.schema, projection)?;
+        let (_, range, rest) = self.narrow(filters)?;
+        let filter = conjunction(rest.into_iter().cloned())
+            .map(|filter| compile(&filter, &DFSchema::try_from(self.schema.clone())?));
+        let read = Arc::new(Read {
+            // A seed stands for no event, so it must not give a roll-up a group.
+            stack: if self.form == Form::States { self.stack.clone() } else { self.stack.clone().seeded() },
+            form: self.form,
+            range,
+            filter: filter.transpose()?,
+            keys: self.keys.clone(),
+            columns,
+            _lease: self.lease.clone(),
+        });
+        let rows: Rows = Box::new(move || read.clone().rows());
+        // Pieces are made sooner than another thread wakes.
+        Ok(scan_plan(schema, vec![rows], self.form != Form::Pieces)?)
     }
 }
 
@@ -84,44 +135,21 @@ impl TableProvider for PartTable {
     }
 
     fn supports_filters_pushdown(&self, filters: &[&Expr]) -> DfResult<Vec<TableProviderFilterPushDown>> {
-        let key_columns = self.stack.merger.layout().key_columns;
-        let support = |filter: &&Expr| {
-            let is_key = |name| self.schema.index_of(name).is_ok_and(|index| index < key_columns);
-            // Entries include groups that are gone, on which a query must not fail.
-            let is_safe = cannot_fail(filter);
-            if is_safe && filter.column_refs().iter().all(|column| is_key(column.name())) {
-                TableProviderFilterPushDown::Exact
-            } else {
-                TableProviderFilterPushDown::Unsupported
-            }
+        let support = |filter: &&Expr| match self.takes(filter) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Unsupported,
         };
         Ok(filters.iter().map(support).collect())
     }
 
     async fn scan(
         &self,
-        session: &dyn Session,
+        _: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         _limit: Option<usize>,
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
-        let (schema, columns) = projected(&self.schema, projection)?;
-        let finished = DFSchema::try_from(self.schema.clone())?;
-        let filter = conjunction(filters.iter().cloned())
-            .map(|filter| session.create_physical_expr(filter, &finished));
-        let read = Arc::new(Read {
-            // A seed stands for no event, so it must not give a roll-up a group.
-            stack: if self.form == Form::States { self.stack.clone() } else { self.stack.clone().seeded() },
-            form: self.form,
-            range: self.range(filters)?,
-            filter: filter.transpose()?,
-            keys: self.keys.clone(),
-            columns,
-            _lease: self.lease.clone(),
-        });
-        let rows: Rows = Box::new(move || read.clone().rows());
-        // Pieces are made sooner than another thread wakes.
-        scan_plan(schema, vec![rows], self.form != Form::Pieces)
+        Ok(self.plan(projection, filters)?)
     }
 }
 

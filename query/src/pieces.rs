@@ -20,7 +20,6 @@ fn combines(aggregate: &Aggregate, stack: &dyn Fn(ViewId, usize) -> Result<Stack
     let (picked, named) = (Picked::of(&aggregate.input)?, aggregate.input.schema());
     let merger = stack(picked.view, picked.part).ok()?.merger;
     let mut read = picked.tested.clone().unwrap_or_default();
-    read.extend(picked.fixed.iter().map(|(column, _)| column));
     for key in &aggregate.group_expr {
         read.extend(picked.inputs(key, named)?);
     }

@@ -27,6 +27,9 @@ use crate::writes::definitions::Definitions;
 use crate::writes::jobs::RunRequest;
 use crate::writes::staging::{Staged, Staging};
 
+/// The longest text of a lookup that is answered at once, with its parameters.
+const LOOKUP_BYTES: usize = 512;
+
 pub struct SqlRequest {
     pub sql: String,
     /// The values of `$1` and so on. Text is cast to the type that its place needs.
@@ -87,6 +90,38 @@ impl Statements {
         self.host.options.limits.sql.admit(&request.sql)?;
         let running = self.journal.begin(&request.sql);
         running.follow(self.dispatch(request, caller).await)
+    }
+
+    /// Answers a key lookup on the caller's own thread, if the plan and the state that it needs are at hand. Waking another
+    /// thread would take longer than the lookup.
+    pub(crate) fn at_once(&self, request: &SqlRequest, caller: &Caller) -> Option<Outcome> {
+        let SqlRequest { sql, params, after, as_of: None, layer: Layer::Merged, zone, audience, .. } =
+            request
+        else {
+            return None;
+        };
+        // Such text is parsed in a moment, on any stack.
+        if sql.len() + params.iter().map(ScalarValue::size).sum::<usize>() > LOOKUP_BYTES
+            || sql.contains(['(', '[', '{'])
+        {
+            return None;
+        }
+        self.host.options.limits.sql.admit(sql).ok()?;
+        let statement =
+            statement::parse(sql).ok().filter(|statement| caller.role.allow(statement).is_ok())?;
+        let snapshot =
+            self.host.snapshot().ok().filter(|now| after.as_ref().is_none_or(|after| after.is_in(now)))?;
+        let tenant = self.host.tenant(caller).ok()?;
+        let request = Request {
+            params: params.clone(),
+            zone: *zone,
+            audience: *audience,
+            tenant,
+            ..Request::new(statement)
+        };
+        let Answer { rows, views, .. } = self.host.engine.at_once(&snapshot, request)?;
+        let outcome = Outcome { rows, position: ReplyPosition::of(&snapshot), views, notices: Vec::new() };
+        self.journal.begin(sql).follow(Ok(outcome)).ok()
     }
 
     /// Computes and checks the rows of an `INSERT`, and leaves storing them to its transaction.

@@ -135,3 +135,31 @@ fn a_schema_file_changes_a_policy_in_one_step() {
     );
     site.tenant("a").assert("SELECT tenant FROM usage", json!([["b"]]));
 }
+
+#[test]
+fn a_plan_that_another_reader_has_left_behind_opens_no_row() {
+    let site = Site::small(launch());
+    let (a, b) = (site.tenant("a"), site.tenant("b"));
+    for sql in [
+        "SELECT note FROM usage WHERE tenant = 'b'",
+        "SELECT max(note) FROM usage WHERE tenant > 'a' GROUP BY tenant",
+    ] {
+        for (reader, rows) in [
+            (&site.admin, json!([["private"]])),
+            (&a, json!([])),
+            (&b, json!([["private"]])),
+            (&a, json!([])),
+        ] {
+            reader.assert(sql, rows);
+        }
+    }
+    for closed in [
+        "SELECT total FROM everyone",
+        "SELECT CASE WHEN false THEN (SELECT total FROM everyone) END FROM usage",
+    ] {
+        site.admin.sql(closed).ok();
+        a.sql(closed).error(403);
+    }
+    site.admin.assert("SELECT note::INT FROM usage WHERE tenant = 'a'", json!([[1]]));
+    a.assert("SELECT note::INT FROM usage", json!([[1]]));
+}

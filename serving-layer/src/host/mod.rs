@@ -211,8 +211,13 @@ impl Host {
         async { task.await.map_err(lost)? }
     }
 
-    /// As [`Self::on_query_runtime`], for a client's statement: it counts against `--max-queries` until it
-    /// has really ended, and is timed. A refusal does not wait for a thread of the query runtime.
+    /// Counts a statement against `--max-queries`, and times it, until the result is dropped.
+    pub(crate) fn admit_statement(&self, transport: Transport, caller: &Caller) -> Result<impl Send + use<>> {
+        Ok((self.hold_query(caller)?, self.counters.time_statement(transport)))
+    }
+
+    /// As [`Self::on_query_runtime`], for a client's statement, which is admitted until it has really ended. A refusal does
+    /// not wait for a thread of the query runtime.
     pub(crate) fn run_statement<T, F>(
         &self,
         transport: Transport,
@@ -223,7 +228,7 @@ impl Host {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let running = (self.hold_query(caller)?, self.counters.time_statement(transport));
+        let running = self.admit_statement(transport, caller)?;
         Ok(self.on_query_runtime(async move {
             let _running = running;
             work.await

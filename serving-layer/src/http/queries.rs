@@ -215,16 +215,22 @@ async fn answer(service: Arc<Service>, request: SqlRequest, caller: Caller, head
         let audience = if is_text { Audience::Text } else { Audience::Columns };
         return export(service, SqlRequest { audience, ..request }, caller, format).await;
     }
-    let (runner, asker) = (service.clone(), caller.clone());
+    let running = service.host.admit_statement(Transport::Http, &caller)?;
+    let found = service.statements.at_once(&request, &caller);
+    let (runner, is_found) = (service.clone(), found.is_some());
     let answering = async move {
-        let limits = runner.host.limits_for(&asker);
-        let outcome = runner.statements.execute(request, asker).await?;
+        let (_running, limits) = (running, runner.host.limits_for(&caller));
+        let outcome = match found {
+            Some(outcome) => outcome,
+            // Boxed, since it is large and the rest is copied for every lookup.
+            None => Box::pin(runner.statements.execute(request, caller)).await?,
+        };
         let mut memory = runner.host.allowances.json_memory.empty_share();
         let json = results::document(outcome, &limits, &mut memory).await?;
         Ok(Bytes::from_owner(Unsent { json, _memory: memory }))
     };
-    let json =
-        service.host.run_statement(Transport::Http, &caller, answering)?.await.map_err(named_in_body)?;
+    let json = if is_found { answering.await } else { service.host.on_query_runtime(answering).await };
+    let json = json.map_err(named_in_body)?;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 

@@ -27,8 +27,9 @@ impl Filter {
                 params.push(ScalarValue::Utf8(Some(value.clone())));
                 format!("{} = ${}", quoted(column), params.len())
             };
-            let tests: Vec<_> = values.iter().map(test).collect();
-            sql += &format!(" {} ({})", if index == 0 { "WHERE" } else { "AND" }, tests.join(" OR "));
+            let any = values.iter().map(test).collect::<Vec<_>>().join(" OR ");
+            sql += if index == 0 { " WHERE " } else { " AND " };
+            sql += &if values.len() > 1 { format!("({any})") } else { any };
         }
         (sql, params)
     }
@@ -60,7 +61,7 @@ mod tests {
             filter.allow(column.into(), value.into());
         }
         let (sql, params) = filter.query("v");
-        assert_eq!(sql, r#"SELECT * FROM "v" WHERE ("k" = $1 OR "k" = $2) AND ("x"" OR true" = $3)"#);
+        assert_eq!(sql, r#"SELECT * FROM "v" WHERE ("k" = $1 OR "k" = $2) AND "x"" OR true" = $3"#);
         assert_eq!(params, ["a'", "b", "1"].map(ScalarValue::from));
     }
 }

@@ -13,6 +13,7 @@ mod environment;
 mod expression;
 mod packed;
 mod planner;
+mod shape;
 
 pub use chain::is_chain;
 pub use environment::Environment;
@@ -20,3 +21,4 @@ pub(crate) use expression::require_stable;
 pub use expression::{Condition, row_expression};
 pub(crate) use planner::Definition;
 pub use planner::Planner;
+pub use shape::Shape;

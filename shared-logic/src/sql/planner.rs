@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast;
 
+use super::Shape;
 use crate::catalog::{Catalog, Claims, Function, Mode, StreamId, View};
 use crate::meaning::query::{Mentions, Resolver};
-use crate::meaning::{Audience, Context, Output, Parameters, Presenter, Resolved, Served, Zone, compile};
+use crate::meaning::{
+    Audience, Context, Filterable, Output, Parameters, Presenter, Resolved, Served, Zone, compile,
+};
 use crate::{Environment, Result, statement};
 
 #[derive(Clone, Copy)]
@@ -67,6 +71,31 @@ impl<'a> Planner<'a> {
     /// Plans a query in a session's time zone.
     pub fn query(&self, query: &ast::Query, parameters: Parameters, zone: Zone) -> Result<Resolved> {
         Ok(self.resolver(parameters).query(&Context::new(zone), query, &BTreeMap::new())?.0)
+    }
+
+    /// Plans a shape, with the rows that its condition is to filter. `None` if the plan holds only for this moment, or
+    /// if the view does more than filter and project one part.
+    pub fn shape(&self, shape: &Shape, zone: Zone) -> Result<Option<(Resolved, Filterable)>> {
+        let Some(from) = shape.select().and_then(|select| select.from.first()) else { return Ok(None) };
+        let context = Context::new(zone);
+        let Some(rows) = self.resolver(Parameters::Refused).filterable(&context, from)? else {
+            return Ok(None);
+        };
+        let (resolved, _) =
+            self.resolver(Parameters::Refused).query(&context, shape.query(), &BTreeMap::new())?;
+        Ok(context.unstable.take().is_none().then_some((resolved, rows)))
+    }
+
+    /// What the rows of a shape must meet, by its condition and by any policies, over the columns of their part. A test
+    /// that reads a computed column is `None`.
+    pub fn conjuncts(
+        &self,
+        shape: &Shape,
+        rows: &Filterable,
+        parameters: Parameters,
+        zone: Zone,
+    ) -> Result<Vec<Option<Expr>>> {
+        self.resolver(parameters).conjuncts(&Context::new(zone), (&shape.view.name, rows), shape.condition())
     }
 
     /// The type that each parameter's place calls for, by its number.

@@ -49,6 +49,10 @@ impl Run for Concatenation {
         Box::new(runs.flat_map(move |run| self.runs[run].clone().scan(&range)))
     }
 
+    fn is_at_hand(&self, range: &KeyRange) -> bool {
+        self.runs.iter().all(|run| run.is_at_hand(range))
+    }
+
     fn fetch(&self, mut prefixes: &[&[u8]]) -> Result<Vec<Block>> {
         let mut found = Vec::new();
         for (number, run) in self.runs.iter().enumerate() {

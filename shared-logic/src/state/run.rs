@@ -1,5 +1,6 @@
 //! Sorted runs: entries sorted by key, wherever they are held.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::BinaryArray;
@@ -18,6 +19,11 @@ pub trait Run: Send + Sync {
 
     /// The entries within `range`, in order.
     fn scan(self: Arc<Self>, range: &KeyRange) -> Blocks;
+
+    /// Whether it is sure that a scan of `range` would read no file.
+    fn is_at_hand(&self, _range: &KeyRange) -> bool {
+        false
+    }
 
     /// The entries under the sorted, distinct `prefixes`, in order.
     fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>>;
@@ -63,6 +69,17 @@ pub trait BlockList: Send + Sync + 'static {
     fn fences(&self) -> &[Fence];
 
     fn block(&self, number: usize) -> Result<Block>;
+
+    /// Whether it is sure that the block is in memory.
+    fn holds(&self, _number: usize) -> bool {
+        false
+    }
+}
+
+/// The blocks that may have keys of `range`.
+fn meeting(fences: &[Fence], range: &KeyRange) -> Range<usize> {
+    fences.partition_point(|fence| fence.last < range.low)
+        ..fences.partition_point(|fence| range.reaches(&fence.first))
 }
 
 impl<T: BlockList> Run for T {
@@ -75,10 +92,12 @@ impl<T: BlockList> Run for T {
     }
 
     fn scan(self: Arc<Self>, range: &KeyRange) -> Blocks {
-        let first = self.fences().partition_point(|fence| fence.last < range.low);
-        let end = self.fences().partition_point(|fence| range.reaches(&fence.first));
-        let range = range.clone();
-        Box::new((first..end).map(move |number| Ok(self.block(number)?.within(&range))))
+        let (blocks, range) = (meeting(self.fences(), range), range.clone());
+        Box::new(blocks.map(move |number| Ok(self.block(number)?.within(&range))))
+    }
+
+    fn is_at_hand(&self, range: &KeyRange) -> bool {
+        meeting(self.fences(), range).all(|number| self.holds(number))
     }
 
     fn fetch(&self, mut prefixes: &[&[u8]]) -> Result<Vec<Block>> {
@@ -146,5 +165,9 @@ impl BlockList for MemoryRun {
 
     fn block(&self, number: usize) -> Result<Block> {
         Ok(self.blocks[number].clone())
+    }
+
+    fn holds(&self, _: usize) -> bool {
+        true
     }
 }

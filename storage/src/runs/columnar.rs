@@ -190,6 +190,10 @@ impl BlockList for ColumnarRun {
         let block = self.cache.get_or_insert_with(&(self.number, number), || self.decode(number));
         block.inspect_err(|error| self.damage.note(&self.entry.path, error))
     }
+
+    fn holds(&self, number: usize) -> bool {
+        self.cache.contains_key(&(self.number, number))
+    }
 }
 
 impl Drop for ColumnarRun {

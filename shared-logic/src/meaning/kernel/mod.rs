@@ -167,7 +167,7 @@ pub(super) fn evaluate(expr: &Expr) -> Result<ScalarValue> {
 }
 
 /// Makes an expression ready to run on batches of `schema`.
-pub(crate) fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     unguarded(&guard(expr.clone().unalias_nested().data, schema)?.data, schema)
 }
 

@@ -13,6 +13,7 @@
 //! Subqueries, `DISTINCT`, `INTERSECT` and `EXCEPT` leave here as joins and groups.
 
 mod as_of;
+mod conditions;
 mod constructs;
 mod decorrelate;
 mod defined;
@@ -44,7 +45,8 @@ use datafusion::logical_expr::{EmptyRelation, LogicalPlan, ident};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Location;
 
-pub(crate) use self::names::folded;
+pub use self::conditions::Filterable;
+pub(crate) use self::names::{folded, parts};
 pub(crate) use self::policies::claimed;
 use self::relation::{Named, Relation, project};
 use self::scope::{Scope, Text};

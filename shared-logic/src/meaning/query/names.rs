@@ -12,7 +12,7 @@ pub(crate) fn folded(name: &Ident) -> String {
     if name.quote_style.is_some() { name.value.clone() } else { name.value.to_ascii_lowercase() }
 }
 
-pub(super) fn parts(name: &ast::ObjectName) -> Vec<String> {
+pub(crate) fn parts(name: &ast::ObjectName) -> Vec<String> {
     name.0.iter().map(|part| part.as_ident().map_or_else(|| part.to_string(), folded)).collect()
 }
 

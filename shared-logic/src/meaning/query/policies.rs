@@ -74,7 +74,7 @@ impl Resolver<'_> {
     }
 
     /// A policy means the same in every session.
-    fn any_of(&self, context: &Context, policies: &[Policy], mut rows: Relation) -> Result<Expr> {
+    pub(super) fn any_of(&self, context: &Context, policies: &[Policy], mut rows: Relation) -> Result<Expr> {
         rows.columns.retain(|column| column.visibility == Visibility::Shown);
         rows.columns.iter_mut().for_each(|column| (column.table, column.also) = (None, None));
         let test = |policy: &Policy| {

@@ -11,7 +11,7 @@ use super::calendar::{DAY, SECOND, moment};
 use crate::meaning::shown;
 use crate::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Zone {
     /// Seconds east of UTC.
     Fixed(i32),
