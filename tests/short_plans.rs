@@ -99,6 +99,11 @@ fn an_aggregate_on_a_view_gives_the_same_whether_or_not_its_groups_are_merged() 
     ] {
         server.assert(&format!("SELECT {sql}"), expected);
     }
+    let in_pieces = |sql: &str| server.sql(&format!("EXPLAIN SELECT {sql}")).text().contains("in pieces");
+    assert!(in_pieces(
+        "odd, sum(n), min(least), max(most), sum(quarters) FROM tally WHERE item > 'a' GROUP BY 1"
+    ));
+    assert!(!in_pieces("odd, max(n) FROM tally GROUP BY 1"));
 }
 
 #[test]

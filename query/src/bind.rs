@@ -41,6 +41,8 @@ pub struct Bound {
     pub reads_events: bool,
     /// See [`sql::is_chain`].
     pub is_chain: bool,
+    /// See [`crate::pieces`].
+    pub in_pieces: bool,
 }
 
 impl Binding<'_> {
@@ -84,6 +86,6 @@ impl Binding<'_> {
         let environment = &self.storage.environment;
         let plan =
             if is_chain { environment.optimize_chain(plan.data) } else { environment.optimize(plan.data) };
-        Ok(Bound { plan: plan?, reads_events, is_chain })
+        Ok(Bound { plan: plan?, reads_events, is_chain, in_pieces: form == Form::Pieces })
     }
 }

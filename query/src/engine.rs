@@ -232,7 +232,7 @@ impl Engine {
             None => {
                 presented(execute_stream(physical, self.context_for(request.tenant.as_ref())?)?, presenter)
             }
-            Some((analyze, verbose)) => self.explain(&views, &bound.plan, physical, analyze, verbose).await?,
+            Some((analyze, verbose)) => self.explain(&views, &bound, physical, analyze, verbose).await?,
         };
         Ok(Answer { rows, position, columns, views })
     }
@@ -330,7 +330,7 @@ impl Engine {
     async fn explain(
         &self,
         views: &[String],
-        logical: &LogicalPlan,
+        bound: &Bound,
         physical: Arc<dyn ExecutionPlan>,
         analyze: bool,
         verbose: bool,
@@ -343,8 +343,12 @@ impl Engine {
         } else {
             DisplayableExecutionPlan::new(physical.as_ref())
         };
-        let plans =
-            [views.join(", "), logical.display_indent().to_string(), shown.indent(verbose).to_string()];
+        let pieces = if bound.in_pieces { "Groups are read in pieces, without merging them.\n" } else { "" };
+        let plans = [
+            views.join(", "),
+            bound.plan.display_indent().to_string(),
+            format!("{}{pieces}", shown.indent(verbose)),
+        ];
         let rows = RecordBatch::try_from_iter([
             ("plan_type", Arc::new(StringArray::from(vec!["views", "logical_plan", "physical_plan"])) as _),
             ("plan", Arc::new(StringArray::from_iter_values(plans)) as _),

@@ -24,7 +24,7 @@ fn combines(aggregate: &Aggregate, stack: &dyn Fn(ViewId, usize) -> Result<Stack
         read.extend(picked.inputs(key, named)?);
     }
     let is_combiner = |expr: &Expr| {
-        let Expr::AggregateFunction(call) = expr else { return false };
+        let Expr::AggregateFunction(call) = expr.clone().unalias() else { return false };
         let ([value], None) = (&call.params.args[..], &call.params.filter) else { return false };
         picked.index(value, named).and_then(|column| merger.combiner(column)) == Some(call.func.name())
     };
