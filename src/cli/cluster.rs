@@ -143,6 +143,7 @@ async fn executor(flags: &Executor, queries: &Runtime) -> Result<()> {
         instance_credentials: flags.store_instance_credentials,
         cache_bytes: flags.store_cache.as_u64(),
     };
+    super::memory::watch(flags.memory_limit.as_u64())?;
     let options = ExecutorOptions {
         scheduler: flags.ballista.clone(),
         address,

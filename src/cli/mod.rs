@@ -8,6 +8,7 @@ mod configuration;
 mod demo;
 mod limits;
 mod logging;
+mod memory;
 mod probes;
 mod scaling;
 mod server;

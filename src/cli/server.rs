@@ -64,6 +64,7 @@ pub fn run(layers: &wiring::Settings, flags: &Settings, program: impl Program) -
     // Ballista logs several lines for each task.
     logging::start(&format!("ballista=warn,{}", flags.log), flags.log_format)?;
     layers.check()?;
+    super::memory::watch(layers.memory_limit)?;
     let Runtimes { main, queries } = Runtimes::new()?;
     let served = main.block_on(supervise(layers, flags, queries.handle(), program));
     queries.shutdown_background();
