@@ -111,7 +111,7 @@ impl Board {
             retry: None,
             memory: Arc::new(MemoryLimit::new(options.memory_bytes)),
             has_grown: false,
-            compactions: Compactions::default(),
+            compactions: Compactions::new(options.is_queried),
             budget: Budget::new(options.memory_bytes),
             landings,
         };

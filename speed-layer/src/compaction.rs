@@ -24,6 +24,7 @@ const QUIET: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Compactions {
+    is_queried: bool,
     is_running: bool,
     /// Those whose view is taken.
     finished: Vec<Merged>,
@@ -43,8 +44,12 @@ pub struct Merged {
 }
 
 impl Compactions {
+    pub fn new(is_queried: bool) -> Self {
+        Self { is_queried, ..Self::default() }
+    }
+
     pub fn note_events(&mut self) {
-        self.last_events = Some(Instant::now());
+        self.last_events = self.is_queried.then(Instant::now);
     }
 
     /// Starts on the tier with the most runs, unless a merge is under way. Call it after each change.

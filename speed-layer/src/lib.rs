@@ -50,6 +50,8 @@ const DROP_GRACE: Duration = Duration::from_millis(100);
 pub struct Options {
     /// What the deltas may hold. Near it an incremental run is requested, and past it they spill to files.
     pub memory_bytes: usize,
+    /// Whether this process answers queries. If it does not, deltas are merged only as far as updates need.
+    pub is_queried: bool,
 }
 
 pub struct SpeedLayer;

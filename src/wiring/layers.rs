@@ -62,7 +62,10 @@ impl Layers {
             ));
         }
         if backends.roles.speed {
-            let options = dovetail_speed_layer::Options { memory_bytes: 2 * eighth };
+            let options = dovetail_speed_layer::Options {
+                memory_bytes: 2 * eighth,
+                is_queried: backends.roles.serving,
+            };
             running.push(death("speed", SpeedLayer::start(storage.clone(), options, stop.clone())));
         }
         let service = (backends.roles.serving || backends.roles.speed).then(|| {

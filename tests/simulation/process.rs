@@ -62,7 +62,7 @@ impl Process {
             queries: Handle::current(),
         };
         let state_bytes = if spill { 0 } else { MEMORY_BYTES };
-        let speed = dovetail_speed_layer::Options { memory_bytes: state_bytes };
+        let speed = dovetail_speed_layer::Options { memory_bytes: state_bytes, is_queried: true };
         let mut process = Self {
             service: Service::new(storage.clone(), engine.clone(), options, CancellationToken::new()),
             batch: BatchSteps::new(storage.clone(), engine, state_bytes, Handle::current()),
