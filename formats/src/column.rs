@@ -47,6 +47,8 @@ pub struct Builder<'a> {
     len: usize,
     /// The rows that are NULL, in order.
     nulls: Vec<usize>,
+    /// The text and the start of the last timestamp's minute, which the next one mostly shares.
+    minute: ([u8; 16], Option<i64>),
 }
 
 impl<'a> Builder<'a> {
@@ -61,7 +63,7 @@ impl<'a> Builder<'a> {
             ColumnType::Timestamp => Values::Timestamp(Vec::new()),
             ColumnType::Text | ColumnType::Json => Values::Text { offsets: vec![0], bytes: Vec::new() },
         };
-        Self { kind, time, values, len: 0, nulls: Vec::new() }
+        Self { kind, time, values, len: 0, nulls: Vec::new(), minute: Default::default() }
     }
 
     pub fn kind(&self) -> ColumnType {
@@ -141,8 +143,17 @@ impl<'a> Builder<'a> {
                 length
             }
             Values::Timestamp(values) => {
-                let (text, length) = plain::string(json)?;
-                pushed(values, (self.time.timestamp(text.trim_ascii()).ok()?, length))
+                let in_minute = plain::time(json).and_then(|((minute, micros), length)| {
+                    if self.minute.0 != *minute {
+                        self.minute = (*minute, self.time.minute(minute));
+                    }
+                    Some((self.minute.1? + micros, length))
+                });
+                let in_any_form = || {
+                    let (text, length) = plain::string(json)?;
+                    Some((self.time.timestamp(text.trim_ascii()).ok()?, length))
+                };
+                pushed(values, in_minute.or_else(in_any_form)?)
             }
             Values::Int(values) => {
                 let (value, length) = plain::integer(json)?;
@@ -164,6 +175,26 @@ impl<'a> Builder<'a> {
             // Every event without undeclared fields comes here.
             Values::Text { offsets, .. } => offsets.push(offsets[offsets.len() - 1]),
             _ => self.resize_values(),
+        }
+    }
+
+    /// Makes room for `times` as much as it holds, and a little more, which spares copying it as it grows.
+    pub fn expect(&mut self, times: usize) {
+        fn grow<T>(values: &mut Vec<T>, times: usize) {
+            let more = values.len() * times;
+            values.reserve_exact(more + more / 16);
+        }
+        grow(&mut self.nulls, times);
+        match &mut self.values {
+            Values::Boolean(values) => grow(values, times),
+            Values::Int(values) | Values::Date(values) => grow(values, times),
+            Values::BigInt(values) | Values::Timestamp(values) => grow(values, times),
+            Values::Double(values) => grow(values, times),
+            Values::Decimal(values, ..) => grow(values, times),
+            Values::Text { offsets, bytes } => {
+                grow(offsets, times);
+                grow(bytes, times);
+            }
         }
     }
 
@@ -193,8 +224,13 @@ impl<'a> Builder<'a> {
     /// Takes the values so far, and leaves the builder empty.
     pub fn finish(&mut self) -> Result<ArrayRef> {
         let mut valid = BooleanBufferBuilder::new(self.len);
-        valid.append_n(take(&mut self.len), true);
-        self.nulls.drain(..).for_each(|row| valid.set_bit(row, false));
+        // `_extra` is mostly NULL throughout.
+        let has_values = self.nulls.len() < self.len;
+        valid.append_n(take(&mut self.len), has_values);
+        if has_values {
+            self.nulls.iter().for_each(|&row| valid.set_bit(row, false));
+        }
+        self.nulls.clear();
         let nulls = Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0);
         Ok(match &mut self.values {
             Values::Boolean(values) => Arc::new(BooleanArray::new(take(values).into(), nulls)),

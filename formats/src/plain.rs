@@ -4,27 +4,53 @@
 //! Each function takes the text from a value's start, or from one space before it, and returns the value and
 //! its end. `None` leaves it to the tokenizer.
 
+use dovetail_shared_logic::words::leading;
+use wide::{CmpEq, CmpLt, i8x16};
+
 /// The content of a string of printable ASCII without escapes.
-#[inline]
+#[inline(always)]
 pub fn string(text: &[u8]) -> Option<(&[u8], usize)> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
     let ([b' ', b'"', content @ ..] | [b'"', content @ ..]) = text else { return None };
-    for (index, word) in content.as_chunks().0.iter().enumerate() {
-        // Subtraction sets the top bit of a byte that is less than what is taken from it. The borrow can
-        // mark later bytes as well, but only the first mark is used.
-        let word = u64::from_le_bytes(*word);
-        let equal = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
-        let special = (word | word.wrapping_sub(ONES * 0x20) | equal(b'"') | equal(b'\\')) & (ONES * 0x80);
+    let mut start = 0;
+    // The zeros past the end of the text stop it too.
+    loop {
+        let bytes = i8x16::new(leading::<16>(&content[start..]).map(u8::cast_signed));
+        let equal = |byte: u8| bytes.cmp_eq(i8x16::splat(byte.cast_signed()));
+        // With a sign, the bytes beyond ASCII are less than a space as well.
+        let special = (bytes.cmp_lt(i8x16::splat(0x20)) | equal(b'"') | equal(b'\\')).move_mask();
         if special != 0 {
-            let end = index * 8 + special.trailing_zeros() as usize / 8;
-            return (content[end] == b'"').then(|| (&content[..end], text.len() - content.len() + end + 1));
+            let end = start + special.trailing_zeros() as usize;
+            return (*content.get(end)? == b'"')
+                .then(|| (&content[..end], text.len() - content.len() + end + 1));
         }
+        start += 16;
     }
-    None
+}
+
+/// A string such as `"2026-03-01T14:30:07.25Z"`: its first 16 bytes, which are not checked, and the microseconds that
+/// it adds to the minute which those name.
+#[inline(always)]
+pub fn time(text: &[u8]) -> Option<((&[u8; 16], i64), usize)> {
+    let ([b' ', b'"', content @ ..] | [b'"', content @ ..]) = text else { return None };
+    let (minute, &[b':', tens @ b'0'..=b'5', ones @ b'0'..=b'9', ref rest @ ..]) =
+        content.split_first_chunk()?
+    else {
+        return None;
+    };
+    let (fraction, rest) = match rest {
+        [b'.', rest @ ..] => match short_digits(rest) {
+            (value, places @ 1..=6) => (value * TENS[6 - places], &rest[places..]),
+            _ => return None,
+        },
+        _ => (0, rest),
+    };
+    let ([b'"', rest @ ..] | [b'Z', b'"', rest @ ..]) = rest else { return None };
+    let seconds = i64::from((tens - b'0') * 10 + (ones - b'0'));
+    Some(((minute, seconds * 1_000_000 + fraction), text.len() - rest.len()))
 }
 
 /// An integer of up to 18 digits.
-#[inline]
+#[inline(always)]
 pub fn integer(text: &[u8]) -> Option<(i64, usize)> {
     let (negative, value, end) = whole_part(text)?;
     let is_whole = !matches!(text.get(end)?, b'.' | b'e' | b'E');
@@ -33,22 +59,20 @@ pub fn integer(text: &[u8]) -> Option<(i64, usize)> {
 
 /// A number of up to 15 digits with no exponent. Its digits and its power of ten are both exact as doubles, so
 /// their quotient is the nearest one.
-#[inline]
+#[inline(always)]
 pub fn double(text: &[u8]) -> Option<(f64, usize)> {
-    const POWERS: [f64; 16] =
-        [1., 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
     let (negative, whole, point) = whole_part(text)?;
     let (digits, end, places) = match text.get(point)? {
         b'.' => digits(text, point + 1, whole).map(|(digits, end)| (digits, end, end - point - 1))?,
         _ => (whole, point, 0),
     };
-    let value = digits as f64 / POWERS.get(places)?;
+    let value = digits as f64 / *TENS.get(places)? as f64;
     let is_plain = digits < 10_i64.pow(15) && !matches!(text.get(end)?, b'e' | b'E');
     is_plain.then_some((if negative { -value } else { value }, end))
 }
 
 /// Whether a number is negative, its digits before any point, and their end.
-#[inline]
+#[inline(always)]
 fn whole_part(text: &[u8]) -> Option<(bool, i64, usize)> {
     let sign = usize::from(*text.first()? == b' ');
     let negative = *text.get(sign)? == b'-';
@@ -59,23 +83,61 @@ fn whole_part(text: &[u8]) -> Option<(bool, i64, usize)> {
 }
 
 /// `value` with the digits from `start` appended, and their end. There must be one, and at most 18 in all.
-#[inline]
+#[inline(always)]
 fn digits(text: &[u8], start: usize, mut value: i64) -> Option<(i64, usize)> {
     let mut end = start;
-    while let digit @ 0..=9 = text.get(end)?.wrapping_sub(b'0') {
-        if value >= 10_i64.pow(17) {
+    loop {
+        let (more, count) = short_digits(text.get(end..)?);
+        if value >= TENS[18 - count] {
             return None;
         }
-        (value, end) = (value * 10 + i64::from(digit), end + 1);
+        (value, end) = (value * TENS[count] + more, end + count);
+        if count < 8 {
+            return (end > start && end < text.len()).then_some((value, end));
+        }
     }
-    (end > start).then_some((value, end))
 }
+
+/// The value and the number of the first digits, up to eight. It takes no branch, since lengths vary.
+#[inline(always)]
+fn short_digits(text: &[u8]) -> (i64, usize) {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let bytes = u64::from_le_bytes(leading(text)) ^ (ONES * 0x30);
+    // A byte over 9 has its top bit set, or gets it by the addition. A carry can mark only later bytes.
+    let others = (bytes | bytes.wrapping_add(ONES * 0x76)) & (ONES * 0x80);
+    let count = others.trailing_zeros() / 8;
+    // With zeros in front to make eight, neighbours are joined into numbers of two, four and eight digits.
+    let ones = bytes.unbounded_shl(64 - 8 * count);
+    let twos = (ones * 10 + (ones >> 8)) & 0x00FF_00FF_00FF_00FF;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_FFFF_0000_FFFF;
+    (((fours & 0xFFFF) * 10_000 + (fours >> 32)).cast_signed(), count as usize)
+}
+
+const TENS: [i64; 19] = {
+    let (mut powers, mut at) = ([1; 19], 1);
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
 
 #[cfg(test)]
 mod tests {
     use itertools::Itertools;
 
     use super::*;
+
+    #[test]
+    fn a_plain_string_ends_at_its_quote_wherever_that_is() {
+        for length in 0..40 {
+            let content = "x".repeat(length);
+            assert_eq!(string(format!("\"{content}\"").as_bytes()), Some((content.as_bytes(), length + 2)));
+            for end in ["", "\\\"\"", "é\"", "\n\""] {
+                assert_eq!(string(format!("\"{content}{end}").as_bytes()), None, "{content}{end}");
+            }
+        }
+    }
 
     #[test]
     fn a_plain_number_is_valid_json_and_has_the_value_that_the_standard_library_reads() {

@@ -10,6 +10,8 @@ use dovetail_shared_logic::catalog::{ColumnType, hidden};
 
 /// A batch also ends after this much input, which keeps batches of large events small.
 const BATCH_BYTES: usize = 32 << 20;
+/// So many events tell how large the columns will be.
+const SAMPLE_ROWS: usize = 256;
 
 /// The object of one event's undeclared fields.
 #[derive(Default)]
@@ -33,6 +35,7 @@ impl Extra {
     }
 
     /// Moves the object to `column`, or appends NULL if it has no fields.
+    #[inline]
     pub fn close(&mut self, column: &mut Builder) -> Result<(), Fault> {
         if self.0.is_empty() {
             column.push_null();
@@ -114,6 +117,11 @@ impl<'a> Rows<'a> {
         if !self.decoder.computed.is_empty() {
             self.origins.push((lines.at(start), self.texts.len()..self.texts.len() + end - start));
             self.texts.extend_from_slice(&lines.text[start..end]);
+        }
+        if self.accepted == SAMPLE_ROWS {
+            let coming = (lines.text.len() - end).min(BATCH_BYTES).div_ceil(self.seen.1.max(1));
+            let builders = self.columns.iter_mut().chain([&mut self.extras]);
+            builders.for_each(|builder| builder.expect(coming.min(BATCH_ROWS / SAMPLE_ROWS)));
         }
         self.count(end - start)
     }

@@ -12,6 +12,7 @@ pub mod sql;
 pub mod state;
 pub mod statement;
 pub mod view;
+pub mod words;
 
 pub use error::{Error, ErrorKind, Place, Result};
 pub use meaning::functions::Functions;

@@ -185,3 +185,24 @@ fn a_bad_zone_or_format_is_refused_at_definition() {
         assert!(problem(with_format(format)).contains("timestamp_format"), "{format}");
     }
 }
+
+#[test]
+fn timestamps_of_one_minute_differ_by_their_seconds() {
+    let decoder = decoder(&[("c", Timestamp)]);
+    let sent =
+        ["00:00:00", "00:00:59.5", "00:00:07.000001Z", "00:01:07.25", "00:01:07+02:00", "00:00:01.123456"];
+    let events = sent.map(|time| format!("{{\"c\":\"2026-03-01 {time}\"}}\n")).concat();
+    let stored = [
+        "2026-03-01T00:00:00",
+        "2026-03-01T00:00:59.500",
+        "2026-03-01T00:00:07.000001",
+        "2026-03-01T00:01:07.250",
+        "2026-02-28T22:01:07",
+        "2026-03-01T00:00:01.123456",
+    ];
+    assert_eq!(accepted(&decoder, Format::Json, &events), stored.map(|time| format!("{time}Z|~")));
+    for time in ["03-01 00:00:61", "03-01 00:00:07.", "03-01 00:60:00", "02-30 00:00:00"] {
+        let error = refused(&decoder, Format::Json, format!("{events}{{\"c\":\"2026-{time}\"}}"));
+        assert_eq!(error.line, Some(7), "{time}");
+    }
+}

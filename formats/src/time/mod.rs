@@ -91,6 +91,13 @@ impl TimeRules {
         }
     }
 
+    /// The start of a minute such as `2026-03-01 14:30`, if any seconds that follow simply add to it.
+    pub fn minute(&self, text: &[u8; 16]) -> Option<i64> {
+        let is_simple =
+            self.zone.is_none() && self.format.is_none() && b" Tt".contains(&text[10]) && text[13] == b':';
+        self.instant(is_simple.then(|| standard(text))??).ok()
+    }
+
     /// Days since 1970.
     pub fn date(&self, text: &[u8]) -> Result<i32, Reason> {
         midnight(self.written(text, true).ok_or(
