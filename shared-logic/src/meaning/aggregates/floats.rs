@@ -8,6 +8,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
+use crate::meaning::functions::counted_rows;
 use crate::meaning::kernel::{as_given, strict};
 use crate::meaning::numbers::canonical;
 use crate::meaning::types::{Type, Typed};
@@ -34,8 +36,8 @@ pub(super) fn named(name: &'static str) -> Arc<AggregateUDF> {
 /// The variance or the standard deviation of the items of an array.
 pub(super) fn of_array(name: &'static str, values: Typed) -> Typed {
     strict(name, [values], Type::DOUBLE, move |row| {
-        let state = of_rows(Moments(name), &[row.items(0)], None)
-            .fold(None, |all, next| Moments(name).add(all, next));
+        let state =
+            of_rows(Moments(name), &[row.items(0)]).fold(None, |all, next| Moments(name).add(all, next));
         Ok(state.and_then(|state| Moments(name).finish(state)))
     })
 }
@@ -46,6 +48,8 @@ trait Summary: Copy + Debug + Eq + Hash + Send + Sync + 'static {
     fn name(self) -> &'static str;
     /// The state of one row. A function of one argument gets it twice.
     fn of(self, first: f64, second: f64) -> Self::State;
+    /// A state that gives any other when that is merged into it.
+    fn neutral(self) -> Self::State;
     fn merge(self, a: Self::State, b: Self::State) -> Self::State;
     fn finish(self, state: Self::State) -> Option<f64>;
 
@@ -72,6 +76,10 @@ impl Summary for Sum {
         [value]
     }
 
+    fn neutral(self) -> [f64; 1] {
+        [-0.0]
+    }
+
     fn merge(self, [a]: [f64; 1], [b]: [f64; 1]) -> [f64; 1] {
         [a + b]
     }
@@ -95,6 +103,10 @@ impl Summary for Mean {
         [1.0, value]
     }
 
+    fn neutral(self) -> [f64; 2] {
+        [0.0, -0.0]
+    }
+
     fn merge(self, a: [f64; 2], b: [f64; 2]) -> [f64; 2] {
         [a[0] + b[0], a[1] + b[1]]
     }
@@ -116,6 +128,10 @@ impl Summary for Extreme {
 
     fn of(self, value: f64, _: f64) -> [f64; 1] {
         [canonical(value)]
+    }
+
+    fn neutral(self) -> [f64; 1] {
+        [if self.0 == "min" { f64::NAN } else { f64::NEG_INFINITY }]
     }
 
     fn merge(self, a: [f64; 1], b: [f64; 1]) -> [f64; 1] {
@@ -145,8 +161,15 @@ impl Summary for Moments {
         [1.0, y, x, yy.abs(), xx.abs(), (yy + xx).abs(), 0.0, 0.0]
     }
 
+    fn neutral(self) -> [f64; 8] {
+        [0.0; 8]
+    }
+
     /// A mean is held as one row's value and a small difference from it, which keeps the digits of that difference.
     fn merge(self, a: [f64; 8], b: [f64; 8]) -> [f64; 8] {
+        if a[0] == 0.0 {
+            return b;
+        }
         let ([n, y, x, yy, xx, xy, y_off, x_off], count) = (a, a[0] + b[0]);
         let (dy, dx) = ((b[1] - y) + (b[6] - y_off), (b[2] - x) + (b[7] - x_off));
         let (weight, share) = (n * b[0] / count, b[0] / count);
@@ -244,7 +267,7 @@ impl<S: Summary> AggregateUDFImpl for Floats<S> {
     }
 
     fn create_groups_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Groups { summary: self.0, states: Vec::new() }))
+        Ok(Box::new(Groups { summary: self.0, states: Vec::new(), has_rows: Vec::new() }))
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -257,18 +280,9 @@ impl<S: Summary> AggregateUDFImpl for Floats<S> {
 }
 
 /// The state of each row, which is `None` for one that does not count.
-fn of_rows<'a, S: Summary>(
-    summary: S,
-    values: &'a [ArrayRef],
-    filter: Option<&'a BooleanArray>,
-) -> impl Iterator<Item = Option<S::State>> + 'a {
+fn of_rows<S: Summary>(summary: S, values: &[ArrayRef]) -> impl Iterator<Item = Option<S::State>> {
     let [first, second] = [0, values.len() - 1].map(|arg| values[arg].as_primitive::<Float64Type>());
-    (0..first.len()).map(move |row| {
-        let counts = first.is_valid(row)
-            && second.is_valid(row)
-            && filter.is_none_or(|kept| kept.is_valid(row) && kept.value(row));
-        counts.then(|| summary.of(first.value(row), second.value(row)))
-    })
+    first.iter().zip(second).map(move |(first, second)| Some(summary.of(first?, second?)))
 }
 
 fn from_columns<S: Summary>(columns: &[ArrayRef]) -> impl Iterator<Item = Option<S::State>> {
@@ -280,31 +294,45 @@ fn from_columns<S: Summary>(columns: &[ArrayRef]) -> impl Iterator<Item = Option
     })
 }
 
-fn to_columns<S: Summary>(states: &[Option<S::State>]) -> Vec<ArrayRef> {
+fn to_columns<S: Summary>(states: &[S::State], has_rows: &[bool]) -> Vec<ArrayRef> {
+    let valid = has_rows.contains(&false).then(|| NullBuffer::from(has_rows));
     let column = |part: usize| {
-        states.iter().map(|state| state.map(|state| state.as_ref()[part])).collect::<Float64Array>()
+        Float64Array::new(states.iter().map(|state| state.as_ref()[part]).collect_vec().into(), valid.clone())
     };
     (0..S::State::default().as_ref().len()).map(|part| Arc::new(column(part)) as _).collect()
 }
 
+/// Adding a row takes no branch, so the cache misses of many rows overlap.
 struct Groups<S: Summary> {
     summary: S,
-    states: Vec<Option<S::State>>,
+    states: Vec<S::State>,
+    has_rows: Vec<bool>,
 }
 
 impl<S: Summary> Groups<S> {
+    /// Adds the `state` of each row that is `counted`.
     fn add(
         &mut self,
-        states: impl Iterator<Item = Option<S::State>>,
         groups: &[usize],
         total: usize,
-    ) -> Result<()> {
-        self.states.resize(total, None);
-        for (state, &group) in states.zip(groups) {
-            self.states[group] = self.summary.add(self.states[group], state);
+        counted: Option<&NullBuffer>,
+        state: impl Fn(usize) -> S::State,
+    ) {
+        self.states.resize(total, self.summary.neutral());
+        self.has_rows.resize(total, false);
+        let (summary, states, has_rows) = (self.summary, &mut self.states[..], &mut self.has_rows[..]);
+        let mut add = |row: usize, group: usize| {
+            (states[group], has_rows[group]) = (summary.merge(states[group], state(row)), true);
+        };
+        match counted {
+            None => groups.iter().enumerate().for_each(|(row, &group)| add(row, group)),
+            Some(rows) => rows.valid_indices().for_each(|row| add(row, groups[row])),
         }
-        Ok(())
     }
+}
+
+fn doubles(column: &ArrayRef) -> &[f64] {
+    column.as_primitive::<Float64Type>().values()
 }
 
 impl<S: Summary> GroupsAccumulator for Groups<S> {
@@ -315,28 +343,42 @@ impl<S: Summary> GroupsAccumulator for Groups<S> {
         filter: Option<&BooleanArray>,
         total: usize,
     ) -> Result<()> {
-        self.add(of_rows(self.summary, values, filter), groups, total)
+        let (first, second, summary) = (&values[0], &values[values.len() - 1], self.summary);
+        let counted = NullBuffer::union(counted_rows(first, filter).as_ref(), second.nulls());
+        let (first, second) = (doubles(first), doubles(second));
+        self.add(groups, total, counted.as_ref(), |row| summary.of(first[row], second[row]));
+        Ok(())
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {
-        self.add(from_columns::<S>(states), groups, total)
+        let parts = states.iter().map(doubles).collect_vec();
+        self.add(groups, total, states[0].nulls(), |row| {
+            let mut state = S::State::default();
+            state.as_mut().iter_mut().enumerate().for_each(|(index, part)| *part = parts[index][row]);
+            state
+        });
+        Ok(())
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let finish = |state: Option<S::State>| self.summary.finish(state?).map(canonical);
-        Ok(Arc::new(emit.take_needed(&mut self.states).into_iter().map(finish).collect::<Float64Array>()))
+        let states = emit.take_needed(&mut self.states).into_iter().zip(emit.take_needed(&mut self.has_rows));
+        let finish = |(state, has_rows)| self.summary.finish(state).filter(|_| has_rows).map(canonical);
+        Ok(Arc::new(states.map(finish).collect::<Float64Array>()))
     }
 
     fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(to_columns::<S>(&emit.take_needed(&mut self.states)))
+        Ok(to_columns::<S>(&emit.take_needed(&mut self.states), &emit.take_needed(&mut self.has_rows)))
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        Ok(to_columns::<S>(&of_rows(self.summary, values, filter).collect_vec()))
+        let (mut fresh, rows) =
+            (Self { summary: self.summary, states: Vec::new(), has_rows: Vec::new() }, values[0].len());
+        fresh.update_batch(values, &(0..rows).collect_vec(), filter, rows)?;
+        fresh.state(EmitTo::All)
     }
 
     fn size(&self) -> usize {
-        self.states.capacity() * size_of::<Option<S::State>>()
+        self.states.capacity() * size_of::<S::State>() + self.has_rows.capacity()
     }
 }
 
@@ -360,7 +402,7 @@ impl<S: Summary> Queue<S> {
 
 impl<S: Summary> Accumulator for Queue<S> {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        for state in of_rows(self.summary, values, None) {
+        for state in of_rows(self.summary, values) {
             self.total = self.summary.add(self.total, state);
             self.newer.extend(self.slides.then_some(state));
         }
@@ -395,7 +437,11 @@ impl<S: Summary> Accumulator for Queue<S> {
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
-        to_columns::<S>(&[self.whole()]).iter().map(|column| ScalarValue::try_from_array(column, 0)).collect()
+        let whole = self.whole();
+        to_columns::<S>(&[whole.unwrap_or_default()], &[whole.is_some()])
+            .iter()
+            .map(|column| ScalarValue::try_from_array(column, 0))
+            .collect()
     }
 
     fn size(&self) -> usize {

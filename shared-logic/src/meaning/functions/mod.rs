@@ -68,7 +68,10 @@ pub fn is_subtractable(aggregate: &AggregateFunctionExpr) -> bool {
 }
 
 /// The rows that an aggregate takes in: those that are not NULL and pass its `FILTER`. `None` means all.
-fn counted_rows(values: &dyn Array, filter: Option<&BooleanArray>) -> Option<NullBuffer> {
+pub(in crate::meaning) fn counted_rows(
+    values: &dyn Array,
+    filter: Option<&BooleanArray>,
+) -> Option<NullBuffer> {
     let passed = filter.map(|filter| match filter.nulls() {
         Some(known) => NullBuffer::new(filter.values() & known.inner()),
         None => NullBuffer::new(filter.values().clone()),

@@ -111,10 +111,14 @@ fn by_row<T: Value>(
             let own = if arg.len() == rows { arg.nulls().cloned() } else { Some(NullBuffer::new_null(rows)) };
             nulls = NullBuffer::union(nulls.as_ref(), own.as_ref());
         }
-        let (mut values, mut bytes) = (Vec::with_capacity(rows), 0);
-        for row in 0..rows {
-            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-            let value = if is_null { T::default() } else { function(Row::new(&columns, row))? };
+        let (mut values, mut bytes) = (Vec::new(), 0);
+        values.resize_with(rows, T::default);
+        let (columns, valid) = (&columns[..], nulls.as_ref());
+        for (row, value) in values.iter_mut().enumerate() {
+            if valid.is_some_and(|valid| valid.is_null(row)) {
+                continue;
+            }
+            *value = function(Row::new(columns, row))?;
             bytes += value.heap_bytes();
             if bytes > MAX_BATCH_BYTES {
                 let message = format!(
@@ -122,7 +126,6 @@ fn by_row<T: Value>(
                 );
                 return Err(Error::new(ErrorKind::TooLarge, message));
             }
-            values.push(value);
         }
         T::column(values, nulls, &kind)
     };

@@ -53,6 +53,11 @@ impl<'a> Column<'a> {
         };
         Self { array, values, stride: usize::from(array.len() > 1) }
     }
+
+    #[cold]
+    fn misread(&self, kind: &str) -> ! {
+        unreachable!("a kernel read {} as {kind}", self.array.data_type())
+    }
 }
 
 /// The arguments of a kernel in one row. Each is read as the type that the kernel was made for.
@@ -68,7 +73,7 @@ impl<'a> Row<'a> {
         Self { columns, row }
     }
 
-    #[inline]
+    #[inline(always)]
     fn at(self, arg: usize) -> (&'a Column<'a>, usize) {
         let column = &self.columns[arg];
         (column, self.row * column.stride)
@@ -85,14 +90,14 @@ impl<'a> Row<'a> {
     }
 
     /// An integer, the days of a date, or the microseconds of a time.
-    #[inline]
+    #[inline(always)]
     pub fn int(self, arg: usize) -> i64 {
         let (column, row) = self.at(arg);
         match column.values {
             Values::I64(values) => values[row],
             Values::I32(values) => values[row].into(),
             Values::I16(values) => values[row].into(),
-            _ => unreachable!("a kernel read {} as an integer", column.array.data_type()),
+            _ => column.misread("an integer"),
         }
     }
 
@@ -124,12 +129,12 @@ impl<'a> Row<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(self, arg: usize) -> &'a str {
         let (column, row) = self.at(arg);
         match column.values {
             Values::Text(texts) => texts.value(row),
-            _ => unreachable!("a kernel read {} as text", column.array.data_type()),
+            _ => column.misread("text"),
         }
     }
 

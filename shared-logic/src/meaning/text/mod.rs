@@ -2,7 +2,7 @@
 
 mod patterns;
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 pub(super) use patterns::{all_matches, like, similar_to};
 
 use super::calls::Call;
@@ -144,15 +144,15 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
         ("rpad", 2 | 3) => pad("rpad", call)?,
         ("split_part", 3) => {
             strict("split_part", [call.text(0)?, call.text(1)?, call.integer(2)?], text, |row| {
-                let parts = split(row.text(0), row.text(1));
-                let place = match row.int(2) {
+                let mut parts = split(row.text(0), row.text(1));
+                let skipped =
+                    usize::try_from(row.int(2).unsigned_abs().saturating_sub(1)).unwrap_or(usize::MAX);
+                let part = match row.int(2) {
                     0 => refuse!("split_part() counts parts from 1, or back from -1"),
-                    place @ 1.. => place - 1,
-                    back => parts.len() as i64 + back,
+                    1.. => parts.nth(skipped),
+                    _ => parts.collect_vec().into_iter().nth_back(skipped),
                 };
-                Ok(String::from(
-                    *usize::try_from(place).ok().and_then(|place| parts.get(place)).unwrap_or(&""),
-                ))
+                Ok(part.unwrap_or_default().to_owned())
             })
         }
         ("string_to_array" | "string_to_list", 2 | 3) => {
@@ -161,7 +161,7 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
                 let parts = match row.text_or_null(1) {
                     _ if text.is_empty() => Vec::new(),
                     None => text.split_inclusive(|_| true).collect(),
-                    Some(delimiter) => split(text, delimiter),
+                    Some(delimiter) => split(text, delimiter).collect(),
                 };
                 let null = if row.len() > 2 { row.text_or_null(2) } else { None };
                 Ok(Some(
@@ -234,8 +234,13 @@ fn between(text: &str, first: i64, end: i64) -> String {
     text.chars().take(end).skip(first).collect()
 }
 
-fn split<'a>(text: &'a str, delimiter: &str) -> Vec<&'a str> {
-    if delimiter.is_empty() { vec![text] } else { text.split(delimiter).collect() }
+fn split<'a>(text: &'a str, delimiter: &str) -> impl Iterator<Item = &'a str> {
+    match delimiter.as_bytes() {
+        [] => Either::Left(std::iter::once(text)),
+        // Preparing the search for a text takes longer than most searches for a character.
+        &[only] => Either::Right(Either::Left(text.split(char::from(only)))),
+        _ => Either::Right(Either::Right(text.split(delimiter))),
+    }
 }
 
 fn known_texts(row: Row<'_>, first: usize) -> impl Iterator<Item = &str> {

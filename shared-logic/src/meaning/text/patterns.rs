@@ -76,6 +76,9 @@ impl Pattern {
     /// The first match from `start` on: the whole of it, and then each group.
     fn find(&self, text: &str, start: usize) -> Option<Groups> {
         let groups = |regex: &Regex, input: Input| {
+            if regex.captures_len() == 1 {
+                return regex.search(&input).map(|whole| vec![Some(whole.range())]);
+            }
             let mut found = regex.create_captures();
             regex.search_captures(&input, &mut found);
             found

@@ -219,7 +219,8 @@ fn date_trunc(call: &Call) -> Result<Typed> {
     else {
         return Ok(match constant.and_then(Unit::length) {
             Some(length) => strict("date_trunc", [name, time], kind, move |row| {
-                Ok(row.int(1).saturating_sub(row.int(1).rem_euclid(length)))
+                let time = row.int(1);
+                Ok(time.saturating_sub(time.rem_euclid(length)))
             }),
             None => strict("date_trunc", [name, time], kind, move |row| {
                 calendar::truncate(*unit.get(row, 0)?, row.int(1))

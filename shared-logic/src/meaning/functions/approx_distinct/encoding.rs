@@ -4,6 +4,7 @@
 //! widths of integer. Stored sketches rest on this encoding, so changing it needs a new state layout.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
@@ -13,12 +14,38 @@ use arrow::datatypes::{
     IntervalUnit, UInt64Type,
 };
 use datafusion::common::{Result, not_impl_err};
+use datasketches::hll::Coupon;
 use itertools::Itertools;
 
 /// Appends the bytes of one row, which is not NULL.
 type Encoder = Box<dyn Fn(usize, &mut Vec<u8>)>;
 
-pub(super) fn encoder(array: &ArrayRef) -> Result<Encoder> {
+/// Feeds a hasher these bytes and no others. What `Hash` adds for a slice may change with the compiler.
+struct Bytes<'a>(&'a [u8]);
+
+impl Hash for Bytes<'_> {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.0);
+    }
+}
+
+/// The hashed value of each of `rows`, none of which is NULL.
+pub(super) fn coupons(array: &ArrayRef, rows: impl Iterator<Item = usize>) -> Result<Vec<Coupon>> {
+    // With a known length, most of the hash function folds away.
+    if let Some(ids) = array.as_primitive_opt::<Int64Type>() {
+        return Ok(rows.map(|row| Coupon::from_value(Bytes(&ids.value(row).to_le_bytes()))).collect());
+    }
+    let (encode, mut bytes) = (encoder(array)?, Vec::new());
+    let hash = |row| {
+        bytes.clear();
+        encode(row, &mut bytes);
+        Coupon::from_value(Bytes(&bytes))
+    };
+    Ok(rows.map(hash).collect())
+}
+
+fn encoder(array: &ArrayRef) -> Result<Encoder> {
     macro_rules! bytes {
         ($array:expr) => {{
             let array = $array.clone();

@@ -6,7 +6,6 @@
 mod encoding;
 
 use std::borrow::Cow;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryBuilder, BooleanArray, Int64Array};
@@ -18,7 +17,8 @@ use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_na
 use datafusion::logical_expr::{
     Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, ReversedUDAF, Signature, Volatility,
 };
-use datasketches::hll::{Coupon, HllSketch, HllType, HllUnion};
+use datasketches::hll::{HllSketch, HllType, HllUnion};
+use itertools::Itertools;
 
 use super::counted_rows;
 use crate::Error;
@@ -80,15 +80,6 @@ impl AggregateUDFImpl for ApproxDistinct {
 
     fn reverse_expr(&self) -> ReversedUDAF {
         ReversedUDAF::Identical
-    }
-}
-
-/// Feeds a hasher these bytes and no others. What `Hash` adds for a slice may change with the compiler.
-struct Bytes<'a>(&'a [u8]);
-
-impl Hash for Bytes<'_> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(self.0);
     }
 }
 
@@ -156,27 +147,38 @@ impl Sketches {
         filter: Option<&BooleanArray>,
         group_of: impl Fn(usize) -> usize,
     ) -> Result<()> {
-        let encode = encoding::encoder(values)?;
-        let mut bytes = Vec::new();
-        let hash = |row| {
-            bytes.clear();
-            encode(row, &mut bytes);
-            (group_of(row), Coupon::from_value(Bytes(&bytes)))
-        };
-        // With all hashing done first, the updates' cache misses overlap.
-        let coupons: Vec<_> = match counted_rows(values, filter) {
-            None => (0..values.len()).map(hash).collect(),
-            Some(rows) => rows.valid_indices().map(hash).collect(),
-        };
+        match counted_rows(values, filter) {
+            None => self.insert_rows(values, || 0..values.len(), group_of),
+            Some(rows) => self.insert_rows(values, || rows.valid_indices(), group_of),
+        }
+    }
+
+    fn insert_rows<Rows: Iterator<Item = usize>>(
+        &mut self,
+        values: &ArrayRef,
+        rows: impl Fn() -> Rows,
+        group_of: impl Fn(usize) -> usize,
+    ) -> Result<()> {
+        let (coupons, groups) = (encoding::coupons(values, rows())?, || rows().map(&group_of));
         if coupons.len() < self.groups.len() {
-            for (group, coupon) in coupons {
+            for (group, coupon) in groups().zip(coupons) {
                 self.change(group, |group| group.inserted.update_with_coupon(coupon));
             }
-        } else {
-            coupons
-                .into_iter()
-                .for_each(|(group, coupon)| self.groups[group].inserted.update_with_coupon(coupon));
-            self.heap_bytes = self.groups.iter().map(Group::size).sum();
+            return Ok(());
+        }
+        // A counting sort lets each sketch take its values at one go, while it is in the nearest cache.
+        let (mut sorted, mut places) = (coupons.clone(), vec![0; self.groups.len()]);
+        groups().for_each(|group| places[group] += 1);
+        places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+        for (group, coupon) in groups().zip(coupons) {
+            sorted[places[group]] = coupon;
+            places[group] += 1;
+        }
+        for (group, (start, end)) in [0].into_iter().chain(places).tuple_windows().enumerate() {
+            if start < end {
+                let coupons = sorted[start..end].iter().copied();
+                self.change(group, |group| group.inserted.update_with_coupons(coupons));
+            }
         }
         Ok(())
     }
