@@ -6,23 +6,23 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BinaryArray, BooleanArray};
+use arrow::array::BinaryArray;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result as DfResult;
-use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use dovetail_shared_logic::Result;
-use dovetail_shared_logic::meaning::{cannot_fail, compile};
-use dovetail_shared_logic::state::{Block, Change, KeyRange, Stack, align};
+use dovetail_shared_logic::meaning::cannot_fail;
+use dovetail_shared_logic::state::{KeyRange, Stack};
 use dovetail_storage::manifest::Manifest;
 use itertools::Itertools;
 
 use crate::bounds::Bounds;
+use crate::key_filter::KeyFilter;
+use crate::part_read::PartRead;
 use crate::scan::{Rows, projected, scan_plan};
 
 /// What the rows of a part hold.
@@ -106,16 +106,15 @@ impl PartTable {
     pub fn plan(&self, projection: Option<&Vec<usize>>, filters: &[Expr]) -> Result<Arc<dyn ExecutionPlan>> {
         let (schema, columns) = projected(&self.schema, projection)?;
         let (_, range, rest) = self.narrow(filters)?;
-        let filter = conjunction(rest.into_iter().cloned())
-            .map(|filter| compile(&filter, &DFSchema::try_from(self.schema.clone())?));
-        let read = Arc::new(Read {
+        let read = Arc::new(PartRead {
             // A seed stands for no event, so it must not give a roll-up a group.
             stack: if self.form == Form::States { self.stack.clone() } else { self.stack.clone().seeded() },
             form: self.form,
             range,
-            filter: filter.transpose()?,
+            filter: KeyFilter::new(&rest, &self.schema)?,
             keys: self.keys.clone(),
             columns,
+            schema: schema.clone(),
             _lease: self.lease.clone(),
         });
         let rows: Rows = Box::new(move || read.clone().rows());
@@ -151,60 +150,4 @@ impl TableProvider for PartTable {
     ) -> DfResult<Arc<dyn ExecutionPlan>> {
         Ok(self.plan(projection, filters)?)
     }
-}
-
-struct Read {
-    stack: Stack,
-    form: Form,
-    range: KeyRange,
-    /// Reads only key columns, which have the same indexes in an entry as in a finished row.
-    filter: Option<Arc<dyn PhysicalExpr>>,
-    keys: Option<Arc<[BinaryArray]>>,
-    columns: Vec<usize>,
-    _lease: Arc<Manifest>,
-}
-
-impl Read {
-    fn rows(self: Arc<Self>) -> dovetail_storage::log::Batches {
-        let changes: Box<dyn Iterator<Item = Result<Change>> + Send> = if let Some(keys) = &self.keys {
-            let keys = keys.iter().flatten().flatten().sorted().dedup().collect_vec();
-            Box::new(std::iter::once(self.stack.gather(&keys).and_then(|blocks| self.finish(blocks))))
-        } else {
-            let slices = align(self.stack.scans(&self.range));
-            Box::new(slices.map(move |slice| self.finish(slice?.into_iter().flatten().collect())))
-        };
-        Box::new(changes.map_ok(Change::repeated).flatten_ok().map(Result::flatten))
-    }
-
-    fn finish(&self, mut blocks: Vec<Block>) -> Result<Change> {
-        if let Some(filter) = &self.filter {
-            let mut passed = Vec::new();
-            for block in blocks {
-                keep(
-                    &block,
-                    filter.evaluate(&block.entries)?.into_array(block.len())?.as_boolean(),
-                    &mut passed,
-                )?;
-            }
-            blocks = passed;
-        }
-        let merger = &self.stack.merger;
-        match self.form {
-            Form::Finished => merger.rows(&blocks, &self.columns),
-            Form::Pieces => merger.pieces(&blocks, &self.columns),
-            Form::States => merger.states(&blocks, &self.columns).map(Change::added),
-        }
-    }
-}
-
-/// Adds the `chosen` entries to `passed`, in blocks that are not empty. A few long stretches need no copy.
-fn keep(block: &Block, chosen: &BooleanArray, passed: &mut Vec<Block>) -> Result<()> {
-    const MOST_STRETCHES: usize = 4;
-    let stretches = chosen.values().set_slices().take(MOST_STRETCHES + 1).collect_vec();
-    if chosen.null_count() == 0 && stretches.len() <= MOST_STRETCHES {
-        passed.extend(stretches.into_iter().map(|(start, end)| block.slice(start..end)));
-    } else {
-        passed.extend(Some(block.filter(chosen)?).filter(|block| !block.is_empty()));
-    }
-    Ok(())
 }

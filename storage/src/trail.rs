@@ -15,8 +15,8 @@ pub struct Trail {
     /// How many blocks all parts that queries read have gained, and how many the results have.
     updates: u64,
     result_updates: u64,
-    /// Of the results, each with its part.
-    keys: VecDeque<(usize, BinaryArray)>,
+    /// Of the results, each with its part. Every snapshot has a copy of the trail, so they are shared.
+    keys: Arc<VecDeque<Arc<(usize, BinaryArray)>>>,
     key_bytes: usize,
     recording: Option<Recording>,
 }
@@ -59,7 +59,7 @@ impl Trail {
             self.forget_oldest();
         }
         self.key_bytes += keys.get_array_memory_size();
-        self.keys.push_back((part, keys));
+        Arc::make_mut(&mut self.keys).push_back(Arc::new((part, keys)));
     }
 
     /// Bounds the memory of the trails of all views together. Call it after each update.
@@ -79,7 +79,8 @@ impl Trail {
 
     /// Returns the memory of the keys that it forgot.
     fn forget_oldest(&mut self) -> usize {
-        let bytes = self.keys.pop_front().map_or(0, |(_, keys)| keys.get_array_memory_size());
+        let bytes =
+            Arc::make_mut(&mut self.keys).pop_front().map_or(0, |oldest| oldest.1.get_array_memory_size());
         self.key_bytes -= bytes;
         bytes
     }
@@ -88,7 +89,7 @@ impl Trail {
     pub fn since(&self, earlier: &Self) -> Option<Vec<(usize, BinaryArray)>> {
         self.updates_since(earlier)?;
         let first = self.keys.len().checked_sub((self.result_updates - earlier.result_updates) as usize)?;
-        Some(self.keys.range(first..).cloned().collect())
+        Some(self.keys.range(first..).map(|touched| (**touched).clone()).collect())
     }
 
     /// The entries added since `earlier`, if it is of the same delta and they were all recorded.
@@ -131,7 +132,8 @@ mod tests {
     #[test]
     fn the_keys_of_many_views_share_a_bound_and_the_largest_go_first() {
         let trails = updated(3);
-        let kept = trails.iter().flat_map(|(_, after)| &after.keys).map(|(_, keys)| keys.value_data().len());
+        let kept =
+            trails.iter().flat_map(|(_, after)| &*after.keys).map(|touched| touched.1.value_data().len());
         assert!((30_000_000..=Trail::MAX_KEY_BYTES_OF_ALL).contains(&kept.sum()));
         let known = trails.iter().filter_map(|(before, after)| after.since(before));
         assert_eq!(known.map(|keys| (keys.len(), keys[0].1.value(0).len())).collect_vec(), [(3, 10)]);

@@ -72,10 +72,26 @@ impl Layout {
         self.encode(&block.entries.columns()[..columns], block.len())
     }
 
+    /// The same from keys alone.
+    pub(crate) fn prefixes_of(&self, keys: &BinaryArray, columns: usize) -> Result<BinaryArray> {
+        // A value of fixed width is encoded as one byte that tells NULL, and then its own.
+        let widths = self.key_schema.fields()[..columns]
+            .iter()
+            .map(|field| Some(1 + field.data_type().primitive_width()?));
+        match widths.sum::<Option<usize>>() {
+            Some(width) => {
+                Ok(BinaryArray::from_iter_values((0..keys.len()).map(|row| &keys.value(row)[..width])))
+            }
+            None => {
+                let rows = assemble(&self.key_schema, self.decode(keys)?, keys.len())?;
+                self.encode(&rows.columns()[..columns], keys.len())
+            }
+        }
+    }
+
     /// The bytes of one key's first columns.
     pub(crate) fn prefix(&self, key: &[u8], columns: usize) -> Result<Vec<u8>> {
-        let row = assemble(&self.key_schema, self.decode(&BinaryArray::from_iter_values([key]))?, 1)?;
-        Ok(self.encode(&row.columns()[..columns], 1)?.value(0).to_vec())
+        Ok(self.prefixes_of(&BinaryArray::from_iter_values([key]), columns)?.value(0).to_vec())
     }
 
     /// Encodes the leading key columns as bytes that sort as they do. The bytes of some leading columns are
@@ -110,15 +126,7 @@ impl Layout {
     }
 
     pub fn concat(&self, blocks: &[Block]) -> Result<Block> {
-        match blocks {
-            [] => Ok(self.empty()),
-            [only] => Ok(only.clone()),
-            _ => {
-                let keys: Vec<&dyn Array> = blocks.iter().map(|block| &block.keys as &dyn Array).collect();
-                let entries = concat_batches(&self.schema, blocks.iter().map(|block| &block.entries))?;
-                Ok(Block { keys: concat(&keys)?.as_binary().clone(), entries })
-            }
-        }
+        if blocks.is_empty() { Ok(self.empty()) } else { Block::concat(blocks) }
     }
 }
 
@@ -130,6 +138,17 @@ pub struct Block {
 }
 
 impl Block {
+    /// There must be at least one block.
+    pub(super) fn concat(blocks: &[Self]) -> Result<Self> {
+        if let [only] = blocks {
+            return Ok(only.clone());
+        }
+        let keys: Vec<&dyn Array> = blocks.iter().map(|block| &block.keys as &dyn Array).collect();
+        let keys = concat(&keys)?.as_binary().clone();
+        let entries = blocks.iter().map(|block| &block.entries);
+        Ok(Self { keys, entries: concat_batches(blocks[0].entries.schema_ref(), entries)? })
+    }
+
     pub fn len(&self) -> usize {
         self.keys.len()
     }
@@ -147,6 +166,18 @@ impl Block {
             keys: self.keys.slice(rows.start, rows.len()),
             entries: self.entries.slice(rows.start, rows.len()),
         }
+    }
+
+    /// Slices of about so many bytes, if entries are alike in size. No key spans two.
+    pub fn split(&self, bytes: usize) -> impl Iterator<Item = Self> {
+        let rows = self.len().div_ceil(used_bytes(self.entries.columns()).div_ceil(bytes).max(1));
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            let start = Some(end).filter(|&start| start < self.len())?;
+            let last = self.keys.value(self.len().min(start + rows) - 1);
+            end = self.seek(start, |key| key <= last);
+            Some(self.slice(start..end))
+        })
     }
 
     pub fn take(&self, rows: &UInt32Array) -> Result<Self> {

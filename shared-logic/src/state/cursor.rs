@@ -10,6 +10,8 @@
 //! steps    a 1→1   b 2→0   c 0→1
 //! ```
 
+use std::cmp::Ordering;
+
 use arrow::array::{Array, ArrayBuilder, BinaryBuilder};
 
 use super::{BATCH_ROWS, Change, Layout, Leaf, Run, Stack, assemble, seek};
@@ -25,12 +27,15 @@ pub(crate) struct Entry<'a> {
 
 pub(crate) struct Cursor<'a> {
     gaps: Vec<Gap<'a>>,
+    /// The key of the last step, and the gaps whose runs have it.
     key: Vec<u8>,
+    holders: Vec<usize>,
 }
 
 /// Where a cursor stands in one run.
 struct Gap<'a> {
     run: &'a dyn Run,
+    leaves: usize,
     is_change: bool,
     leaf: Option<(usize, Leaf)>,
     /// How many rows of the leaf lie behind.
@@ -42,9 +47,15 @@ impl<'a> Cursor<'a> {
     pub fn new(state: &[&'a Stack], change: Option<&'a Stack>) -> Self {
         let stacks = state.iter().map(|&stack| (stack, false)).chain(change.map(|stack| (stack, true)));
         let gaps = stacks.flat_map(|(stack, is_change)| {
-            stack.runs.iter().map(move |run| Gap { run: &**run, is_change, leaf: None, index: 0 })
+            stack.runs.iter().map(move |run| Gap {
+                run: &**run,
+                leaves: run.leaves(),
+                is_change,
+                leaf: None,
+                index: 0,
+            })
         });
-        Self { gaps: gaps.filter(|gap| gap.run.leaves() > 0).collect(), key: Vec::new() }
+        Self { gaps: gaps.filter(|gap| gap.leaves > 0).collect(), key: Vec::new(), holders: Vec::new() }
     }
 
     /// Whether there is no run to read, so that every search would be in vain.
@@ -76,18 +87,26 @@ impl<'a> Cursor<'a> {
     fn step<const FORWARD: bool>(&mut self, within: impl Fn(&[u8]) -> bool) -> Result<Option<Entry<'_>>> {
         loop {
             self.gaps.iter_mut().try_for_each(Gap::turn_leaf::<FORWARD>)?;
-            let keys = self.gaps.iter().filter_map(|gap| gap.beside::<FORWARD>().map(|(key, _)| key));
-            let nearest = if FORWARD { keys.min() } else { keys.max() };
-            let Some(key) = nearest.filter(|key| within(key)) else { return Ok(None) };
-            self.key.clear();
-            self.key.extend_from_slice(key);
-            let (mut before, mut after) = (0, 0);
-            for gap in &mut self.gaps {
-                if let Some((_, weight)) = gap.beside::<FORWARD>().filter(|(key, _)| *key == self.key) {
-                    before += if gap.is_change { 0 } else { weight };
-                    after += weight;
-                    gap.index = if FORWARD { gap.index + 1 } else { gap.index - 1 };
+            let mut nearest = None::<&[u8]>;
+            for (number, gap) in self.gaps.iter().enumerate() {
+                let Some((key, _)) = gap.beside::<FORWARD>() else { continue };
+                match nearest.map(|nearest| if FORWARD { key.cmp(nearest) } else { nearest.cmp(key) }) {
+                    Some(Ordering::Greater) => continue,
+                    Some(Ordering::Equal) => {}
+                    Some(Ordering::Less) | None => self.holders.clear(),
                 }
+                nearest = Some(key);
+                self.holders.push(number);
+            }
+            let Some(key) = nearest.filter(|key| within(key)) else { return Ok(None) };
+            key.clone_into(&mut self.key);
+            let (mut before, mut after) = (0, 0);
+            for &number in &self.holders {
+                let gap = &mut self.gaps[number];
+                let weight = gap.beside::<FORWARD>().map_or(0, |(_, weight)| weight);
+                before += if gap.is_change { 0 } else { weight };
+                after += weight;
+                gap.index = if FORWARD { gap.index + 1 } else { gap.index - 1 };
             }
             if (before, after) != (0, 0) {
                 return Ok(Some(Entry { key: &self.key, before, after }));
@@ -105,17 +124,18 @@ impl Gap<'_> {
     }
 
     fn seek(&mut self, behind: &impl Fn(&[u8]) -> bool) -> Result<()> {
-        let holds = |(_, Leaf { keys, .. }): &(usize, Leaf)| {
-            behind(keys.value(0)) && !behind(keys.value(keys.len() - 1))
-        };
-        if !self.leaf.as_ref().is_some_and(holds) {
-            self.open(self.run.leaves_behind(behind).saturating_sub(1))?;
+        // Seeks mostly come in order, and end in the same leaf.
+        if let Some((number, Leaf { keys, .. })) = &self.leaf {
+            let is_behind = |row: usize| behind(keys.value(row));
+            if self.index.checked_sub(1).map_or(*number == 0, is_behind) {
+                self.index = seek(keys, self.index, behind);
+                if self.index < keys.len() || number + 1 == self.leaves {
+                    return Ok(());
+                }
+            }
         }
-        if let Some((_, Leaf { keys, .. })) = &self.leaf {
-            // Seeks mostly come in order.
-            let goes_on = self.index > 0 && behind(keys.value(self.index - 1));
-            self.index = seek(keys, if goes_on { self.index } else { 0 }, behind);
-        }
+        self.open(self.run.leaves_behind(behind).saturating_sub(1))?;
+        self.index = self.leaf.as_ref().map_or(0, |(_, leaf)| seek(&leaf.keys, 0, behind));
         Ok(())
     }
 
@@ -123,7 +143,7 @@ impl Gap<'_> {
         let Some((number, rows)) = self.leaf.as_ref().map(|(number, leaf)| (*number, leaf.keys.len())) else {
             return Ok(());
         };
-        if FORWARD && self.index == rows && number + 1 < self.run.leaves() {
+        if FORWARD && self.index == rows && number + 1 < self.leaves {
             self.open(number + 1)?;
         } else if !FORWARD && self.index == 0 && number > 0 {
             self.open(number - 1)?;

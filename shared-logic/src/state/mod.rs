@@ -18,6 +18,7 @@ mod change;
 mod concatenation;
 mod cursor;
 mod groups;
+mod key_run;
 mod latest;
 mod multiset;
 mod run;
@@ -26,7 +27,7 @@ mod sorted;
 mod stack;
 mod tiers;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 pub use block::{Block, KeyRange, Layout, seek, used_bytes};
 pub(crate) use block::{assemble, nullable_schema, reaches};
 pub use change::Change;
@@ -38,7 +39,7 @@ pub use multiset::Multiset;
 pub use run::{BlockList, Blocks, Fence, Leaf, MemoryRun, Run};
 pub use slices::Slice;
 pub(crate) use sorted::Sorted;
-pub use stack::{Stack, align, in_blocks};
+pub use stack::{BLOCK_BYTES, Stack, align, in_blocks};
 pub use tiers::{batch_tier, delta_tier, idle_tier};
 
 use crate::{Error, Result};
@@ -79,12 +80,18 @@ pub trait Merger: Send + Sync {
     /// that are left with no rows go.
     fn merge(&self, blocks: &[Block], oldest: bool) -> Result<Block>;
 
+    /// Itself, if it is a multiset whose keys give back every bit of its rows.
+    fn by_keys(&self) -> Option<&Multiset> {
+        None
+    }
+
     /// The chosen columns of the rows that `blocks` stand for. The key columns come first in a row.
     fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<Change>;
 
-    /// Like [`Self::rows`], but a group may come in several pieces, which spares merging it.
-    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {
-        self.rows(blocks, columns)
+    /// The chosen columns of each entry as if it were a whole group, unless some entry retracts rows. They are keys, or
+    /// have a [`Self::combiner`].
+    fn pieces(&self, _block: &Block, _columns: &[usize]) -> Option<Vec<ArrayRef>> {
+        None
     }
 
     /// The aggregate function, if any, that makes a column's value from those of its [`Self::pieces`].
@@ -107,7 +114,13 @@ pub trait Merger: Send + Sync {
 pub trait Collector: Send {
     fn push(&mut self, change: Change) -> Result<()>;
 
+    /// The most that it needs from here to its finish, if it gets no more rows.
     fn memory(&self) -> usize;
+
+    /// How much of that it needs only while it finishes.
+    fn scratch(&self) -> usize {
+        0
+    }
 
     fn finish(self: Box<Self>) -> Result<Block>;
 }

@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, Int64Array, RecordBatch};
-use arrow::compute::SortOptions;
+use arrow::array::{AsArray, BinaryArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, Int64Type};
 
+use super::key_run::KeyRun;
 use super::{Block, Buffered, Change, Collector, Layout, Merger, Sorted};
 use crate::Result;
 
@@ -40,6 +41,39 @@ impl Multiset {
         self.layout.block(change.columns(), change.len())
     }
 
+    /// As [`Merger::merge`], for the blocks of a [`KeyRun`].
+    pub(super) fn merge_keys(&self, blocks: &[Block]) -> Result<Block> {
+        let all = Block::concat(blocks)?;
+        let (rows, totals) = self.totals(&all, |columns| self.layout.prefixes_of(&all.keys, columns))?;
+        KeyRun::block(take(&all.keys, &rows, None)?.as_binary().clone(), totals)
+    }
+
+    /// One entry of each row that is kept, in order, with the sum of its weights. `prefixes` gives the bytes of so many
+    /// leading columns.
+    fn totals(
+        &self,
+        all: &Block,
+        prefixes: impl FnOnce(usize) -> Result<BinaryArray>,
+    ) -> Result<(UInt32Array, Int64Array)> {
+        let weights = Self::weights(all).values();
+        let mut totals: Vec<(u32, i64)> = Vec::with_capacity(all.len());
+        let sorted = Sorted::new(&all.keys);
+        let sums = sorted.groups().map(|rows| (rows[0], rows.iter().map(|&row| weights[row as usize]).sum()));
+        totals.extend(sums.filter(|&(_, total)| total != 0));
+        if let Some((columns, most)) = self.heads {
+            let partitions = prefixes(columns)?;
+            let (mut last, mut kept) = (None, 0);
+            totals.retain(|&(row, total)| {
+                let partition = Some(partitions.value(row as usize));
+                let before = if std::mem::replace(&mut last, partition) == partition { kept } else { 0 };
+                kept = before + total;
+                before < most
+            });
+        }
+        let (rows, totals): (Vec<u32>, Vec<i64>) = totals.into_iter().unzip();
+        Ok((rows.into(), totals.into()))
+    }
+
     fn merged(&self, blocks: &[Block]) -> Result<Block> {
         match blocks {
             [only] => Ok(only.clone()),
@@ -70,27 +104,17 @@ impl Merger for Multiset {
 
     fn merge(&self, blocks: &[Block], _oldest: bool) -> Result<Block> {
         let all = self.layout.concat(blocks)?;
-        let weights = Self::weights(&all).values();
-        let mut totals: Vec<(u32, i64)> = Sorted::new(&all.keys)
-            .groups()
-            .map(|rows| (rows[0], rows.iter().map(|&row| weights[row as usize]).sum()))
-            .filter(|&(_, total)| total != 0)
-            .collect();
-        if let Some((columns, most)) = self.heads {
-            let partitions = self.layout.prefixes(&all, columns)?;
-            let (mut last, mut kept) = (None, 0);
-            totals.retain(|&(row, total)| {
-                let partition = Some(partitions.value(row as usize));
-                let before = if std::mem::replace(&mut last, partition) == partition { kept } else { 0 };
-                kept = before + total;
-                before < most
-            });
-        }
-        let (rows, totals): (Vec<u32>, Vec<i64>) = totals.into_iter().unzip();
-        let Block { keys, entries } = all.take(&rows.into())?;
+        let (rows, totals) = self.totals(&all, |columns| self.layout.prefixes(&all, columns))?;
+        let Block { keys, entries } = all.take(&rows)?;
         let mut columns = entries.columns().to_vec();
-        columns[self.layout.key_columns] = Arc::new(Int64Array::from(totals));
+        columns[self.layout.key_columns] = Arc::new(totals);
         self.layout.keyed(keys, columns)
+    }
+
+    fn by_keys(&self) -> Option<&Multiset> {
+        // A key has 0 in place of -0.
+        let mut types = self.layout.key_schema.fields().iter().map(|field| field.data_type());
+        types.all(|kind| !kind.is_floating() && !kind.is_nested()).then_some(self)
     }
 
     fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {

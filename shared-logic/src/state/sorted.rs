@@ -1,9 +1,19 @@
 //! The stable order of encoded keys.
+//!
+//! Keys mostly agree in most of their bytes. So only the first few at which any differ are sorted, packed into an integer
+//! with the row's number. The rest of a key is read only where those tie:
+//!
+//! ```text
+//! row 0   01 80 00 07 01 'b'   →   07 62 | 0
+//! row 1   01 80 00 03 01 'a'   →   03 61 | 1
+//! ```
 
 use std::ops::{BitOr, Range, Shl};
 
 use arrow::array::{Array, BinaryArray};
 use itertools::Itertools;
+
+use crate::words::{WORD, leading, word};
 
 /// Rows in key order, with equal keys in their original order.
 pub(crate) struct Sorted {
@@ -12,45 +22,55 @@ pub(crate) struct Sorted {
     starts: Vec<u32>,
 }
 
-const HEAD: usize = 16;
-/// Longer keys seldom differ in so few bytes that they could be packed.
-const PACKED_KEY: usize = 4 * HEAD;
+/// The most bytes that are packed, and how far into the keys they are looked for.
+const PACKED_BYTES: usize = 12;
+const SEARCHED_BYTES: usize = 8 * WORD;
+/// With fewer rows, a radix sort spends its time on its tables.
+const RADIX_ROWS: usize = 512;
 
 impl Sorted {
-    /// The standard stable sort finds sorted stretches, so on concatenated runs it merges.
+    /// No key may be a prefix of another, since short ones count as padded with zeros.
     pub fn new(keys: &BinaryArray) -> Self {
-        let lengths = keys.offsets().lengths();
-        let (shortest, longest) = lengths.fold((usize::MAX, 0), |(low, high), n| (low.min(n), high.max(n)));
-        let differing = |skipped: usize| {
-            let mut heads = (0..keys.len()).map(|row| head(keys, row, skipped));
-            let first = heads.next().unwrap_or(0);
-            heads.fold(0, |bits, head| bits | (head ^ first))
-        };
-        let first = differing(0);
-        if longest <= PACKED_KEY {
-            let bits = [first].into_iter().chain((HEAD..longest).step_by(HEAD).map(differing));
-            let indices: Vec<usize> = bits.flat_map(u128::to_be_bytes).positions(|bits| bits != 0).collect();
-            match indices.len() {
-                0..=4 => return Self::packed::<u64>(keys, &indices),
-                5..=12 => return Self::packed::<u128>(keys, &indices),
-                _ => {}
-            }
+        let longest = keys.offsets().lengths().max().unwrap_or(0);
+        let (mut indices, mut searched) = (Vec::new(), 0);
+        while searched < longest.min(SEARCHED_BYTES) && indices.len() < PACKED_BYTES {
+            let mut words = from_byte(keys, searched).map(|(bytes, length)| word(bytes, length));
+            let first = words.next().unwrap_or(0);
+            let differing = words.fold(0, |bits, word| bits | (word ^ first)).to_le_bytes();
+            indices
+                .extend((searched..).zip(differing).filter(|&(_, bits)| bits != 0).map(|(index, _)| index));
+            searched += WORD;
         }
-        Self::by_heads(keys, shortest.min(first.leading_zeros() as usize / 8), longest)
+        let settled = indices.get(PACKED_BYTES).copied().unwrap_or(searched);
+        indices.truncate(PACKED_BYTES);
+        let sorted = if indices.len() <= size_of::<u32>() && keys.len() >= RADIX_ROWS {
+            Self::packed::<u64>(keys, &indices, |packed| {
+                if !packed.is_sorted() {
+                    radsort::sort_by_key(packed, |entry| (entry >> 32) as u32);
+                }
+            })
+        } else {
+            // The standard stable sort finds sorted stretches, so on concatenated runs it merges.
+            Self::packed::<u128>(keys, &indices, <[_]>::sort)
+        };
+        if settled < longest { sorted.break_ties(keys, settled) } else { sorted }
     }
 
-    /// Sorts integers that hold a key's bytes at the only `indices` where keys differ, and then its row.
-    fn packed<N>(keys: &BinaryArray, indices: &[usize]) -> Self
+    /// By the bytes at `indices` alone.
+    fn packed<N>(keys: &BinaryArray, indices: &[usize], sort: impl FnOnce(&mut [N])) -> Self
     where
-        N: Copy + Ord + From<u32> + Into<u128> + Shl<u32, Output = N> + BitOr<Output = N>,
+        N: Copy + From<u64> + Into<u128> + Shl<usize, Output = N> + BitOr<Output = N>,
     {
-        let pack = |row: usize| {
-            let key = keys.value(row);
-            let bytes = indices.iter().map(|&index| key.get(index).map_or(0, |&byte| u32::from(byte)));
-            bytes.fold(N::from(0), |packed, byte| packed << 8 | N::from(byte)) << 32 | N::from(row as u32)
-        };
-        let mut packed: Vec<N> = (0..keys.len()).map(pack).collect();
-        packed.sort();
+        let mut packed = vec![N::from(0); keys.len()];
+        for stretch in indices.chunk_by(|a, b| a + 1 == *b).flat_map(|stretch| stretch.chunks(7)) {
+            let bits = 8 * stretch.len();
+            for (entry, (bytes, length)) in packed.iter_mut().zip(from_byte(keys, stretch[0])) {
+                let own = u64::from_be_bytes(leading(bytes)) & !(u64::MAX >> (8 * length.min(7)));
+                *entry = *entry << bits | N::from(own >> (64 - bits));
+            }
+        }
+        (0..).zip(&mut packed).for_each(|(row, entry)| *entry = *entry << 32 | N::from(row));
+        sort(&mut packed);
         let key = |index: usize| packed[index].into() >> 32;
         Self {
             starts: starts(packed.len(), |index| key(index - 1) != key(index)),
@@ -58,24 +78,27 @@ impl Sorted {
         }
     }
 
-    /// Sorts on 16 bytes held inline, taken after the `shared` ones, and reads the rest of a key only on a tie.
-    fn by_heads(keys: &BinaryArray, shared: usize, longest: usize) -> Self {
-        let mut heads: Vec<(u64, u64, u32)> = (0..keys.len())
-            .map(|row| {
-                let head = head(keys, row, shared);
-                ((head >> 64) as u64, head as u64, row as u32)
-            })
-            .collect();
-        let tail = |row: u32| keys.value(row as usize).get(shared + HEAD..).unwrap_or_default();
-        let has_tails = longest > shared + HEAD;
-        let compare = |a: &(u64, u64, u32), b: &(u64, u64, u32)| {
-            let wide = |entry: &(u64, u64, u32)| u128::from(entry.0) << 64 | u128::from(entry.1);
-            let order = wide(a).cmp(&wide(b));
-            if has_tails && order.is_eq() { tail(a.2).cmp(tail(b.2)) } else { order }
-        };
-        heads.sort_by(compare);
-        let starts = starts(heads.len(), |index| compare(&heads[index - 1], &heads[index]).is_ne());
-        Self { rows: heads.iter().map(|entry| entry.2).collect(), starts }
+    /// Orders each group, whose keys agree in their first `settled` bytes, by the rest.
+    fn break_ties(mut self, keys: &BinaryArray, settled: usize) -> Self {
+        let tail = |row: u32| keys.value(row as usize).get(settled..).unwrap_or_default();
+        let (mut starts, mut tied) = (Vec::with_capacity(self.rows.len() + 1), Vec::new());
+        for (&start, &end) in self.starts.iter().tuple_windows() {
+            starts.push(start);
+            if let rows @ [_, _, ..] = &mut self.rows[start as usize..end as usize] {
+                // The next bytes are held inline, since they decide most comparisons.
+                let head = |row: u32| word(tail(row), WORD).swap_bytes();
+                tied.clear();
+                tied.extend(rows.iter().map(|&row| (head(row), row)));
+                let order =
+                    |a: &(u128, u32), b: &(u128, u32)| a.0.cmp(&b.0).then_with(|| tail(a.1).cmp(tail(b.1)));
+                tied.sort_by(order);
+                rows.iter_mut().zip(&tied).for_each(|(row, entry)| *row = entry.1);
+                let opening = tied.windows(2).positions(|pair| order(&pair[0], &pair[1]).is_ne());
+                starts.extend(opening.map(|index| start + 1 + index as u32));
+            }
+        }
+        starts.push(self.rows.len() as u32);
+        Self { rows: self.rows, starts }
     }
 
     /// The indices in `rows` of each distinct key.
@@ -102,20 +125,15 @@ fn starts(rows: usize, opens: impl Fn(usize) -> bool) -> Vec<u32> {
     starts
 }
 
-/// A key's 16 bytes after the first `skipped`. Padding with zeros is safe because no key is a prefix of another.
+/// For each key, the bytes from its byte `skipped` to the end of all keys, and how many of those are its own.
 #[inline(always)]
-fn head(keys: &BinaryArray, row: usize, skipped: usize) -> u128 {
-    let offsets = keys.value_offsets();
-    let end = offsets[row + 1] as usize;
-    let start = end.min(offsets[row] as usize + skipped);
-    // Reading on into the next key and masking it off is faster than a copy of varying length.
-    let rest = &keys.value_data()[start..];
-    let bytes = rest.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; HEAD];
-        padded[..rest.len()].copy_from_slice(rest);
-        padded
-    });
-    u128::from_be_bytes(bytes) & !u128::MAX.unbounded_shr(8 * (end - start).min(HEAD) as u32)
+fn from_byte(keys: &BinaryArray, skipped: usize) -> impl Iterator<Item = (&[u8], usize)> {
+    let bytes = keys.value_data();
+    keys.value_offsets().windows(2).map(move |bounds| {
+        let end = bounds[1] as usize;
+        let start = end.min(bounds[0] as usize + skipped);
+        (&bytes[start..], end - start)
+    })
 }
 
 #[cfg(test)]
@@ -133,13 +151,13 @@ mod tests {
 
     #[test]
     fn keys_sort_stably_wherever_and_however_much_they_differ() {
-        let shapes = itertools::iproduct!([0, 3, 16, 40], [0, 14, 15, 16, 30], [1, 3, 4, 11, 12, 20]);
+        let shapes = itertools::iproduct!([0, 3, 16, 40, 130], [0, 14, 15, 16, 30], [1, 3, 4, 11, 12, 20]);
         for (shared, middle, varying) in shapes {
             let key = |n: u32| {
                 [vec![7; shared], vec![(n % 3) as u8; varying], vec![0; middle], vec![(n * n % 5) as u8]]
                     .concat()
             };
-            [0, 1, 50].into_iter().for_each(|rows| assert_sorts(key, rows));
+            [0, 1, 50, 600].into_iter().for_each(|rows| assert_sorts(key, rows));
         }
     }
 

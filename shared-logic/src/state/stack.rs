@@ -3,11 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::key_run::KeyRun;
 use super::{Block, Blocks, KeyRange, MemoryRun, Merger, Run};
 use crate::Result;
 
 /// About how many entries are merged at a time, and how many a merged block holds.
 const BLOCK_ENTRIES: usize = 8192;
+/// Large entries, such as sketches, fill a block sooner.
+pub const BLOCK_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Stack {
@@ -75,26 +78,39 @@ impl Stack {
     fn merged(&self, runs: Range<usize>, oldest: bool) -> Blocks {
         let merger = self.merger.clone();
         let scans = self.runs[runs].iter().map(|run| run.clone().scan(&KeyRange::default())).collect();
-        let mut slices = align(scans);
-        let mut next = move || {
-            let (mut merged, mut entries) = (Vec::new(), 0);
-            while entries < BLOCK_ENTRIES / 2
-                && let Some(slice) = slices.next()
-            {
-                let blocks: Vec<Block> = slice?.into_iter().flatten().collect();
-                let block = merger.merge(&blocks, oldest)?;
-                entries += block.len();
-                merged.push(block);
-            }
-            (entries > 0).then(|| merger.layout().concat(&merged)).transpose()
-        };
-        Box::new(std::iter::from_fn(move || next().transpose()))
+        Box::new(merge_scans(scans, move |blocks| merger.merge(blocks, oldest)))
     }
 
     /// Merges the chosen runs into one in memory.
     pub fn compacted(&self, runs: Range<usize>) -> Result<Arc<dyn Run>> {
-        Ok(MemoryRun::new(self.merge(runs).collect::<Result<_>>()?))
+        let Some(multiset) = self.merger.by_keys() else {
+            return Ok(MemoryRun::new(self.merge(runs).collect::<Result<_>>()?));
+        };
+        let scans = self.runs[runs].iter().cloned().map(KeyRun::blocks_of).collect();
+        let blocks = merge_scans(scans, |blocks| multiset.merge_keys(blocks));
+        Ok(KeyRun::new(blocks.collect::<Result<_>>()?, self.merger.clone()))
     }
+}
+
+/// What `merge` makes of each stretch of keys, in blocks of the usual size.
+fn merge_scans(
+    scans: Vec<Blocks>,
+    merge: impl Fn(&[Block]) -> Result<Block>,
+) -> impl Iterator<Item = Result<Block>> {
+    let mut slices = align(scans);
+    let mut next = move || {
+        let (mut merged, mut entries, mut bytes) = (Vec::new(), 0, 0);
+        while entries < BLOCK_ENTRIES / 2
+            && (entries == 0 || bytes < BLOCK_BYTES / 2)
+            && let Some(slice) = slices.next()
+        {
+            let block = merge(&Vec::from_iter(slice?.into_iter().flatten()))?;
+            (entries, bytes) = (entries + block.len(), bytes + block.memory());
+            merged.push(block);
+        }
+        (entries > 0).then(|| Block::concat(&merged)).transpose()
+    };
+    std::iter::from_fn(move || next().transpose())
 }
 
 /// A sorted scan in blocks of the usual size.

@@ -10,8 +10,11 @@ use super::Run;
 
 /// The runs of a delta, among those from `first` on, that are due to be merged.
 pub fn delta_tier(runs: &[Arc<dyn Run>], first: usize) -> Option<Range<usize>> {
-    const WIDTH: usize = 8;
-    (first..=runs.len()).rev().map(|end| tier(&runs[..end], first, 0)).find(|tier| tier.len() >= WIDTH)
+    /// Large runs mostly repeat one another's keys, so merging fewer of them at a time saves memory.
+    const LARGE: u64 = 1 << 18;
+    let width = |tier: &[Arc<dyn Run>]| if tier.iter().all(|run| run.entries() >= LARGE) { 4 } else { 8 };
+    let mut tiers = (first..=runs.len()).rev().map(|end| tier(&runs[..end], first, 0));
+    tiers.find(|tier| tier.len() >= width(&runs[tier.clone()]))
 }
 
 /// The runs of a delta to merge while no events arrive, which spares every query that work. A run is

@@ -93,6 +93,11 @@ impl<'a> Collectors<'a> {
         self.memory
     }
 
+    /// How much of [`Self::memory`] is needed only while its parts are closed.
+    pub fn scratch(&self) -> usize {
+        self.open.iter().flatten().map(|open| open.scratch()).sum()
+    }
+
     /// Frees most of what the largest part holds.
     pub fn relieve(&mut self) -> Result<()> {
         let Some(part) = self.sizes.iter().position_max() else { return Ok(()) };

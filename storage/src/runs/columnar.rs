@@ -8,7 +8,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 use dovetail_shared_logic::Result;
-use dovetail_shared_logic::state::{Block, BlockList, Fence, Layout, Merger};
+use dovetail_shared_logic::state::{BLOCK_BYTES, Block, BlockList, Fence, Layout, Merger};
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{
@@ -82,7 +82,8 @@ pub fn write(
     }
     let mut writer = ArrowWriter::try_new(file, layout.schema.clone(), Some(properties.build()))?;
     let (mut rows, mut keys, mut checksums) = (0, Vec::new(), Vec::new());
-    for block in blocks {
+    // A block is decoded whole, and one of thousands of sketches would not even fit the cache.
+    for block in blocks.map_ok(|block| block.split(BLOCK_BYTES).collect_vec()).flatten_ok() {
         let block = block?;
         writer.write(&block.entries)?;
         writer.flush()?;

@@ -50,13 +50,7 @@ pub fn write(
     }
     arrow.finish()?;
     drop(arrow);
-    Ok(Some(RunFile {
-        path,
-        rows,
-        checksum: file.crc.finalize(),
-        bytes: file.upload.finish()?,
-        continues: false,
-    }))
+    file.finish(path, rows).map(Some)
 }
 
 /// For each part of `view`, what expired events have added to it.

@@ -166,13 +166,7 @@ fn encode(
     } else {
         paged::write(&mut file, layout, blocks)?
     };
-    Ok(Some(RunFile {
-        path,
-        rows,
-        checksum: file.crc.finalize(),
-        bytes: file.upload.finish()?,
-        continues: false,
-    }))
+    file.finish(path, rows).map(Some)
 }
 
 /// A column of views shares its text with the batches that it came from, and IPC would send all of it.
@@ -207,6 +201,18 @@ impl Upload for Unnamed {
 struct Checksummed {
     upload: Box<dyn Upload>,
     crc: crc32fast::Hasher,
+}
+
+impl Checksummed {
+    fn finish(self, path: String, rows: u64) -> Result<RunFile> {
+        Ok(RunFile {
+            path,
+            rows,
+            checksum: self.crc.finalize(),
+            bytes: self.upload.finish()?,
+            continues: false,
+        })
+    }
 }
 
 impl Write for Checksummed {

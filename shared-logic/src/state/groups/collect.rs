@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::grouping::Grouping;
 use super::numbering::{Numbering, numbering};
-use super::{Groups, counts, span_columns, spans};
+use super::{Groups, Slot, counts, span_columns, spans};
 use crate::Result;
 use crate::state::{Block, Change, Collector, Merger, Sorted};
 
@@ -23,6 +23,10 @@ pub(super) struct Signed<'a> {
 impl<'a> Signed<'a> {
     pub fn new(groups: &'a Groups) -> Result<Self> {
         Ok(Self { added: Hashed::new(groups)?, retracted: None })
+    }
+
+    fn held(&self) -> usize {
+        self.added.memory() + self.retracted.as_ref().map_or(0, Hashed::memory)
     }
 }
 
@@ -41,7 +45,12 @@ impl Collector for Signed<'_> {
     }
 
     fn memory(&self) -> usize {
-        self.added.memory() + self.retracted.as_ref().map_or(0, Hashed::memory)
+        self.held() + self.scratch()
+    }
+
+    /// Sorting the groups encodes their keys, and makes a second copy.
+    fn scratch(&self) -> usize {
+        2 * self.held()
     }
 
     fn finish(self: Box<Self>) -> Result<Block> {
@@ -65,7 +74,8 @@ struct Hashed<'a> {
     groups: &'a Groups,
     /// `None` when there is no key, and so one group.
     keys: Option<Box<dyn Numbering>>,
-    accumulators: Vec<Box<dyn GroupsAccumulator>>,
+    /// `None` for a count that has so far been that of the rows.
+    accumulators: Vec<Option<Box<dyn GroupsAccumulator>>>,
     row_counts: Vec<i64>,
     group_of: Vec<usize>,
 }
@@ -73,10 +83,11 @@ struct Hashed<'a> {
 impl<'a> Hashed<'a> {
     fn new(groups: &'a Groups) -> Result<Self> {
         let layout = &groups.layout;
+        let accumulator = |slot: &Slot| (!slot.partial.counts_rows()).then(|| slot.partial.accumulator());
         Ok(Self {
             groups,
             keys: (layout.key_columns > 0).then(|| numbering(Arc::clone(&layout.key_schema))).transpose()?,
-            accumulators: groups.slots.iter().map(|slot| slot.partial.accumulator()).try_collect()?,
+            accumulators: groups.slots.iter().map(|slot| accumulator(slot).transpose()).try_collect()?,
             row_counts: Vec::new(),
             group_of: Vec::new(),
         })
@@ -88,6 +99,17 @@ impl<'a> Hashed<'a> {
             return Ok(());
         }
         let columns = change.rows.columns();
+        for (slot, accumulator) in self.groups.slots.iter().zip(&mut self.accumulators) {
+            if accumulator.is_none() && columns[slot.input.start].logical_null_count() > 0 {
+                let (so_far, groups) =
+                    (counts(self.row_counts.clone()), (0..self.row_counts.len()).collect_vec());
+                accumulator.insert(slot.partial.accumulator()?).merge_batch(
+                    &[so_far],
+                    &groups,
+                    groups.len(),
+                )?;
+            }
+        }
         let total = match &mut self.keys {
             Some(keys) => keys.number(&columns[..self.groups.layout.key_columns], &mut self.group_of)?,
             None => {
@@ -107,6 +129,7 @@ impl<'a> Hashed<'a> {
             }
         }
         for (slot, accumulator) in self.groups.slots.iter().zip(&mut self.accumulators) {
+            let Some(accumulator) = accumulator else { continue };
             let input = &columns[slot.input.clone()];
             slot.partial.update(accumulator.as_mut(), input, weights, &self.group_of, total)?;
         }
@@ -114,9 +137,8 @@ impl<'a> Hashed<'a> {
     }
 
     fn memory(&self) -> usize {
-        let states: usize = self.accumulators.iter().map(|accumulator| accumulator.size()).sum();
-        // Sorting the groups encodes their keys, and makes a second copy.
-        3 * (states + self.keys.as_ref().map_or(0, |keys| keys.memory()) + 8 * self.row_counts.len())
+        let states: usize = self.accumulators.iter().flatten().map(|accumulator| accumulator.size()).sum();
+        states + self.keys.as_ref().map_or(0, |keys| keys.memory()) + 8 * self.row_counts.len()
     }
 
     /// In no order.
@@ -126,10 +148,14 @@ impl<'a> Hashed<'a> {
             return Ok(self.groups.layout.empty());
         }
         let mut columns = self.keys.map(|keys| keys.keys()).transpose()?.unwrap_or_default();
+        let row_counts = counts(self.row_counts);
         for accumulator in &mut self.accumulators {
-            columns.extend(accumulator.state(EmitTo::All)?);
+            match accumulator {
+                Some(accumulator) => columns.extend(accumulator.state(EmitTo::All)?),
+                None => columns.push(row_counts.clone()),
+            }
         }
-        columns.push(counts(self.row_counts));
+        columns.push(row_counts);
         self.groups.layout.block(columns, total)
     }
 }

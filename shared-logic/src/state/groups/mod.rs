@@ -105,15 +105,12 @@ impl Groups {
         Ok((all, grouping))
     }
 
-    /// Whether no entry merges with another or stands for a group that is gone. No block is empty.
+    /// Whether no entry merges with another or stands for a group that is gone. Sessions may merge even within a block.
     fn are_whole_groups(&self, blocks: &[Block]) -> bool {
-        blocks.iter().tuple_windows().all(|(a, b)| a.keys.value(a.len() - 1) < b.keys.value(0))
+        self.gap.is_none()
+            && blocks.iter().all(|block| !block.is_empty())
+            && blocks.iter().tuple_windows().all(|(a, b)| a.keys.value(a.len() - 1) < b.keys.value(0))
             && blocks.iter().all(|block| !row_counts(block).contains(&0))
-    }
-
-    /// Whether [`Self::finish_alone`] can take `blocks`. Sessions of one key may merge even within a block.
-    fn can_finish_alone(&self, blocks: &[Block]) -> bool {
-        self.gap.is_none() && blocks.iter().all(|block| !block.is_empty())
     }
 
     /// The chosen columns of a finished row for each entry.
@@ -136,7 +133,7 @@ impl Groups {
     }
 
     fn finish(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
-        if self.can_finish_alone(blocks) && self.are_whole_groups(blocks) {
+        if self.are_whole_groups(blocks) {
             return self.finish_alone(blocks, columns);
         }
         let schema = Arc::new(self.finished.project(columns)?);
@@ -251,12 +248,15 @@ impl Merger for Groups {
         self.finish(blocks, columns).map(Change::added)
     }
 
-    fn pieces(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {
-        if self.can_finish_alone(blocks) && only_add(blocks) {
-            self.finish_alone(blocks, columns).map(Change::added)
-        } else {
-            self.rows(blocks, columns)
-        }
+    fn pieces(&self, block: &Block, columns: &[usize]) -> Option<Vec<ArrayRef>> {
+        let stored = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
+            None => Some(block.entries.column(column).clone()),
+            Some(slot) => {
+                self.combiner(column).map(|_| block.entries.column(self.slots[slot].state.start).clone())
+            }
+        };
+        let has_pieces = self.gap.is_none() && only_add(std::slice::from_ref(block));
+        has_pieces.then(|| columns.iter().map(stored).collect())?
     }
 
     fn combiner(&self, column: usize) -> Option<&str> {

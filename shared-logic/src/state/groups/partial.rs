@@ -86,6 +86,11 @@ impl Partial {
         self.values.len() + usize::from(self.filtered)
     }
 
+    /// Whether its state is the number of rows, as long as its argument is never NULL.
+    pub fn counts_rows(&self) -> bool {
+        self.form == Form::Own && self.function.fun().name() == "count" && self.input_columns() == 1
+    }
+
     /// Whether its state grows with the distinct values that it is given.
     pub fn keeps_values(&self) -> bool {
         self.form == Form::Collected
@@ -98,11 +103,10 @@ impl Partial {
             || matches!(self.function.fun().name(), "min" | "max" | "bool_and" | "bool_or")
     }
 
-    /// The function that makes the value from its values on parts of a group. An exact sum has none, since it could
-    /// overflow on a part and not on the whole.
+    /// The function that makes the value from the states of parts of a group, where a state is itself a value.
     pub fn combiner(&self) -> Option<&str> {
         match self.function.fun().name() {
-            _ if self.form != Form::Own => None,
+            _ if self.form != Form::Own || self.state != [self.function.field().data_type().clone()] => None,
             "count" => Some("sum"),
             "sum" if self.function.field().data_type().is_floating() => Some("sum"),
             name @ ("min" | "max") => Some(name),

@@ -2,6 +2,8 @@
 //!
 //! A large table misses the processor's caches at every row. So a first pass tries one slot for each row, with no
 //! branch, which lets those misses overlap. Only the rows that it did not settle are then probed one by one.
+//!
+//! Integers that lie close together, as ids do, need no hash: their low bits are a slot that no other key can want.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -13,21 +15,27 @@ pub(super) type Key<const WORDS: usize> = [u64; WORDS];
 /// Few enough for the second pass to find in the cache what the first has fetched.
 const PASS_ROWS: usize = 512;
 const CACHED_SLOTS: usize = 1 << 16;
+/// Integers are close together if they span at most this many for each key.
+const DIRECT_SPAN: u64 = 8;
 
 pub(super) struct Table<const WORDS: usize> {
-    /// Places in `keys`, by linear probing. The length is a power of two, and at least half hold 0 for empty.
+    /// Places in `keys`, by linear probing. The length is a power of two, and 0 means empty.
     slots: Vec<u32>,
     /// A filler, and then the key of each number.
     keys: Vec<Key<WORDS>>,
     /// The indices of keys that have NULL words, by which those are. No slot leads to them.
     with_nulls: HashMap<(Key<WORDS>, u8), u32>,
     hashing: RandomState,
+    /// The least and the greatest first word, if keys have no other.
+    bounds: (i64, i64),
+    /// Whether each integer within the bounds has a slot of its own.
+    is_direct: bool,
 }
 
 impl<const WORDS: usize> Default for Table<WORDS> {
     fn default() -> Self {
-        let (with_nulls, hashing) = Default::default();
-        Self { slots: Vec::new(), keys: vec![[0; WORDS]], with_nulls, hashing }
+        let (slots, with_nulls, hashing, is_direct) = Default::default();
+        Self { slots, keys: vec![[0; WORDS]], with_nulls, hashing, bounds: (i64::MAX, i64::MIN), is_direct }
     }
 }
 
@@ -42,25 +50,34 @@ impl<const WORDS: usize> Table<WORDS> {
             + self.with_nulls.allocation_size()
     }
 
-    /// Sets `groups` to the number of each row's key, and returns the rows that brought new keys. `nulls` has a bit
-    /// for each word of a row that is NULL.
-    pub fn number(&mut self, keys: &[Key<WORDS>], nulls: &[u8], groups: &mut Vec<usize>) -> Vec<u32> {
+    /// Sizes a new table for its first batch, in which it would otherwise be rebuilt many times.
+    pub fn expect(&mut self, rows: usize) {
         if self.slots.is_empty() {
-            // Growing from nothing would rebuild the table many times in one batch.
-            self.make_room(keys.len());
+            self.slots = vec![0; (2 * rows).next_power_of_two()];
         }
-        groups.resize(keys.len(), 0);
-        let (mut firsts, mut homes, mut unsettled) = (Vec::new(), [0; PASS_ROWS], [0; PASS_ROWS]);
+    }
+
+    /// Sets `groups` to the number of each row's key, and tells `first` the rows that bring new keys. `nulls` has a bit
+    /// for each word of a row that is NULL.
+    pub fn number(
+        &mut self,
+        keys: &[Key<WORDS>],
+        nulls: &[u8],
+        groups: &mut [usize],
+        mut first: impl FnMut(usize),
+    ) {
+        let (mut homes, mut unsettled) = ([0; PASS_ROWS], [0; PASS_ROWS]);
         let passes =
             itertools::izip!(keys.chunks(PASS_ROWS), nulls.chunks(PASS_ROWS), groups.chunks_mut(PASS_ROWS));
         for (pass, (keys, nulls, groups)) in passes.enumerate() {
-            self.make_room(keys.len());
+            self.make_room(keys);
             homes.iter_mut().zip(keys).for_each(|(home, key)| *home = self.home(key));
             groups.iter_mut().zip(&homes).for_each(|(index, &home)| *index = self.slots[home] as usize);
-            let mut count = 0;
+            let (mut count, may_collide) = (0, WORDS > 1 || !self.is_direct);
             for (row, (key, &nulls, group)) in itertools::izip!(keys, nulls, &mut *groups).enumerate() {
                 unsettled[count] = row;
-                count += usize::from((*group == 0) | (nulls != 0) | differ(&self.keys[*group], key));
+                let collides = may_collide && differ(&self.keys[*group], key);
+                count += usize::from((*group == 0) | (nulls != 0) | collides);
                 *group = group.wrapping_sub(1);
             }
             for &row in &unsettled[..count] {
@@ -71,16 +88,18 @@ impl<const WORDS: usize> Table<WORDS> {
                 };
                 if index == next {
                     self.keys.push(*key);
-                    firsts.push((pass * PASS_ROWS + row) as u32);
+                    first(pass * PASS_ROWS + row);
                 }
                 groups[row] = index as usize - 1;
             }
         }
-        firsts
     }
 
     #[inline]
     fn home(&self, key: &Key<WORDS>) -> usize {
+        if WORDS == 1 && self.is_direct {
+            return key[0] as usize & (self.slots.len() - 1);
+        }
         let mut hasher = self.hashing.build_hasher();
         key.iter().for_each(|&word| hasher.write_u64(word));
         // The hash leaves patterns in the low bits of evenly spaced keys, and linear probing suffers from those.
@@ -100,13 +119,21 @@ impl<const WORDS: usize> Table<WORDS> {
         next
     }
 
-    fn make_room(&mut self, more: usize) {
+    fn make_room(&mut self, coming: &[Key<WORDS>]) {
+        let (most, mut span) = (self.keys.len() + coming.len(), u64::MAX);
+        if WORDS == 1 {
+            let integers = coming.iter().map(|key| key[0].cast_signed());
+            self.bounds = integers.fold(self.bounds, |(low, high), key| (low.min(key), high.max(key)));
+            span = self.bounds.1.abs_diff(self.bounds.0).saturating_add(1);
+        }
         // Each collision costs a wrong guess of the processor, so a table that fits its cache is kept emptier.
-        let needed = (2 * (self.keys.len() + more)).max((8 * self.keys.len()).min(CACHED_SLOTS));
-        if needed <= self.slots.len() {
+        let hashed = (2 * most).max((8 * self.keys.len()).min(CACHED_SLOTS)) as u64;
+        let needed = |is_direct: bool| if is_direct { span } else { hashed };
+        if needed(self.is_direct) <= self.slots.len() as u64 {
             return;
         }
-        self.slots = vec![0; needed.next_power_of_two()];
+        self.is_direct = span <= DIRECT_SPAN * most as u64;
+        self.slots = vec![0; needed(self.is_direct).next_power_of_two() as usize];
         let mut with_nulls = itertools::sorted(self.with_nulls.values().copied()).peekable();
         for index in (1..self.keys.len() as u32).filter(|index| with_nulls.next_if_eq(index).is_none()) {
             // The keys are distinct, so none need be compared.
@@ -129,22 +156,38 @@ fn differ<const WORDS: usize>(a: &Key<WORDS>, b: &Key<WORDS>) -> bool {
 mod tests {
     use super::*;
 
-    #[test]
-    fn keys_keep_their_numbers_as_the_table_grows() {
-        let (mut table, mut expected, mut groups) = (Table::<2>::default(), HashMap::new(), Vec::new());
-        for rows in [0..1, 1..3, 3..700, 700..30_000_u64] {
-            // The key of zeros, which the filler equals, comes both with and without NULLs.
-            let keys: Vec<_> = rows.clone().map(|row| [row * row % 9973, row % 2]).collect();
+    /// Numbers the key of each row in batches, of which each fifth row has a NULL.
+    fn assert_numbers<const WORDS: usize>(key: impl Fn(u64) -> Key<WORDS>) -> Vec<bool> {
+        let (mut table, mut expected, mut were_direct) = (Table::default(), HashMap::new(), Vec::new());
+        for rows in [0..1, 1..3, 3..700, 700..30_000, 30_000..31_000_u64] {
+            let keys: Vec<_> = rows.clone().map(&key).collect();
             let nulls: Vec<_> = rows.map(|row| u8::from(row % 5 == 1)).collect();
-            let firsts = table.number(&keys, &nulls, &mut groups);
-            let mut new = Vec::new();
+            let (mut groups, mut firsts, mut new) = (vec![0; keys.len()], Vec::new(), Vec::new());
+            table.number(&keys, &nulls, &mut groups, |row| firsts.push(row));
             for (row, key) in keys.iter().zip(nulls).enumerate() {
                 let next = expected.len();
                 let number = *expected.entry((*key.0, key.1)).or_insert(next);
-                new.extend((number == next).then_some(row as u32));
+                new.extend((number == next).then_some(row));
                 assert_eq!(groups[row], number);
             }
             assert_eq!((firsts, table.len()), (new, expected.len()));
+            were_direct.push(table.is_direct);
         }
+        were_direct
+    }
+
+    #[test]
+    fn keys_keep_their_numbers_as_the_table_grows() {
+        // The key of zeros, which the filler equals, comes both with and without NULLs.
+        assert_numbers(|row| [row * row % 9973, row % 2]);
+    }
+
+    #[test]
+    fn integers_keep_their_numbers_as_they_fill_a_range_and_leave_it() {
+        let key = |row: u64| match row {
+            ..30_500 => [(row * 7919 % 20_011).wrapping_sub(10_000)],
+            _ => [(row % 3) << 63 | (row % 7) << 15],
+        };
+        assert_eq!(assert_numbers(key), [true, false, false, true, false]);
     }
 }
