@@ -12,6 +12,7 @@ use dovetail_storage::Trail;
 use dovetail_storage::jobs::{Job, JobId, Run, Task, ViewReport};
 use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
+use rayon::prelude::*;
 use tokio::sync::mpsc;
 
 use crate::pools::apart;
@@ -72,10 +73,11 @@ pub fn record(storage: &Storage, manifest: &Manifest, landing: Option<&Landing>)
             continue;
         }
         let landing = joined.as_ref().or(landing.filter(|landing| landing.new.share.is_whole()));
-        for report in run.views.iter_mut().filter(|report| report.error.is_none()) {
+        let compared = landing.map(|landing| landing.compare_all(&run.views)).unwrap_or_default();
+        for (report, found) in run.views.iter_mut().zip(compared) {
             // An extension shares its batch view with what was served. It can find drift, but cannot rule it out.
             let is_telling = |found: &Comparison| found.differing > 0 || report.recomputed != Some(false);
-            if let Some(found) = landing.and_then(|landing| landing.compare(report)).filter(is_telling) {
+            if let Some(found) = found.filter(is_telling) {
                 if found.differing > 0 {
                     tracing::warn!(
                         "{} rows of view {} had drifted, and are repaired",
@@ -129,9 +131,14 @@ impl Landing {
         Some(Self { old: Some(old), new, priority: self.priority })
     }
 
+    fn compare_all(&self, reports: &[ViewReport]) -> Vec<Option<Comparison>> {
+        let compare = |report| self.compare(report);
+        apart("drift", self.priority, None, || reports.par_iter().with_max_len(1).map(compare).collect())
+    }
+
     /// `None` if the two states are not of the same events, or one of them has failed.
     fn compare(&self, report: &ViewReport) -> Option<Comparison> {
-        let old = self.old.as_ref()?;
+        let old = self.old.as_ref().filter(|_| report.error.is_none())?;
         let (before, after) = (old.views.get(&report.id)?, self.new.views.get(&report.id)?);
         let (served, recomputed) = (before.kept.as_ref().ok()?, after.kept.as_ref().ok()?);
         let is_same_history = |&stream| {
@@ -148,7 +155,7 @@ impl Landing {
             // A run writes to fresh paths. So it has either written nothing, or landed in an earlier handoff.
             return after.batch.parts.iter().all(Vec::is_empty).then(Comparison::default);
         }
-        apart("drift", self.priority, Some(1), || isolated(|| drift(served, recomputed)))
+        isolated(|| drift(served, recomputed))
             .inspect_err(|error| {
                 tracing::warn!("view {} could not be checked for drift: {error}", report.name)
             })

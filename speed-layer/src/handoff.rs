@@ -12,6 +12,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
 
 use dovetail_query::Priority;
 use dovetail_shared_logic::catalog::{Lane, Share, View, ViewId};
@@ -20,6 +21,7 @@ use dovetail_shared_logic::{Partition, Position};
 use dovetail_storage::Storage;
 use dovetail_storage::manifest::Manifest;
 use dovetail_storage::snapshot::Snapshot;
+use rayon::prelude::*;
 
 use crate::catch_up::{Cohort, Updater};
 use crate::pools::apart;
@@ -93,7 +95,7 @@ impl Build {
     /// Builds one lane's shadows at a time, and gives them to `deliver` before the log can leave them behind.
     pub fn run(&self, updater: &Updater, deliver: impl Fn(Cohort, &Lane)) {
         // The cache is about as large as this limit, and also holds the views that are still served.
-        let mut cache_room = self.shadows.memory.bytes / 2;
+        let cache_room = AtomicIsize::new((self.shadows.memory.bytes / 2).cast_signed());
         for replay in &self.lanes {
             let end = || {
                 let end = updater.storage.log.end().borrow().clone();
@@ -106,7 +108,7 @@ impl Build {
                 let groups = replay::from_cuts(updater, opened, &shadows);
                 shadows.views = groups.flat_map(|group| group.views).collect();
                 if self.priority == Priority::Low {
-                    warm(updater, &shadows, &mut cache_room);
+                    warm(updater, &shadows, &cache_room);
                 }
                 chase(updater, &mut shadows, end, |behind, before| behind < before / 2);
                 shadows
@@ -122,18 +124,19 @@ impl Build {
 
 /// Reads the first results of the new batch views into the cache, or queries would all have to after the switch.
 /// The check for drift then finds them there. An error is left to whoever needs the block.
-fn warm(updater: &Updater, shadows: &Cohort, room: &mut usize) {
+fn warm(updater: &Updater, shadows: &Cohort, room: &AtomicIsize) {
     let kept = shadows.views.values().flat_map(|state| &state.kept);
     let parts = kept.flat_map(|kept| kept.compiled.parts.iter().zip(kept.batch_stacks()));
     let scans =
         parts.filter(|(part, _)| part.is_scanned()).flat_map(|(_, stack)| stack.scans(&KeyRange::default()));
-    let mut blocks = scans.flatten();
-    while *room > 0
-        && !updater.stop.is_cancelled()
-        && let Some(Ok(block)) = blocks.next()
-    {
-        *room = room.saturating_sub(block.memory());
-    }
+    scans.collect::<Vec<_>>().into_par_iter().with_max_len(1).for_each(|mut blocks| {
+        while room.load(Ordering::Relaxed) > 0
+            && !updater.stop.is_cancelled()
+            && let Some(Ok(block)) = blocks.next()
+        {
+            room.fetch_sub(block.memory().cast_signed(), Ordering::Relaxed);
+        }
+    });
 }
 
 /// Follows the log while `goes_on` accepts how far behind it is, given how far it was a round before.

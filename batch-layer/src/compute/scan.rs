@@ -14,6 +14,9 @@ use parking_lot::Mutex;
 
 use super::Context;
 
+/// Each view takes about this much of the events at a time, so that its tables stay in the processor's cache for a while.
+const TURN_BYTES: usize = 8 << 20;
+
 /// The runs that each part of a view has gained.
 pub(crate) type PartRuns = Vec<Vec<Arc<dyn Run>>>;
 type Gained = Mutex<Result<PartRuns>>;
@@ -48,15 +51,16 @@ pub(crate) fn collect(
         let check = || context.pace.advance(0);
         let room = context.room(&check);
         let collectors = views.iter().map(|view| Some(Collectors::new(view, room))).collect();
-        let mut thread = Thread { views, room, gained: &gained, collectors };
+        let mut thread =
+            Thread { views, room, gained: &gained, collectors, waiting: Vec::new(), waiting_bytes: 0 };
         while let Some((stream, reader, piece)) = scan.pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
             if gained.iter().all(|gained| gained.lock().is_err()) {
                 break;
             }
             for events in reader.read(piece) {
                 let events = events?;
-                thread.add(*stream, &events);
                 context.pace.advance(events.num_rows() as u64)?;
+                thread.add(*stream, events);
             }
         }
         thread.close();
@@ -72,6 +76,9 @@ struct Thread<'a> {
     room: Room<'a>,
     gained: &'a [Gained],
     collectors: Vec<Option<Collectors<'a>>>,
+    /// Events that no view has taken yet.
+    waiting: Vec<(StreamId, RecordBatch)>,
+    waiting_bytes: usize,
 }
 
 impl Thread<'_> {
@@ -86,18 +93,40 @@ impl Thread<'_> {
         self.collectors[view].take_if(|_| gained.is_err());
     }
 
-    fn add(&mut self, stream: StreamId, events: &RecordBatch) {
-        (0..self.collectors.len())
-            .for_each(|view| self.attempt(view, |view| view.add_events(stream, events)));
-        let memory = |collectors: &Option<Collectors>| collectors.as_ref().map_or(0, Collectors::memory);
-        while self.collectors.iter().map(memory).sum::<usize>() > self.room.bytes
-            && let Some(largest) = self.collectors.iter().map(memory).position_max()
-        {
-            self.attempt(largest, |view| view.relieve());
+    fn add(&mut self, stream: StreamId, events: RecordBatch) {
+        self.waiting_bytes += events.get_array_memory_size() + events.num_rows();
+        self.waiting.push((stream, events));
+        if self.waiting_bytes >= TURN_BYTES.min(self.room.bytes / 16) {
+            self.take_turns();
         }
     }
 
+    fn take_turns(&mut self) {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
+        for view in 0..self.collectors.len() {
+            self.attempt(view, |view| {
+                waiting.iter().try_for_each(|(stream, events)| view.add_events(*stream, events))
+            });
+            let memory = |collectors: &Option<Collectors>| collectors.as_ref().map_or(0, Collectors::memory);
+            while self.memory() > self.room.bytes
+                && let Some(largest) = self.collectors.iter().map(memory).position_max()
+            {
+                self.attempt(largest, |view| view.relieve());
+            }
+        }
+    }
+
+    /// Views are closed one by one, so they share the room for that.
+    fn memory(&self) -> usize {
+        let sizes = self.collectors.iter().flatten().map(|view| (view.memory(), view.scratch()));
+        let (held, scratch) =
+            sizes.fold((0, 0), |(held, most), (all, scratch)| (held + all - scratch, scratch.max(most)));
+        held + scratch
+    }
+
     fn close(mut self) {
+        self.take_turns();
         let views = self.views;
         for (view, gained) in self.gained.iter().enumerate() {
             self.attempt(view, |collectors| {

@@ -3,15 +3,17 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 use dovetail_shared_logic::catalog::of_revision;
-use dovetail_shared_logic::{Error, Result};
+use dovetail_shared_logic::{Error, Result, words};
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
+use parquet::basic::Encoding;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 
 use super::{CHECKSUMS_KEY, FORMAT_KEY, REVISION_KEY};
@@ -87,6 +89,7 @@ impl MasterReader {
             .get(row_group)
             .ok_or_else(|| Error::internal(format!("{path} has no row group {row_group}")))?;
         let (mut indices, mut chunks) = (Vec::new(), Vec::new());
+        let mut fields = self.metadata.schema().fields().to_vec();
         // Columns are flat, so fields and chunks correspond.
         for (index, (field, chunk)) in self.metadata.schema().fields().iter().zip(group.columns()).enumerate()
         {
@@ -94,21 +97,39 @@ impl MasterReader {
                 let (range, what) = (chunk.byte_range(), format!("column {}", field.name()));
                 let checksum = self.checksums.get(row_group * group.num_columns() + index).copied();
                 indices.push(index);
+                if *field.data_type() == DataType::Utf8 && is_all_in_dictionary(chunk) {
+                    let kind = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+                    fields[index] = Field::clone(field).with_data_type(kind).into();
+                }
                 chunks.push((range.0, verified(&*self.file, &path, range, checksum, what)?));
             }
         }
-        let batches =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(Chunks(chunks), self.metadata.clone())
-                .with_row_groups(vec![row_group])
-                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), indices))
-                .with_batch_size(BATCH_ROWS)
-                .build()
-                .map_err(|error| damage(&path, error))?;
-        let schema = of_revision(&batches.schema(), self.revision);
+        let schema = of_revision(&self.metadata.schema().project(&indices)?, self.revision);
+        let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+        let batches = ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)
+            .and_then(|metadata| {
+                ParquetRecordBatchReaderBuilder::new_with_metadata(Chunks(chunks), metadata)
+                    .with_row_groups(vec![row_group])
+                    .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), indices))
+                    .with_batch_size(BATCH_ROWS)
+                    .build()
+            })
+            .map_err(|error| damage(&path, error))?;
         Ok(batches.map(move |batch| {
-            let columns = batch.map_err(|error| damage(&path, error))?.into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(columns.2));
-            Ok(RecordBatch::try_new_with_options(schema.clone(), columns.1, &options)?)
+            let (_, columns, rows) = batch.map_err(|error| damage(&path, error))?.into_parts();
+            let columns = columns.into_iter().map(spelled_out).try_collect()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
         }))
     }
+}
+
+fn is_all_in_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.page_encoding_stats_mask().is_some_and(|pages| pages.is_only(Encoding::RLE_DICTIONARY))
+}
+
+/// Parquet's own reader takes several times as long to copy short texts out of a dictionary.
+fn spelled_out(column: ArrayRef) -> Result<ArrayRef> {
+    let Some(coded) = column.as_dictionary_opt::<Int32Type>() else { return Ok(column) };
+    Ok(Arc::new(words::look_up(coded.values().as_string(), coded.keys())?))
 }
