@@ -38,7 +38,7 @@ pub use access::{Caller, Role, Tokens, sign_token};
 pub use connectors::run_connectors;
 pub use host::limits::Limits;
 pub use host::position::ReplyPosition;
-pub use host::resources::Resources;
+pub use host::resources::{Resources, resident_bytes};
 pub use host::{Host, Options};
 pub use http::{Server, bearer_token, check_no_parameters, check_origin, error_response, router, serve};
 pub use postgres::serve_postgres;

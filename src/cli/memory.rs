@@ -4,7 +4,9 @@
 //! spills frees hundreds of megabytes in that time. So near the limit, freed pages go back to the system at once.
 
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{io, thread};
+
+use dovetail_serving_layer::resident_bytes;
 
 /// How fast a process can fill memory, which tells how long it needs no watching.
 const BYTES_A_SECOND: f64 = 2e9;
@@ -23,10 +25,4 @@ pub fn watch(limit: u64) -> io::Result<()> {
         }
     };
     thread::Builder::new().name("memory".into()).spawn(watching).map(drop)
-}
-
-fn resident_bytes() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim().strip_suffix(" kB")?;
-    Some(kib.parse::<u64>().ok()? << 10)
 }

@@ -21,7 +21,8 @@ impl Disk {
     }
 }
 
-fn resident_bytes() -> Option<u64> {
+/// The memory that this process holds.
+pub fn resident_bytes() -> Option<u64> {
     let (mut system, id) = (System::new(), sysinfo::get_current_pid().ok()?);
     let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, memory);
