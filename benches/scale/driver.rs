@@ -46,11 +46,20 @@ impl Driver {
 
     /// Sends events as fast as the writers can make them and the server takes them.
     pub fn ingest(&self, numbers: Range<u64>, month: u64) -> Duration {
+        self.send(numbers, |numbers| generate(numbers, month))
+    }
+
+    /// Sends the `body` of each request's events, from two writers.
+    pub fn send<B: AsRef<[u8]>>(
+        &self,
+        numbers: Range<u64>,
+        body: impl Fn(Range<u64>) -> B + Sync,
+    ) -> Duration {
         let next = AtomicU64::new(numbers.start);
         let write = || {
             let starts = std::iter::repeat_with(|| next.fetch_add(REQUEST_EVENTS, Ordering::Relaxed));
             for start in starts.take_while(|&start| start < numbers.end) {
-                self.write(&generate(start..numbers.end.min(start + REQUEST_EVENTS), month));
+                self.write(body(start..numbers.end.min(start + REQUEST_EVENTS)).as_ref());
             }
         };
         timed(|| thread::scope(|scope| (0..WRITERS).for_each(|_| drop(scope.spawn(write)))))
