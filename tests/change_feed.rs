@@ -33,6 +33,17 @@ fn a_change_holds_only_the_rows_that_changed() {
 }
 
 #[test]
+fn a_change_leaves_out_the_groups_that_its_view_does() {
+    let view = "CREATE MATERIALIZED VIEW some_items AS SELECT item, count(*) AS n FROM sales
+        GROUP BY ROLLUP (item) HAVING item >= 'nut' AND item <= 'pin'";
+    let server = Server::with(&[shop::SALES, view]);
+    let mut feed = Feed::open(&server, "some_items");
+    feed.advance();
+    server.send("sales", json!([sale("bolt", 1), sale("nut", 1), sale("screw", 1)]));
+    assert_eq!(feed.advance().1["added"], json!([["nut", 1]]));
+}
+
+#[test]
 fn a_subscriber_resumes_where_it_stopped() {
     let server = shop::open();
     let mut feed = Feed::open(&server, "by_item");

@@ -70,6 +70,25 @@ fn a_short_plan_gives_what_a_full_one_gives() {
 }
 
 #[test]
+fn a_range_of_keys_has_its_ends_and_no_null() {
+    let server = Server::with(&ORDERS);
+    let orders =
+        [(1, 1, None), (2, 1, Some("Oslo")), (3, 1, Some("Oslob")), (4, 1, Some("Rome")), (5, 2, None)];
+    server.send("orders", orders.map(|(id, shop, city)| order(id, shop, city, false)).into());
+    for (condition, expected) in [
+        ("shop = 1 AND city <= 'Oslo'", json!([["Oslo"]])),
+        ("shop = 1 AND city >= 'Oslob'", json!([["Oslob"], ["Rome"]])),
+        ("shop = 1 AND city > 'Oslo' AND 'Rome' >= city", json!([["Oslob"], ["Rome"]])),
+        ("shop = 1 AND city >= 'Oslo' AND city <= 'Oslo'", json!([["Oslo"]])),
+        ("shop = 1 AND city >= 'Rome' AND city <= 'Oslo'", json!([])),
+        ("shop >= 1 AND city >= 'Rome'", json!([["Rome"]])),
+        ("shop >= 2", json!([[null]])),
+    ] {
+        server.assert(&format!("SELECT city FROM shops WHERE {condition} ORDER BY 1"), expected);
+    }
+}
+
+#[test]
 fn an_aggregate_on_a_view_gives_the_same_whether_or_not_its_groups_are_merged() {
     let view = "CREATE MATERIALIZED VIEW tally AS SELECT item, units % 2 AS odd, count(*) AS n, min(units) AS least,
         max(units) AS most, sum(units / 4.0::DOUBLE) AS quarters, count(DISTINCT units) AS kinds FROM sales GROUP BY 1, 2";

@@ -24,10 +24,16 @@ impl Bounds {
 
     /// Whether every value of `column` within these bounds meets `filter`, which is one of those that gave them.
     pub fn settle(&self, column: &arrow::datatypes::Field, filter: &Expr) -> bool {
-        matches!(filter, Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }))
-            && self.is_fixed()
-            && !column.data_type().is_nested()
-            && Self::of_one(column, filter).is_fixed()
+        let own = Self::of_one(column, filter);
+        let is_met = match filter {
+            Expr::BinaryExpr(BinaryExpr { op: Operator::Eq, .. }) => self.is_fixed() && own.is_fixed(),
+            // NULL sorts first, so only a lower bound keeps it out.
+            Expr::BinaryExpr(BinaryExpr { op: Operator::GtEq | Operator::LtEq, .. }) => {
+                self.low.is_some() && (own.low.is_some() || own.high.is_some())
+            }
+            _ => false,
+        };
+        is_met && !column.data_type().is_nested()
     }
 
     fn of_one(column: &arrow::datatypes::Field, filter: &Expr) -> Self {

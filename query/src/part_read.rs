@@ -34,7 +34,8 @@ pub(crate) struct PartRead {
 impl PartRead {
     pub fn rows(self: Arc<Self>) -> Batches {
         let changes: Box<dyn Iterator<Item = Result<Vec<Change>>> + Send> = if let Some(keys) = &self.keys {
-            let keys = keys.iter().flatten().flatten().sorted().dedup().collect_vec();
+            let is_in_range = |key: &&[u8]| **key >= *self.range.low && self.range.reaches(key);
+            let keys = keys.iter().flatten().flatten().filter(is_in_range).sorted().dedup().collect_vec();
             Box::new(std::iter::once(self.stack.gather(&keys).and_then(|blocks| self.finish(&blocks))))
         } else {
             let slices = align(self.stack.scans(&self.range));
