@@ -21,7 +21,8 @@ const STREAMS: [&str; 2] = [
     "CREATE STREAM r (id BIGINT, k BIGINT, t BIGINT, v BIGINT) WITH (primary_key = 'id')",
 ];
 
-const VIEWS: [&str; 12] = [
+const VIEWS: [&str; 13] = [
+    "SELECT t % 3 AS third, count(*) AS n, count(k) AS keys, count(v) AS values FROM e GROUP BY 1",
     "SELECT k, count(DISTINCT v) AS n, min(t) AS first, sum(v / 3.0::DOUBLE) AS total FROM r GROUP BY k",
     "SELECT n, count(*) AS times FROM (SELECT t, count(*) AS n FROM r GROUP BY t) g GROUP BY n",
     "SELECT e.id, r.id AS other FROM e FULL JOIN r ON e.t = r.t AND e.v < r.v",

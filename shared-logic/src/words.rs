@@ -45,11 +45,13 @@ pub fn word(bytes: &[u8], length: usize) -> u128 {
 
 /// `texts = constant`, for a constant of at most a word.
 pub fn equal(texts: &StringArray, constant: &str) -> BooleanArray {
-    let (offsets, bytes, length) = (texts.value_offsets(), texts.value_data(), constant.len());
-    let wanted = word(constant.as_bytes(), length);
+    let (bytes, length, wanted) =
+        (texts.value_data(), constant.len(), word(constant.as_bytes(), constant.len()));
+    let (starts, ends) = (&texts.value_offsets()[..texts.len()], &texts.value_offsets()[1..][..texts.len()]);
+    let mask = word(&[0xFF; WORD], length);
     let matches = BooleanBuffer::collect_bool(texts.len(), |row| {
-        let (start, end) = (offsets[row] as usize, offsets[row + 1] as usize);
-        (end - start == length) & (word(&bytes[start..], length) == wanted)
+        let (start, end) = (starts[row] as usize, ends[row] as usize);
+        (end - start == length) & (u128::from_le_bytes(leading(&bytes[start..])) & mask == wanted)
     });
     BooleanArray::new(matches, texts.nulls().cloned())
 }

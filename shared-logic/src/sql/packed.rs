@@ -28,6 +28,9 @@ use itertools::Itertools;
 
 use crate::state::{assemble, packed};
 
+/// A sort with a limit encodes all of its first batch, and of later ones only the rows that can still get in.
+const FIRST_ROWS: usize = 512;
+
 #[derive(Debug)]
 pub(super) struct PackAggregates;
 
@@ -124,9 +127,11 @@ impl ExecutionPlan for PackedExec {
                 return plan.execute(partition, context).map(StreamExt::boxed);
             };
             let (total, size) = (groups.num_rows(), context.session_config().batch_size());
-            let batches = (0..total).step_by(size).map(move |start| {
+            let starts = [0].into_iter().chain((FIRST_ROWS.min(size)..total).step_by(size));
+            let batches = starts.chain([total]).tuple_windows().filter(|(start, end)| start < end);
+            let batches = batches.map(move |(start, end)| {
                 let _held = &memory;
-                Ok(groups.slice(start, size.min(total - start)))
+                Ok(groups.slice(start, end - start))
             });
             Ok(stream::iter(batches).boxed())
         };

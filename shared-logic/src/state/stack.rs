@@ -128,7 +128,15 @@ pub fn align(scans: Vec<Blocks>) -> impl Iterator<Item = Result<Vec<Option<Block
         }
         // Every scan has all its entries up to this key at hand, since no key spans two blocks.
         let current = cursors.iter().filter_map(|cursor| cursor.current.as_ref());
-        let end = current.map(|block| block.keys.value(block.len().min(BLOCK_ENTRIES) - 1)).min();
+        let end_after = |entries: usize| {
+            current.clone().map(|block| block.keys.value(block.len().min(entries) - 1)).min()
+        };
+        let mut end = end_after(BLOCK_ENTRIES);
+        // Many runs over the same keys are cut shorter, or their merge would outgrow the processor's cache.
+        let entries: usize = current.clone().map(|block| block.seek(0, |key| Some(key) <= end)).sum();
+        if entries > 2 * BLOCK_ENTRIES {
+            end = end_after((BLOCK_ENTRIES * BLOCK_ENTRIES).div_ceil(entries));
+        }
         let end = end.map(<[u8]>::to_vec);
         Ok(end.map(|end| cursors.iter_mut().map(|cursor| cursor.take_through(&end)).collect()))
     };

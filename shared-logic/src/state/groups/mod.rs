@@ -180,7 +180,10 @@ fn has_rows(row_counts: &[i64]) -> BooleanArray {
 
 /// Whether every entry leaves its group with more rows, so that each group is sure to exist.
 fn only_add(blocks: &[Block]) -> bool {
-    blocks.iter().all(|block| row_counts(block).iter().fold(true, |adds, &count| adds & (count > 0)))
+    // Signs can be gathered many at a time, where comparisons cannot.
+    let signs =
+        |block| row_counts(block).iter().fold(0, |signs, &count| signs | count | count.wrapping_sub(1));
+    blocks.iter().all(|block| signs(block) >= 0)
 }
 
 fn spans(starts: &ArrayRef, ends: &ArrayRef) -> Vec<Span> {

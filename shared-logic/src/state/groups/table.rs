@@ -4,6 +4,7 @@
 //! branch, which lets those misses overlap. Only the rows that it did not settle are then probed one by one.
 //!
 //! Integers that lie close together, as ids do, need no hash: their low bits are a slot that no other key can want.
+//! Nor do keys that come again in the order of their numbers, as the pages of one day do after those of the day before.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -14,6 +15,8 @@ pub(super) type Key<const WORDS: usize> = [u64; WORDS];
 
 /// Few enough for the second pass to find in the cache what the first has fetched.
 const PASS_ROWS: usize = 512;
+/// So many keys in their earlier order make it likely that more follow, after the one that broke it.
+const LONG_REPEAT: usize = 16;
 const CACHED_SLOTS: usize = 1 << 16;
 /// Integers are close together if they span at most this many for each key.
 const DIRECT_SPAN: u64 = 8;
@@ -30,12 +33,15 @@ pub(super) struct Table<const WORDS: usize> {
     bounds: (i64, i64),
     /// Whether each integer within the bounds has a slot of its own.
     is_direct: bool,
+    /// The index of the last row's key.
+    last: usize,
 }
 
 impl<const WORDS: usize> Default for Table<WORDS> {
     fn default() -> Self {
-        let (slots, with_nulls, hashing, is_direct) = Default::default();
-        Self { slots, keys: vec![[0; WORDS]], with_nulls, hashing, bounds: (i64::MAX, i64::MIN), is_direct }
+        let (slots, with_nulls, hashing, is_direct, last) = Default::default();
+        let (keys, bounds) = (vec![[0; WORDS]], (i64::MAX, i64::MIN));
+        Self { slots, keys, with_nulls, hashing, bounds, is_direct, last }
     }
 }
 
@@ -66,32 +72,57 @@ impl<const WORDS: usize> Table<WORDS> {
         groups: &mut [usize],
         mut first: impl FnMut(usize),
     ) {
-        let (mut homes, mut unsettled) = ([0; PASS_ROWS], [0; PASS_ROWS]);
-        let passes =
-            itertools::izip!(keys.chunks(PASS_ROWS), nulls.chunks(PASS_ROWS), groups.chunks_mut(PASS_ROWS));
-        for (pass, (keys, nulls, groups)) in passes.enumerate() {
-            self.make_room(keys);
-            homes.iter_mut().zip(keys).for_each(|(home, key)| *home = self.home(key));
-            groups.iter_mut().zip(&homes).for_each(|(index, &home)| *index = self.slots[home] as usize);
-            let (mut count, may_collide) = (0, WORDS > 1 || !self.is_direct);
-            for (row, (key, &nulls, group)) in itertools::izip!(keys, nulls, &mut *groups).enumerate() {
-                unsettled[count] = row;
-                let collides = may_collide && differ(&self.keys[*group], key);
-                count += usize::from((*group == 0) | (nulls != 0) | collides);
-                *group = group.wrapping_sub(1);
+        let mut start = 0;
+        while start < keys.len() {
+            let repeated = self.repeat(&keys[start..], &nulls[start..], &mut groups[start..]);
+            start += repeated;
+            let end = keys.len().min(start + if repeated >= LONG_REPEAT { 2 } else { PASS_ROWS });
+            self.pass(&keys[start..end], &nulls[start..end], &mut groups[start..end], |row| {
+                first(start + row)
+            });
+            (start, self.last) = (end, groups[end - 1] + 1);
+        }
+    }
+
+    /// Numbers the first rows for as long as each has the key after the last one's, and returns how many those are.
+    fn repeat(&self, keys: &[Key<WORDS>], nulls: &[u8], groups: &mut [usize]) -> usize {
+        // A key with NULL words is kept with zeros for them.
+        let known = if self.with_nulls.is_empty() { &self.keys[self.last + 1..] } else { &[] };
+        let rows = itertools::izip!(keys, nulls, known);
+        let count = rows.take_while(|&(key, &nulls, known)| (nulls == 0) & !differ(key, known)).count();
+        groups[..count].iter_mut().zip(self.last..).for_each(|(group, number)| *group = number);
+        count
+    }
+
+    fn pass(
+        &mut self,
+        keys: &[Key<WORDS>],
+        nulls: &[u8],
+        groups: &mut [usize],
+        mut first: impl FnMut(usize),
+    ) {
+        self.make_room(keys);
+        groups.iter_mut().zip(keys).for_each(|(home, key)| *home = self.home(key));
+        groups.iter_mut().for_each(|group| *group = self.slots[*group] as usize);
+        let (mut unsettled, mut count) = ([0_u16; PASS_ROWS], 0);
+        let may_collide = WORDS > 1 || !self.is_direct;
+        for (row, (key, &nulls, group)) in itertools::izip!(keys, nulls, &mut *groups).enumerate() {
+            unsettled[count] = row as u16;
+            let collides = may_collide && differ(&self.keys[*group], key);
+            count += usize::from((*group == 0) | (nulls != 0) | collides);
+            *group = group.wrapping_sub(1);
+        }
+        for row in unsettled[..count].iter().map(|&row| usize::from(row)) {
+            let (key, next) = (&keys[row], self.keys.len() as u32);
+            let index = match nulls[row] {
+                0 => self.probe(key, self.home(key), next),
+                nulls => *self.with_nulls.entry((*key, nulls)).or_insert(next),
+            };
+            if index == next {
+                self.keys.push(*key);
+                first(row);
             }
-            for &row in &unsettled[..count] {
-                let (key, next) = (&keys[row], self.keys.len() as u32);
-                let index = match nulls[row] {
-                    0 => self.probe(key, homes[row], next),
-                    nulls => *self.with_nulls.entry((*key, nulls)).or_insert(next),
-                };
-                if index == next {
-                    self.keys.push(*key);
-                    first(pass * PASS_ROWS + row);
-                }
-                groups[row] = index as usize - 1;
-            }
+            groups[row] = index as usize - 1;
         }
     }
 
@@ -156,12 +187,12 @@ fn differ<const WORDS: usize>(a: &Key<WORDS>, b: &Key<WORDS>) -> bool {
 mod tests {
     use super::*;
 
-    /// Numbers the key of each row in batches, of which each fifth row has a NULL.
-    fn assert_numbers<const WORDS: usize>(key: impl Fn(u64) -> Key<WORDS>) -> Vec<bool> {
+    /// Numbers the key of each row in batches. From `first_null` on, each fifth row has a NULL.
+    fn assert_numbers<const WORDS: usize>(first_null: u64, key: impl Fn(u64) -> Key<WORDS>) -> Vec<bool> {
         let (mut table, mut expected, mut were_direct) = (Table::default(), HashMap::new(), Vec::new());
         for rows in [0..1, 1..3, 3..700, 700..30_000, 30_000..31_000_u64] {
             let keys: Vec<_> = rows.clone().map(&key).collect();
-            let nulls: Vec<_> = rows.map(|row| u8::from(row % 5 == 1)).collect();
+            let nulls: Vec<_> = rows.map(|row| u8::from(row >= first_null && row % 5 == 1)).collect();
             let (mut groups, mut firsts, mut new) = (vec![0; keys.len()], Vec::new(), Vec::new());
             table.number(&keys, &nulls, &mut groups, |row| firsts.push(row));
             for (row, key) in keys.iter().zip(nulls).enumerate() {
@@ -179,7 +210,13 @@ mod tests {
     #[test]
     fn keys_keep_their_numbers_as_the_table_grows() {
         // The key of zeros, which the filler equals, comes both with and without NULLs.
-        assert_numbers(|row| [row * row % 9973, row % 2]);
+        assert_numbers(0, |row| [row * row % 9973, row % 2]);
+    }
+
+    #[test]
+    fn keys_keep_their_numbers_when_they_come_again_in_order_with_gaps_and_strangers() {
+        assert_numbers(20_000, |row| [(row + row / 97) % 1_500, u64::from(row % 211 == 0)]);
+        assert_numbers(20_000, |row| [(row + row / 97) % 1_500]);
     }
 
     #[test]
@@ -188,6 +225,6 @@ mod tests {
             ..30_500 => [(row * 7919 % 20_011).wrapping_sub(10_000)],
             _ => [(row % 3) << 63 | (row % 7) << 15],
         };
-        assert_eq!(assert_numbers(key), [true, false, false, true, false]);
+        assert_eq!(assert_numbers(0, key), [true, false, false, true, false]);
     }
 }
