@@ -19,6 +19,10 @@ use crate::damage;
 /// Small records are joined into batches of about this many rows, or bytes.
 const BATCH_ROWS: usize = 16_384;
 const BATCH_BYTES: usize = 16 << 20;
+/// The latest events stay in memory up to this size, since the speed layer wants them at once.
+const HELD_BYTES: usize = 16 << 20;
+/// A smaller record is read from its file in a moment.
+const LEAST_HELD_BYTES: usize = 32 << 10;
 
 /// One payload in a segment.
 #[derive(Clone)]
@@ -27,20 +31,25 @@ pub struct Entry {
     position: u64,
     time: i64,
     part: Part,
+    /// Its events, if they need not be read.
+    held: Option<Vec<RecordBatch>>,
 }
 
 impl Entry {
     /// The entries of a record whose payloads start at `position`.
     pub fn of(segment: &Arc<Segment>, header: &Header, mut position: u64) -> impl Iterator<Item = Self> {
         header.parts.iter().filter(|part| part.rows > 0).map(move |&part| {
-            let entry = Self { segment: segment.clone(), position, time: header.time, part };
+            let entry = Self { segment: segment.clone(), position, time: header.time, part, held: None };
             position += part.bytes as u64;
             entry
         })
     }
 
     fn load(&self) -> Result<Vec<RecordBatch>> {
-        let Self { segment, position, part, .. } = self;
+        let Self { segment, position, part, held, .. } = self;
+        if let Some(events) = held {
+            return Ok(events.clone());
+        }
         let mut bytes = vec![0; part.bytes];
         let damaged = |fault| damage(&segment.path, format_args!("the events at byte {position} {fault}"));
         segment.file.read_exact_at(&mut bytes, *position).map_err(|error| match error.kind() {
@@ -54,20 +63,42 @@ impl Entry {
     }
 }
 
-/// Each stream's entries, in order and without gaps.
 #[derive(Default)]
-pub struct Index(HashMap<StreamId, VecDeque<Entry>>);
+pub struct Index {
+    /// Each stream's entries, in order and without gaps.
+    streams: HashMap<StreamId, VecDeque<Entry>>,
+    /// Oldest first.
+    held: VecDeque<Held>,
+}
+
+struct Held {
+    part: Part,
+    events: Vec<RecordBatch>,
+    bytes: usize,
+}
 
 impl Index {
     pub fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
         for entry in entries {
-            self.0.entry(entry.part.stream).or_default().push_back(entry);
+            self.streams.entry(entry.part.stream).or_default().push_back(entry);
+        }
+    }
+
+    /// Keeps for a while the `events` that were just written as `part`. Only its entry makes them readable.
+    pub fn hold(&mut self, part: Part, events: Vec<RecordBatch>) {
+        let bytes = events.iter().map(RecordBatch::get_array_memory_size).sum();
+        if part.bytes >= LEAST_HELD_BYTES && bytes <= HELD_BYTES {
+            self.held.push_back(Held { part, events, bytes });
+            while self.held.iter().map(|held| held.bytes).sum::<usize>() > HELD_BYTES {
+                self.held.pop_front();
+            }
         }
     }
 
     /// Forgets the segments up to and including `number`.
     pub fn trim(&mut self, number: u64) {
-        self.0.retain(|_, entries| {
+        self.held.clear();
+        self.streams.retain(|_, entries| {
             entries.drain(..entries.partition_point(|entry| entry.segment.number <= number));
             !entries.is_empty()
         });
@@ -76,7 +107,7 @@ impl Index {
     pub fn read(&self, stream: StreamId, partition: Partition, offsets: Range<u64>) -> Result<Reader> {
         let mut entries = Vec::new();
         if !offsets.is_empty() {
-            if let Some(all) = self.0.get(&stream).filter(|_| partition == Partition::FIRST) {
+            if let Some(all) = self.streams.get(&stream).filter(|_| partition == Partition::FIRST) {
                 let first = all.partition_point(|entry| entry.part.end() <= offsets.start);
                 entries
                     .extend(all.range(first..).take_while(|entry| entry.part.offset < offsets.end).cloned());
@@ -90,6 +121,11 @@ impl Index {
                      trimmed or not yet written",
                     partition.0
                 )));
+            }
+        }
+        for held in self.held.iter().filter(|held| held.part.stream == stream) {
+            if let Ok(index) = entries.binary_search_by_key(&held.part.offset, |entry| entry.part.offset) {
+                entries[index].held = Some(held.events.clone());
             }
         }
         Ok(Reader { entries: entries.into_iter(), offsets, loaded: VecDeque::new() })

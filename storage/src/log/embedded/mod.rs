@@ -224,6 +224,7 @@ impl Log for EmbeddedLog {
         }
         let header = Header { time, parts, key };
         self.write(&mut tail, &header, &payloads)?;
+        self.index.write().hold(header.parts[0], events);
         let position = header.end();
         if let Some(key) = Key::of(header) {
             let segment = tail.segment.number;

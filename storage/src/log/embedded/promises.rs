@@ -28,6 +28,19 @@ fn small_records_are_joined_unless_their_schemas_differ() {
 }
 
 #[test]
+fn the_latest_records_are_read_alike_from_memory_and_from_their_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path());
+    for (stream, values) in [(A, 0..9_000), (B, 50..7_000), (A, 9_000..9_001), (A, 9_001..20_000)] {
+        log.append(numbers(stream, values)).unwrap();
+    }
+    assert_eq!((all(&log, A), all(&log, B)), ((0..20_000).collect(), (50..7_000).collect()));
+    let from_memory = read(&log, A, 8_000..12_000).unwrap();
+    drop(log);
+    assert_eq!(from_memory, read(&open(folder.path()), A, 8_000..12_000).unwrap());
+}
+
+#[test]
 fn trimming_keeps_offsets_and_unarchived_events_and_reads_under_way() {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path());
