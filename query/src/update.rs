@@ -16,7 +16,7 @@ use itertools::Itertools;
 use crate::events::{EventReader, Piece};
 
 /// The most events that go into one update, and about the most memory that they take.
-const MICRO_BATCH_EVENTS: usize = 1 << 17;
+const MICRO_BATCH_EVENTS: usize = 1 << 18;
 const MICRO_BATCH_BYTES: usize = 32 << 20;
 
 /// What some views read between two positions. Each stream is read once for all of them.

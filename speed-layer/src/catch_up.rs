@@ -18,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::spill::MemoryLimit;
 
-/// Past this many events, a catch-up merges every tier as it goes, or it would leave too many runs.
+/// Past this many events, a catch-up merges every tier as it goes, or it would leave too many runs. It also
+/// reads its next events during each update.
 const LONG_CATCH_UP: u64 = 1 << 20;
 /// Tiers of up to this size are merged within an update. Left to wait behind a large merge, those of requests of a
 /// few thousand events would pile up, and every lookup would search them all.
@@ -92,20 +93,28 @@ impl Cohort {
 
         let scan = Scan::new(storage, manifest, compiled.iter().map(Arc::as_ref), &from, to);
         let read = scan.and_then(|scan| {
-            let compact_bytes = if scan.events() > LONG_CATCH_UP { usize::MAX } else { compact_bytes };
-            for batch in scan.micro_batches() {
-                let (events, count) = batch?;
+            let is_long = scan.events() > LONG_CATCH_UP;
+            let compact = if is_long { usize::MAX } else { compact_bytes };
+            let mut batches = scan.micro_batches();
+            let mut next = batches.next();
+            while let Some((events, count)) = next.transpose()? {
                 let states = affected(views, is_affected).collect_vec();
+                if states.is_empty() {
+                    break;
+                }
                 let at_once = states.len().min(rayon::current_num_threads()).max(2);
-                let bytes = Bytes { room: memory.bytes / 2 / at_once, compact: compact_bytes };
+                let bytes = Bytes { room: memory.bytes / 2 / at_once, compact };
                 let update = |state| apply(updater, state, &events, bytes, started);
-                match states.len() {
-                    0 => break,
+                let update_all = || match states.len() {
                     many @ 2.. if count * many >= SHARED_UPDATE => {
                         states.into_par_iter().with_max_len(1).for_each(update);
                     }
                     _ => states.into_iter().for_each(update),
-                }
+                };
+                ((), next) = match is_long {
+                    true => rayon::join(update_all, || batches.next()),
+                    false => (update_all(), batches.next()),
+                };
                 Trail::limit(trails(views));
                 memory.enforce(&storage.run_files, views);
             }
