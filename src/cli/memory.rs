@@ -1,7 +1,12 @@
 //! Keeping freed memory from counting against `--memory-limit`.
 //!
-//! The allocator holds on to freed pages for a second, since reusing one is far cheaper than asking for a new one. Work that
-//! spills frees hundreds of megabytes in that time. So near the limit, freed pages go back to the system at once.
+//! The allocator holds on to freed pages for a second, since reusing one is far cheaper than asking for a new one. Batch work
+//! frees hundreds of megabytes in that time. So the more of the limit is in use, the sooner freed pages go back to the system:
+//!
+//! ```text
+//! resident    0 ───────────── 2/5 ─────────────────────────── 3/4 ───────── limit
+//!             after a second   when it has grown by 1/32       at once
+//! ```
 
 use std::time::Duration;
 use std::{io, thread};
@@ -15,11 +20,16 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)
 /// Watches for as long as the process runs.
 pub fn watch(limit: u64) -> io::Result<()> {
     let watching = move || {
+        // The least since freed pages last went back.
+        let mut floor = 0;
         while let Some(resident) = resident_bytes() {
-            let room = (limit / 4 * 3).saturating_sub(resident);
+            floor = resident.min(floor);
+            let room = (floor + limit / 32).clamp(limit / 5 * 2, limit / 4 * 3).saturating_sub(resident);
+            // SAFETY: it frees only what no allocation holds, and any thread may call it. Without force it frees the
+            // pages whose second is over, which an idle process would otherwise keep.
+            unsafe { libmimalloc_sys::mi_collect(room == 0) };
             if room == 0 {
-                // SAFETY: it frees only what no allocation holds, and any thread may call it.
-                unsafe { libmimalloc_sys::mi_collect(true) };
+                floor = resident_bytes().unwrap_or(resident);
             }
             thread::sleep(Duration::from_secs_f64(room as f64 / BYTES_A_SECOND).clamp(PAUSES[0], PAUSES[1]));
         }
