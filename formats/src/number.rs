@@ -71,7 +71,7 @@ impl Digits {
     }
 }
 
-const POWERS: [i128; 39] = {
+pub const POWERS: [i128; 39] = {
     let (mut powers, mut at) = ([1; 39], 1);
     while at < powers.len() {
         powers[at] = powers[at - 1] * 10;

@@ -7,6 +7,8 @@
 use dovetail_shared_logic::words::leading;
 use wide::{CmpEq, CmpLt, i8x16};
 
+use super::number::POWERS;
+
 /// The content of a string of printable ASCII without escapes.
 #[inline(always)]
 pub fn string(text: &[u8]) -> Option<(&[u8], usize)> {
@@ -39,7 +41,7 @@ pub fn time(text: &[u8]) -> Option<((&[u8; 16], i64), usize)> {
     };
     let (fraction, rest) = match rest {
         [b'.', rest @ ..] => match short_digits(rest) {
-            (value, places @ 1..=6) => (value * TENS[6 - places], &rest[places..]),
+            (value, places @ 1..=6) => (value * ten_to(6 - places), &rest[places..]),
             _ => return None,
         },
         _ => (0, rest),
@@ -66,7 +68,7 @@ pub fn double(text: &[u8]) -> Option<(f64, usize)> {
         b'.' => digits(text, point + 1, whole).map(|(digits, end)| (digits, end, end - point - 1))?,
         _ => (whole, point, 0),
     };
-    let value = digits as f64 / *TENS.get(places)? as f64;
+    let value = digits as f64 / (places <= 18).then(|| ten_to(places))? as f64;
     let is_plain = digits < 10_i64.pow(15) && !matches!(text.get(end)?, b'e' | b'E');
     is_plain.then_some((if negative { -value } else { value }, end))
 }
@@ -88,10 +90,10 @@ fn digits(text: &[u8], start: usize, mut value: i64) -> Option<(i64, usize)> {
     let mut end = start;
     loop {
         let (more, count) = short_digits(text.get(end..)?);
-        if value >= TENS[18 - count] {
+        if value >= ten_to(18 - count) {
             return None;
         }
-        (value, end) = (value * TENS[count] + more, end + count);
+        (value, end) = (value * ten_to(count) + more, end + count);
         if count < 8 {
             return (end > start && end < text.len()).then_some((value, end));
         }
@@ -113,14 +115,11 @@ fn short_digits(text: &[u8]) -> (i64, usize) {
     (((fours & 0xFFFF) * 10_000 + (fours >> 32)).cast_signed(), count as usize)
 }
 
-const TENS: [i64; 19] = {
-    let (mut powers, mut at) = ([1; 19], 1);
-    while at < powers.len() {
-        powers[at] = powers[at - 1] * 10;
-        at += 1;
-    }
-    powers
-};
+/// Ten to the power of at most 18.
+#[inline(always)]
+fn ten_to(power: usize) -> i64 {
+    POWERS[power] as i64
+}
 
 #[cfg(test)]
 mod tests {
