@@ -17,8 +17,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray, new_empty_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
@@ -68,6 +68,33 @@ pub(super) fn lenient<T: Value>(
     by_row(name, args, returns, false, function)
 }
 
+/// A strict function that appends its text to that of the rows before, which spares an allocation for each.
+pub(super) fn writing(
+    name: &'static str,
+    args: impl IntoIterator<Item = Typed>,
+    function: impl Fn(Row, &mut String) -> Result<()> + Send + Sync + 'static,
+) -> Typed {
+    let run = move |args: &[ArrayRef], rows: usize| -> Result<ArrayRef> {
+        let nulls = skipped_rows(name, args, rows, true)?;
+        let columns = args.iter().map(Column::new).collect_vec();
+        let (mut texts, mut offsets) = (String::new(), vec![0; rows + 1]);
+        for (row, end) in offsets[1..].iter_mut().enumerate() {
+            if nulls.as_ref().is_none_or(|valid| valid.is_valid(row)) {
+                function(Row::new(&columns, row), &mut texts)?;
+            }
+            if texts.len() > MAX_BATCH_BYTES {
+                return Err(too_much(name));
+            }
+            *end = texts.len() as i32;
+        }
+        // Memory is counted by capacity.
+        texts.shrink_to_fit();
+        let offsets = OffsetBuffer::new(offsets.into());
+        Ok(Arc::new(StringArray::try_new(offsets, texts.into_bytes().into(), nulls)?))
+    };
+    call(name, args, Type::TEXT, Box::new(run))
+}
+
 /// A function of whole columns, which are all of one length.
 pub(super) fn columnar(
     name: &'static str,
@@ -101,16 +128,8 @@ fn by_row<T: Value>(
 ) -> Typed {
     let kind = returns.clone();
     let run = move |args: &[ArrayRef], rows: usize| {
-        // The optimizer tries conditions on a NULL that has no type. It takes an error for "cannot tell".
-        if args.iter().any(|arg| arg.data_type().is_null()) {
-            refuse!("{name}() got a value that has no type");
-        }
+        let nulls = skipped_rows(name, args, rows, is_strict)?;
         let columns = args.iter().map(Column::new).collect_vec();
-        let mut nulls = None;
-        for arg in args.iter().filter(|arg| is_strict && arg.null_count() > 0) {
-            let own = if arg.len() == rows { arg.nulls().cloned() } else { Some(NullBuffer::new_null(rows)) };
-            nulls = NullBuffer::union(nulls.as_ref(), own.as_ref());
-        }
         let (mut values, mut bytes) = (Vec::new(), 0);
         values.resize_with(rows, T::default);
         let (columns, valid) = (&columns[..], nulls.as_ref());
@@ -121,15 +140,32 @@ fn by_row<T: Value>(
             *value = function(Row::new(columns, row))?;
             bytes += value.heap_bytes();
             if bytes > MAX_BATCH_BYTES {
-                let message = format!(
-                    "{name}() would make more than the 256 MiB that a function may make for a batch of rows"
-                );
-                return Err(Error::new(ErrorKind::TooLarge, message));
+                return Err(too_much(name));
             }
         }
         T::column(values, nulls, &kind)
     };
     call(name, args, returns, Box::new(run))
+}
+
+/// The rows that are NULL whatever the function would give.
+fn skipped_rows(name: &str, args: &[ArrayRef], rows: usize, is_strict: bool) -> Result<Option<NullBuffer>> {
+    // The optimizer tries conditions on a NULL that has no type. It takes an error for "cannot tell".
+    if args.iter().any(|arg| arg.data_type().is_null()) {
+        refuse!("{name}() got a value that has no type");
+    }
+    let mut nulls = None;
+    for arg in args.iter().filter(|arg| is_strict && arg.null_count() > 0) {
+        let own = if arg.len() == rows { arg.nulls().cloned() } else { Some(NullBuffer::new_null(rows)) };
+        nulls = NullBuffer::union(nulls.as_ref(), own.as_ref());
+    }
+    Ok(nulls)
+}
+
+fn too_much(name: &str) -> Error {
+    let message =
+        format!("{name}() would make more than the 256 MiB that a function may make for a batch of rows");
+    Error::new(ErrorKind::TooLarge, message)
 }
 
 fn call(name: &'static str, args: impl IntoIterator<Item = Typed>, returns: Type, run: Run) -> Typed {

@@ -7,7 +7,7 @@ pub(super) use patterns::{all_matches, like, similar_to};
 
 use super::calls::Call;
 use super::casts::printed;
-use super::kernel::{Row, lenient, strict};
+use super::kernel::{Row, lenient, strict, writing};
 use super::types::{Class, Form, Type, Typed};
 use super::{builtin, refuse, shown};
 use crate::{Error, ErrorKind, Result};
@@ -55,8 +55,8 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
         ("length" | "char_length" | "character_length", 1) => {
             strict("length", call.texts()?, Type::INT, |row| Ok(row.text(0).chars().count() as i64))
         }
-        ("lower", 1) => strict("lower", call.texts()?, text, |row| Ok(recased(row.text(0), false))),
-        ("upper", 1) => strict("upper", call.texts()?, text, |row| Ok(recased(row.text(0), true))),
+        ("lower", 1) => recased("lower", call, false)?,
+        ("upper", 1) => recased("upper", call, true)?,
         ("initcap", 1) => strict("initcap", call.texts()?, text, |row| {
             let mut in_word = false;
             let each = row
@@ -114,15 +114,13 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
         ("starts_with", 2) => strict("starts_with", call.texts()?, Type::BOOLEAN, |row| {
             Ok(row.text(0).starts_with(row.text(1)))
         }),
-        ("replace", 3) => strict("replace", call.texts()?, text, |row| {
+        ("replace", 3) => writing("replace", call.texts()?, |row, out| {
             let (text, from, to) = (row.text(0), row.text(1), row.text(2));
-            if from.is_empty() {
-                return Ok(text.to_owned());
-            }
             if to.len() > from.len() {
-                bounded("replace", text.matches(from).count().saturating_mul(to.len() - from.len()))?;
+                bounded("replace", (split(text, from).count() - 1).saturating_mul(to.len() - from.len()))?;
             }
-            Ok(text.replace(from, to))
+            out.extend(Itertools::intersperse(split(text, from), to));
+            Ok(())
         }),
         ("translate", 3) => strict("translate", call.texts()?, text, |row| {
             let swap = |c| {
@@ -143,7 +141,7 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
         ("lpad", 2 | 3) => pad("lpad", call)?,
         ("rpad", 2 | 3) => pad("rpad", call)?,
         ("split_part", 3) => {
-            strict("split_part", [call.text(0)?, call.text(1)?, call.integer(2)?], text, |row| {
+            writing("split_part", [call.text(0)?, call.text(1)?, call.integer(2)?], |row, out| {
                 let mut parts = split(row.text(0), row.text(1));
                 let skipped =
                     usize::try_from(row.int(2).unsigned_abs().saturating_sub(1)).unwrap_or(usize::MAX);
@@ -152,7 +150,8 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
                     1.. => parts.nth(skipped),
                     _ => parts.collect_vec().into_iter().nth_back(skipped),
                 };
-                Ok(part.unwrap_or_default().to_owned())
+                out.extend(part);
+                Ok(())
             })
         }
         ("string_to_array" | "string_to_list", 2 | 3) => {
@@ -214,7 +213,10 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
 
 /// `a || b`.
 pub(super) fn concatenate(call: &Call) -> Result<Typed> {
-    Ok(strict("concatenate", call.texts()?, Type::TEXT, |row| Ok([row.text(0), row.text(1)].concat())))
+    Ok(writing("concatenate", call.texts()?, |row, out| {
+        out.extend([row.text(0), row.text(1)]);
+        Ok(())
+    }))
 }
 
 /// A `CHAR(width)` as it is shown.
@@ -238,7 +240,12 @@ fn split<'a>(text: &'a str, delimiter: &str) -> impl Iterator<Item = &'a str> {
     match delimiter.as_bytes() {
         [] => Either::Left(std::iter::once(text)),
         // Preparing the search for a text takes longer than most searches for a character.
-        &[only] => Either::Right(Either::Left(text.split(char::from(only)))),
+        &[only] => {
+            let (ends, mut start) = (memchr::memchr_iter(only, text.as_bytes()).chain([text.len()]), 0);
+            Either::Right(Either::Left(
+                ends.map(move |end| &text[std::mem::replace(&mut start, end + 1)..end]),
+            ))
+        }
         _ => Either::Right(Either::Right(text.split(delimiter))),
     }
 }
@@ -247,12 +254,17 @@ fn known_texts(row: Row<'_>, first: usize) -> impl Iterator<Item = &str> {
     (first..row.len()).filter_map(move |arg| row.text_or_null(arg))
 }
 
-fn recased(text: &str, upper: bool) -> String {
-    match (text.is_ascii(), upper) {
-        (true, true) => text.to_ascii_uppercase(),
-        (true, false) => text.to_ascii_lowercase(),
-        _ => text.chars().map(|character| one_for_one(character, upper)).collect(),
-    }
+fn recased(name: &'static str, call: &Call, upper: bool) -> Result<Typed> {
+    Ok(writing(name, call.texts()?, move |row, out| {
+        let (text, start) = (row.text(0), out.len());
+        if text.is_ascii() {
+            out.push_str(text);
+            if upper { out[start..].make_ascii_uppercase() } else { out[start..].make_ascii_lowercase() }
+        } else {
+            out.extend(text.chars().map(|character| one_for_one(character, upper)));
+        }
+        Ok(())
+    }))
 }
 
 /// Postgres changes the case of each character by itself, so `ß` stays.
@@ -263,11 +275,12 @@ fn one_for_one(character: char, upper: bool) -> char {
 }
 
 fn trim(name: &'static str, call: &Call, start: bool, end: bool) -> Result<Typed> {
-    Ok(strict(name, call.texts()?, Type::TEXT, move |row| {
+    Ok(writing(name, call.texts()?, move |row, out| {
         let unwanted =
             |character| if row.len() > 1 { row.text(1).contains(character) } else { character == ' ' };
         let text = if start { row.text(0).trim_start_matches(unwanted) } else { row.text(0) };
-        Ok(String::from(if end { text.trim_end_matches(unwanted) } else { text }))
+        out.push_str(if end { text.trim_end_matches(unwanted) } else { text });
+        Ok(())
     }))
 }
 
