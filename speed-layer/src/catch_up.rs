@@ -111,9 +111,12 @@ impl Cohort {
                     }
                     _ => states.into_iter().for_each(update),
                 };
-                ((), next) = match is_long {
-                    true => rayon::join(update_all, || batches.next()),
-                    false => (update_all(), batches.next()),
+                next = if is_long {
+                    rayon::join(update_all, || batches.next()).1
+                } else {
+                    update_all();
+                    drop(events);
+                    batches.next()
                 };
                 Trail::limit(trails(views));
                 memory.enforce(&storage.run_files, views);

@@ -8,7 +8,7 @@
 //! delete 9  ->  -9, +4
 //! ```
 //!
-//! It also serves `DISTINCT`, as the first of each row's copies, and `min` and `max` where rows can be retracted.
+//! It also serves `min` and `max` where rows can be retracted.
 
 use std::sync::Arc;
 

@@ -10,11 +10,12 @@
 //! steps    a 1→1   b 2→0   c 0→1
 //! ```
 
+use std::cell::LazyCell;
 use std::cmp::Ordering;
 
-use arrow::array::{Array, ArrayBuilder, BinaryBuilder};
+use arrow::array::{Array, ArrayBuilder, BinaryArray, BinaryBuilder};
 
-use super::{BATCH_ROWS, Change, Layout, Leaf, Run, Stack, assemble, seek};
+use super::{BATCH_ROWS, Bloom, Change, Layout, Leaf, Run, Stack, assemble, seek};
 use crate::Result;
 
 /// A row, with its weights without the change and with it.
@@ -72,6 +73,21 @@ impl<'a> Cursor<'a> {
     pub fn first(&mut self, prefix: &[u8], start: &[u8]) -> Result<Option<&[u8]>> {
         self.seek(|key| key < start)?;
         Ok(self.next(|key| key.starts_with(prefix))?.map(|entry| entry.key))
+    }
+
+    /// The weight of each of the sorted `keys`, with the change. It must then seek before it steps.
+    pub fn weights(&mut self, keys: &BinaryArray) -> Result<Vec<i64>> {
+        let hashes = LazyCell::new(|| Vec::from_iter(keys.iter().flatten().map(Bloom::hash)));
+        let mut weights = vec![0; keys.len()];
+        for gap in &mut self.gaps {
+            let bloom = gap.run.bloom(keys.len()).map(|bloom| (bloom, &hashes[..]));
+            for (row, total) in weights.iter_mut().enumerate() {
+                if bloom.is_none_or(|(bloom, hashes)| bloom.may_hold(hashes[row])) {
+                    *total += gap.weight(keys.value(row))?;
+                }
+            }
+        }
+        Ok(weights)
     }
 
     /// Steps over the next row, unless it is not `within` what is wanted.
@@ -139,6 +155,11 @@ impl Gap<'_> {
         Ok(())
     }
 
+    fn weight(&mut self, key: &[u8]) -> Result<i64> {
+        self.seek(&|other| other <= key)?;
+        Ok(self.beside::<false>().filter(|&(last, _)| last == key).map_or(0, |(_, weight)| weight))
+    }
+
     fn turn_leaf<const FORWARD: bool>(&mut self) -> Result<()> {
         let Some((number, rows)) = self.leaf.as_ref().map(|(number, leaf)| (*number, leaf.keys.len())) else {
             return Ok(());
@@ -183,7 +204,7 @@ impl Encoded {
     }
 
     /// The keys that were pushed since the last call, and their rows.
-    pub fn decode(&mut self, layout: &Layout) -> Result<(arrow::array::BinaryArray, Change)> {
+    pub fn decode(&mut self, layout: &Layout) -> Result<(BinaryArray, Change)> {
         let keys = self.keys.finish();
         let rows = assemble(&layout.key_schema, layout.decode(&keys)?, keys.len())?;
         Ok((keys, Change::weighted(rows, std::mem::take(&mut self.weights))))

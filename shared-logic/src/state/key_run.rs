@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 
-use super::{Block, Blocks, KeyRange, Leaf, MemoryRun, Merger, Run};
+use super::{Block, Blocks, Bloom, KeyRange, Leaf, MemoryRun, Merger, Run};
 use crate::Result;
 
 pub(super) struct KeyRun {
@@ -61,6 +61,10 @@ impl Run for KeyRun {
 
     fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>> {
         self.keys.fetch(prefixes)?.into_iter().map(|block| self.decode(block)).collect()
+    }
+
+    fn bloom(&self, lookups: usize) -> Option<&Bloom> {
+        self.keys.bloom(lookups)
     }
 
     fn leaves(&self) -> usize {

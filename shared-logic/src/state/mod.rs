@@ -14,6 +14,7 @@
 //! So the layers store, stack and compact runs without knowing what kind of view they serve.
 
 mod block;
+mod bloom;
 mod change;
 mod concatenation;
 mod cursor;
@@ -30,6 +31,7 @@ mod tiers;
 use arrow::array::{ArrayRef, RecordBatch};
 pub use block::{Block, KeyRange, Layout, seek, used_bytes};
 pub(crate) use block::{assemble, nullable_schema, reaches};
+pub use bloom::Bloom;
 pub use change::Change;
 pub use concatenation::Concatenation;
 pub(crate) use cursor::{Cursor, Encoded};

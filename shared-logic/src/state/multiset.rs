@@ -41,8 +41,12 @@ impl Multiset {
         self.layout.block(change.columns(), change.len())
     }
 
-    /// As [`Merger::merge`], for the blocks of a [`KeyRun`].
+    /// As [`Merger::merge`], for the blocks of a [`KeyRun`]. The result may be one of them.
     pub(super) fn merge_keys(&self, blocks: &[Block]) -> Result<Block> {
+        // Where keys grow with time, runs hardly overlap, and most stretches are of one run alone.
+        if let [only] = blocks {
+            return Ok(only.clone());
+        }
         let all = Block::concat(blocks)?;
         let (rows, totals) = self.totals(&all, |columns| self.layout.prefixes_of(&all.keys, columns))?;
         KeyRun::block(take(&all.keys, &rows, None)?.as_binary().clone(), totals)
@@ -124,5 +128,61 @@ impl Merger for Multiset {
 
     fn states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
         Ok(self.merged(blocks)?.entries.project(columns)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use itertools::Itertools;
+
+    use super::*;
+    use crate::state::{Cursor, KeyRange, Stack, assemble};
+
+    fn change(multiset: &Multiset, rows: &[(i64, i64)]) -> Change {
+        let (values, weights): (Vec<_>, Vec<_>) = rows.iter().copied().unzip();
+        let values = vec![Arc::new(Int64Array::from(values)) as _];
+        Change::weighted(assemble(&multiset.layout.key_schema, values, rows.len()).unwrap(), weights)
+    }
+
+    /// Runs of weighted numbers that overlap a little, as those of a key that grows with time, and their sum.
+    fn overlapping() -> (Arc<Multiset>, Stack, BTreeMap<i64, i64>) {
+        let multiset = Arc::new(Multiset::new(vec![DataType::Int64], &[]).unwrap());
+        let (mut stack, mut sum) = (Stack::new(multiset.clone()), BTreeMap::new());
+        for (values, weight) in [(0..20_000, 2), (19_000..39_000, 1), (5..8, -2), (38_990..39_020, -1)] {
+            let rows = values.map(|value| (3 * value, weight)).collect_vec();
+            rows.iter().for_each(|&(value, weight)| *sum.entry(value).or_default() += weight);
+            stack.push(multiset.entries(&change(&multiset, &rows)).unwrap());
+        }
+        sum.retain(|_, weight| *weight != 0);
+        (multiset, stack, sum)
+    }
+
+    #[test]
+    fn a_merged_run_has_the_sum_of_its_inputs_and_keeps_none_of_them_alive() {
+        let (_, stack, sum) = overlapping();
+        let merged = stack.compacted(0..stack.runs.len()).unwrap();
+        let mut rows = Vec::new();
+        for block in merged.clone().scan(&KeyRange::default()).map(Result::unwrap) {
+            let values = block.entries.column(0).as_primitive::<Int64Type>().values();
+            rows.extend(values.iter().copied().zip(Multiset::weights(&block).values().iter().copied()));
+        }
+        assert_eq!(rows, Vec::from_iter(sum));
+        // A key of 9 bytes, its offset, a weight and room for a filter.
+        assert!(merged.memory() < 24 * rows.len(), "{}", merged.memory());
+    }
+
+    #[test]
+    fn lookups_find_the_same_weights_before_runs_have_filters_and_after() {
+        let (multiset, mut stack, sum) = overlapping();
+        stack.runs.splice(0..2, [stack.compacted(0..2).unwrap()]);
+        for (step, is_filtered) in [(9_000, false), (1, true), (9_000, true)] {
+            let values = (-9_000..120_000).step_by(step).map(|value| (value, 1)).collect_vec();
+            let keys = multiset.entries(&change(&multiset, &values)).unwrap().keys;
+            let expected = values.iter().map(|(value, _)| sum.get(value).copied().unwrap_or(0));
+            assert_eq!(Cursor::new(&[&stack], None).weights(&keys).unwrap(), expected.collect_vec());
+            assert_eq!(stack.runs[0].bloom(0).is_some(), is_filtered);
+        }
     }
 }

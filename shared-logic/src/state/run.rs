@@ -1,12 +1,12 @@
 //! Sorted runs: entries sorted by key, wherever they are held.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::BinaryArray;
 use arrow::buffer::ScalarBuffer;
 
-use super::{Block, KeyRange, Multiset};
+use super::{Block, Bloom, KeyRange, Multiset};
 use crate::Result;
 
 pub type Blocks = Box<dyn Iterator<Item = Result<Block>> + Send>;
@@ -27,6 +27,11 @@ pub trait Run: Send + Sync {
 
     /// The entries under the sorted, distinct `prefixes`, in order.
     fn fetch(&self, prefixes: &[&[u8]]) -> Result<Vec<Block>>;
+
+    /// A filter of its keys, if it has one or so many `lookups` are worth making one.
+    fn bloom(&self, _lookups: usize) -> Option<&Bloom> {
+        None
+    }
 
     /// The number of its leaves, which are the least that it can read at a time. None is empty.
     fn leaves(&self) -> usize;
@@ -74,6 +79,11 @@ pub trait BlockList: Send + Sync + 'static {
     fn holds(&self, _number: usize) -> bool {
         false
     }
+
+    /// As [`Run::bloom`].
+    fn bloom(&self, _lookups: usize) -> Option<&Bloom> {
+        None
+    }
 }
 
 /// The blocks that may have keys of `range`.
@@ -113,6 +123,10 @@ impl<T: BlockList> Run for T {
         Ok(found)
     }
 
+    fn bloom(&self, lookups: usize) -> Option<&Bloom> {
+        BlockList::bloom(self, lookups)
+    }
+
     fn leaves(&self) -> usize {
         self.fences().len()
     }
@@ -136,6 +150,7 @@ pub struct MemoryRun {
     fences: Vec<Fence>,
     entries: u64,
     memory: usize,
+    bloom: OnceLock<Bloom>,
 }
 
 impl MemoryRun {
@@ -144,8 +159,10 @@ impl MemoryRun {
         Arc::new(Self {
             fences: blocks.iter().map(Fence::around).collect(),
             entries: blocks.iter().map(|block| block.len() as u64).sum(),
-            memory: blocks.iter().map(Block::memory).sum(),
+            // Room for a filter counts from the start, so that a run's size never changes.
+            memory: blocks.iter().map(|block| block.memory() + Bloom::BYTES_FOR_A_KEY * block.len()).sum(),
             blocks,
+            bloom: OnceLock::new(),
         })
     }
 }
@@ -169,5 +186,14 @@ impl BlockList for MemoryRun {
 
     fn holds(&self, _: usize) -> bool {
         true
+    }
+
+    fn bloom(&self, lookups: usize) -> Option<&Bloom> {
+        /// The update that makes a filter waits for it, so a small one must not make a large one.
+        const ENTRIES_FOR_A_LOOKUP: u64 = 256;
+        match self.entries <= ENTRIES_FOR_A_LOOKUP * lookups as u64 {
+            true => Some(self.bloom.get_or_init(|| Bloom::of(&self.blocks))),
+            false => self.bloom.get(),
+        }
     }
 }

@@ -88,7 +88,7 @@ impl Stack {
         };
         let scans = self.runs[runs].iter().cloned().map(KeyRun::blocks_of).collect();
         let blocks = merge_scans(scans, |blocks| multiset.merge_keys(blocks));
-        Ok(KeyRun::new(blocks.collect::<Result<_>>()?, self.merger.clone()))
+        Ok(KeyRun::new(blocks.map(|block| block?.owned()).collect::<Result<_>>()?, self.merger.clone()))
     }
 }
 

@@ -57,7 +57,8 @@ impl Collector for Signed<'_> {
         let groups = self.added.groups;
         let added = self.added.entries()?;
         let Some(retracted) = self.retracted else {
-            return added.take(&Sorted::new(&added.keys).rows.into());
+            let rows = Sorted::new(&added.keys).rows;
+            return added.take(&rows.into());
         };
         let Block { keys, entries } = retracted.entries()?;
         let mut columns = entries.columns()[..groups.layout.key_columns].to_vec();

@@ -179,11 +179,9 @@ fn has_rows(row_counts: &[i64]) -> BooleanArray {
 }
 
 /// Whether every entry leaves its group with more rows, so that each group is sure to exist.
-fn only_add(blocks: &[Block]) -> bool {
+fn only_adds(block: &Block) -> bool {
     // Signs can be gathered many at a time, where comparisons cannot.
-    let signs =
-        |block| row_counts(block).iter().fold(0, |signs, &count| signs | count | count.wrapping_sub(1));
-    blocks.iter().all(|block| signs(block) >= 0)
+    row_counts(block).iter().fold(0, |signs, &count| signs | count | count.wrapping_sub(1)) >= 0
 }
 
 fn spans(starts: &ArrayRef, ends: &ArrayRef) -> Vec<Span> {
@@ -258,7 +256,7 @@ impl Merger for Groups {
                 self.combiner(column).map(|_| block.entries.column(self.slots[slot].state.start).clone())
             }
         };
-        let has_pieces = self.gap.is_none() && only_add(std::slice::from_ref(block));
+        let has_pieces = self.gap.is_none() && only_adds(block);
         has_pieces.then(|| columns.iter().map(stored).collect())?
     }
 

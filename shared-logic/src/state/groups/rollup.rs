@@ -34,8 +34,11 @@ impl Groups {
 
     pub(super) fn live_states(&self, blocks: &[Block], columns: &[usize]) -> Result<RecordBatch> {
         // The reader merges states anyway, so only entries that retract something need merging here.
-        let live =
-            if super::only_add(blocks) { self.layout.concat(blocks)? } else { self.merge(blocks, true)? };
+        let live = if blocks.iter().all(super::only_adds) {
+            self.layout.concat(blocks)?
+        } else {
+            self.merge(blocks, true)?
+        };
         let stored = live.entries.columns();
         let column = |&column: &usize| match column.checked_sub(self.layout.key_columns) {
             None => Ok(stored[column].clone()),

@@ -14,9 +14,10 @@ use super::input::not_live;
 use super::{Compiler, Input, names, unstorable};
 use crate::Result;
 use crate::meaning::CONVERT;
-use crate::operators::{Numbering, Top};
+use crate::operators::{Distinct, Numbering, Top};
 use crate::state::Multiset;
 
+const ONE_LOOKUP: &str = "one lookup for each row that changes";
 /// An update walks the top of each partition that it touches, so a longer one is left to reads.
 const MOST_ROWS: i64 = 10_000;
 
@@ -140,7 +141,9 @@ impl Compiler<'_> {
 
     /// Each row once, and the part that counts them.
     pub(super) fn distinct(&mut self, rows: &Input, holds: String) -> Result<(Input, usize)> {
-        self.first(rows, rows.types.len(), &[], holds)
+        let stored = Multiset::new(rows.types.clone(), &[]).map_err(|error| unstorable(&holds, error))?;
+        let part = self.part(Arc::new(stored), rows, holds, ONE_LOOKUP);
+        Ok((self.operator(Distinct { part }, &[part], rows.types.clone(), rows.retracts), part))
     }
 
     fn top(
@@ -154,7 +157,7 @@ impl Compiler<'_> {
             Multiset::new(rows.types.clone(), order).map_err(|error| unstorable(&holds, error))?;
         let is_distinct = top.partition_columns == rows.types.len();
         let cost = if is_distinct {
-            "one lookup for each row that changes"
+            ONE_LOOKUP
         } else if rows.retracts || matches!(top.numbering, Numbering::Ranks { .. }) {
             "reads the top of each partition that changes"
         } else {
