@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -38,6 +39,20 @@ pub trait Disk: Send + Sync {
 
     fn truncate(&self, file: &File, length: u64) -> io::Result<()> {
         file.set_len(length)
+    }
+
+    /// Asks that some written bytes start on their way to the disk. It promises nothing, and a sync reports any failure.
+    fn write_back(&self, file: &File, bytes: Range<u64>) {
+        #[cfg(target_os = "linux")]
+        {
+            use std::os::fd::AsRawFd;
+            let (start, length) = (bytes.start.cast_signed(), (bytes.end - bytes.start).cast_signed());
+            // SAFETY: the call takes numbers, of which the first is an open file. With this flag alone it leaves the
+            // file's errors for the next sync.
+            unsafe { libc::sync_file_range(file.as_raw_fd(), start, length, libc::SYNC_FILE_RANGE_WRITE) };
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = (file, bytes);
     }
 
     /// Makes a file's content and length durable, but not its name.

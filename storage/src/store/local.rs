@@ -18,6 +18,8 @@ use super::{Store, Upload, Version};
 use crate::disk::{Disk, RealDisk, UNFINISHED};
 
 const SCRATCH: &str = "tmp";
+/// A file goes to the disk in steps of this size. All at once, it would hold up the log's syncs, and so every write.
+const WRITE_BACK_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct LocalStore(Arc<Folder>);
@@ -236,6 +238,11 @@ struct Unfinished {
 impl Write for Unfinished {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.disk.write(self.file.as_file(), self.length, &mut [IoSlice::new(bytes)])?;
+        let whole_steps = |length: u64| length - length % WRITE_BACK_BYTES;
+        let due = whole_steps(self.length)..whole_steps(self.length + bytes.len() as u64);
+        if !due.is_empty() {
+            self.disk.write_back(self.file.as_file(), due);
+        }
         self.length += bytes.len() as u64;
         Ok(bytes.len())
     }
