@@ -16,7 +16,7 @@ use dovetail_shared_logic::{Result, words};
 pub(crate) struct KeyFilter(Vec<Test>);
 
 enum Test {
-    /// `=` or `<>` with a short text, which is most of what dashboards filter by.
+    /// `=` or `<>` with a text, which is most of what dashboards filter by.
     Text {
         column: usize,
         constant: String,
@@ -54,7 +54,7 @@ impl Test {
         };
         let ScalarValue::Utf8(Some(constant)) = right.as_literal()? else { return None };
         let (column, field) = schema.column_with_name(left.try_as_col()?.name())?;
-        (*field.data_type() == DataType::Utf8 && constant.len() <= words::WORD).then(|| Self::Text {
+        (*field.data_type() == DataType::Utf8).then(|| Self::Text {
             column,
             constant: constant.clone(),
             is_equal: *op == Operator::Eq,

@@ -66,9 +66,10 @@ impl PartRead {
 
     /// A row for each entry that passes, unless some must be merged. Only the chosen columns are ever copied.
     fn pieces(&self, blocks: &[Block]) -> Result<Option<Vec<RecordBatch>>> {
+        let columns = blocks.iter().map(|block| self.stack.merger.pieces(block, &self.columns));
+        let Some(columns) = columns.collect::<Option<Vec<_>>>() else { return Ok(None) };
         let mut pieces = Vec::new();
-        for block in blocks {
-            let Some(columns) = self.stack.merger.pieces(block, &self.columns) else { return Ok(None) };
+        for (block, columns) in blocks.iter().zip(columns) {
             let options = RecordBatchOptions::new().with_row_count(Some(block.len()));
             let rows = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?;
             let chosen = self.filter.passing(&block.entries)?;

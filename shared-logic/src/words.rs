@@ -43,17 +43,38 @@ pub fn word(bytes: &[u8], length: usize) -> u128 {
     u128::from_le_bytes(leading(bytes)) & MASKS[length.min(WORD)]
 }
 
-/// `texts = constant`, for a constant of at most a word.
+/// `texts = constant`. Lengths and the last eight bytes tell most texts apart, so only those are compared in every row.
 pub fn equal(texts: &StringArray, constant: &str) -> BooleanArray {
-    let (bytes, length, wanted) =
-        (texts.value_data(), constant.len(), word(constant.as_bytes(), constant.len()));
-    let (starts, ends) = (&texts.value_offsets()[..texts.len()], &texts.value_offsets()[1..][..texts.len()]);
-    let mask = word(&[0xFF; WORD], length);
-    let matches = BooleanBuffer::collect_bool(texts.len(), |row| {
-        let (start, end) = (starts[row] as usize, ends[row] as usize);
-        (end - start == length) & (u128::from_le_bytes(leading(&bytes[start..])) & mask == wanted)
-    });
-    BooleanArray::new(matches, texts.nulls().cloned())
+    const TAIL: usize = size_of::<u64>();
+    let (skipped, offsets) = (constant.len().saturating_sub(TAIL), texts.value_offsets());
+    let tails = texts.value_data().get(skipped..).unwrap_or_default();
+    let wanted = u64::from_le_bytes(leading(&constant.as_bytes()[skipped..]));
+    let mask = word(&[0xFF; WORD], constant.len()) as u64;
+    let mut matches = Vec::with_capacity(texts.len().div_ceil(64));
+    for first in (0..texts.len()).step_by(64) {
+        let (mut bits, is_sure) = match (offsets[first..].first_chunk::<65>(), tails.len().checked_sub(TAIL))
+        {
+            (Some(bounds), Some(last)) if bounds[63] as usize <= last => {
+                let agrees = |row: usize| {
+                    // The `min` changes nothing, but spares a check of bounds.
+                    let tail = u64::from_le_bytes(leading(&tails[last.min(bounds[row] as usize)..]));
+                    let length = (bounds[row + 1] - bounds[row]) as u64;
+                    ((tail & mask) ^ wanted) | (length ^ constant.len() as u64) == 0
+                };
+                ((0..64).rev().fold(0, |bits, row| bits << 1 | u64::from(agrees(row))), skipped == 0)
+            }
+            // The last rows have too few bytes after them.
+            _ => (u64::MAX >> (64 - (texts.len() - first).min(64)), false),
+        };
+        let mut doubtful = if is_sure { 0 } else { bits };
+        while doubtful != 0 {
+            let row = doubtful.trailing_zeros();
+            bits ^= u64::from(texts.value(first + row as usize) != constant) << row;
+            doubtful &= doubtful - 1;
+        }
+        matches.push(bits.to_le());
+    }
+    BooleanArray::new(BooleanBuffer::new(matches.into(), 0, texts.len()), texts.nulls().cloned())
 }
 
 /// The text of a `dictionary` without NULLs for each of `indices`.
@@ -105,11 +126,21 @@ mod tests {
 
     #[test]
     fn a_text_equals_itself_and_no_neighbour_or_longer_one() {
-        let rows = (0..90).map(|row| TEXTS.get(row % 9).copied()).collect_vec();
-        let texts = StringArray::from(rows.clone()).slice(1, 89);
-        for constant in TEXTS.into_iter().filter(|text| text.len() <= WORD) {
-            let expected = rows[1..].iter().map(|text| text.map(|text| text == constant));
-            assert_eq!(equal(&texts, constant).iter().collect_vec(), expected.collect_vec(), "{constant:?}");
+        let known =
+            [&TEXTS[..], &["Sixteen bytes...", "8 bytes.", "8 bytes!", "nine byte", "Nine byte"]].concat();
+        // The second column is empty towards its end.
+        for (count, filled) in [(300, 300), (300, 120), (66, 66), (65, 3), (1, 1)] {
+            let text = |row: usize| if row < filled { known.get(row % 14).copied() } else { Some("") };
+            let rows = (0..count).map(text).collect_vec();
+            let texts = StringArray::from(rows.clone()).slice(1, count - 1);
+            for &constant in &known {
+                let expected = rows[1..].iter().map(|text| text.map(|text| text == constant));
+                assert_eq!(
+                    equal(&texts, constant).iter().collect_vec(),
+                    expected.collect_vec(),
+                    "{constant:?}"
+                );
+            }
         }
     }
 

@@ -76,12 +76,13 @@ impl<I: Input> GroupSums<I> {
         self.counts.resize(groups, 0);
         // Only decimals of over 38 digits, which have no wider type, can get this far.
         let mut overflowed = false;
-        terms.for_each(|(group, sum, count)| {
-            let (total, overflow) = I::overflowing_add(self.sums[group], sum);
+        let (sums, counts) = (&mut self.sums[..groups], &mut self.counts[..groups]);
+        for (group, sum, count) in terms {
+            let (total, overflow) = I::overflowing_add(sums[group], sum);
             overflowed |= overflow;
-            self.sums[group] = total;
-            self.counts[group] += count;
-        });
+            sums[group] = total;
+            counts[group] += count;
+        }
         if overflowed { Err(self.finish.overflow()) } else { Ok(()) }
     }
 

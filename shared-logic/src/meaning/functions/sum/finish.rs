@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, PrimitiveArray, PrimitiveBuilder};
+use arrow::array::{ArrayRef, NullBufferBuilder, PrimitiveArray};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
     Int64Type, UInt64Type, i256,
@@ -74,14 +74,16 @@ impl Finish {
         totals: impl ExactSizeIterator<Item = (i256, i64)>,
         result: impl Fn(i256, i64) -> Option<T::Native>,
     ) -> Result<ArrayRef> {
-        let mut results = PrimitiveBuilder::<T>::with_capacity(totals.len());
+        let (mut results, mut valid) =
+            (Vec::with_capacity(totals.len()), NullBufferBuilder::new(totals.len()));
         for (sum, count) in totals {
-            match count {
-                0 => results.append_null(),
-                _ => results.append_value(result(sum, count).ok_or_else(|| self.overflow())?),
-            }
+            valid.append(count != 0);
+            results.push(match count {
+                0 => T::Native::default(),
+                _ => result(sum, count).ok_or_else(|| self.overflow())?,
+            });
         }
-        let results: PrimitiveArray<T> = results.finish();
+        let results = PrimitiveArray::<T>::new(results.into(), valid.finish());
         Ok(Arc::new(results.with_data_type(self.result.clone())))
     }
 }
