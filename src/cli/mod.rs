@@ -22,6 +22,7 @@ use anyhow::Result;
 use crate::cli::arguments::Command;
 
 pub fn main() -> ExitCode {
+    memory::hold_freed_pages();
     match configuration::read().and_then(run) {
         Ok(()) => ExitCode::SUCCESS,
         // As in `dovetail sql … | head`: the reader has all that it wants.
