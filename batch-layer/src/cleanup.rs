@@ -19,6 +19,7 @@ use dovetail_storage::{Storage, jobs, manifest, master, runs};
 use itertools::Itertools;
 use tokio::sync::watch;
 
+use crate::pace::Pace;
 use crate::purge;
 
 const UPLOADS: &str = "uploads";
@@ -59,7 +60,7 @@ impl Cleaner {
     pub(crate) fn pass(&mut self) -> Result<()> {
         // Taken, so that the pass after a failed one is full.
         let last_full_pass = self.last_full_pass.take().filter(|time| time.elapsed() < FULL_PASS);
-        let manifests = &self.storage.manifests;
+        let (manifests, pace) = (&self.storage.manifests, &mut Pace::new(self.storage.log.end()));
         manifests.release(self.grace);
         // Revoking takes a commit, and so disk space, which the sweep may first have to free.
         let revoked = manifests.revoke_abandoned_writers();
@@ -67,9 +68,9 @@ impl Cleaner {
         let released = released(&manifests.held_anywhere()?);
         let mut swept = BTreeSet::new();
         if last_full_pass.is_none() || released != self.released {
-            let freed = self.delete_freed();
-            self.sweep(&[runs::FOLDER, runs::history::FOLDER, UPLOADS])?;
-            self.follow_notes()?;
+            let freed = self.delete_freed(pace);
+            self.sweep(&[runs::FOLDER, runs::history::FOLDER, UPLOADS], pace)?;
+            self.follow_notes(pace)?;
             self.storage.manifests.delete_released()?;
             self.trim_log()?;
             freed?;
@@ -78,7 +79,7 @@ impl Cleaner {
         }
         if last_full_pass.is_none() || self.job_changes.has_changed().unwrap_or(false) {
             self.job_changes.mark_unchanged();
-            self.sweep(&[UPLOADS])?;
+            self.sweep(&[UPLOADS], pace)?;
             self.prune_jobs()?;
             swept.extend([UPLOADS, jobs::FOLDER]);
         }
@@ -97,7 +98,7 @@ impl Cleaner {
     }
 
     /// Deletes the files that were freed and that no held manifest names, and takes them off the queue.
-    fn delete_freed(&self) -> Result<()> {
+    fn delete_freed(&self, pace: &mut Pace) -> Result<()> {
         let held = self.storage.manifests.held_anywhere()?;
         let Some((oldest, latest)) = held.first().zip(held.last()) else { return Ok(()) };
         // The manifest before the one that freed a file names it. While that is held, there is no need to look.
@@ -111,7 +112,7 @@ impl Cleaner {
         if due.is_empty() {
             return Ok(());
         }
-        self.delete(due.iter().map(|(path, _)| path.as_str()).filter(|path| !named.contains(path)))?;
+        self.delete(due.iter().map(|(path, _)| path.as_str()).filter(|path| !named.contains(path)), pace)?;
         let dequeue = |manifest: &mut Manifest| {
             for &(path, number) in &due {
                 if manifest.freed.get(path) == Some(number) {
@@ -124,7 +125,7 @@ impl Cleaner {
     }
 
     /// Deletes the master files that their writers have left without a commit.
-    fn follow_notes(&self) -> Result<()> {
+    fn follow_notes(&self, pace: &mut Pace) -> Result<()> {
         let Storage { store, manifests, .. } = &self.storage;
         let notes = store.list(master::PENDING)?;
         let latest = [manifests.refresh()?];
@@ -135,23 +136,23 @@ impl Cleaner {
                 Err(error) if error.kind == ErrorKind::Damaged => Vec::new(),
                 paths => paths?.unwrap_or_default(),
             };
-            self.delete(paths.iter().map(String::as_str).filter(|path| !is_claimed(path)))?;
+            self.delete(paths.iter().map(String::as_str).filter(|path| !is_claimed(path)), pace)?;
             store.delete(note)?;
         }
         Ok(())
     }
 
     /// A file that no writer named is not ours to delete.
-    fn delete<'a>(&self, paths: impl Iterator<Item = &'a str>) -> Result<()> {
+    fn delete<'a>(&self, paths: impl Iterator<Item = &'a str>, pace: &mut Pace) -> Result<()> {
         let mut folders = BTreeSet::new();
         for path in paths.filter(|path| Writer::id_in(path).is_some()) {
-            self.storage.store.delete(path)?;
+            pace.step(|| self.storage.store.delete(path))?;
             folders.extend(path.rsplit_once('/').map(|(folder, _)| folder));
         }
         self.delete_old_versions(folders)
     }
 
-    fn sweep(&self, folders: &[&str]) -> Result<()> {
+    fn sweep(&self, folders: &[&str], pace: &mut Pace) -> Result<()> {
         let Storage { store, manifests, jobs, .. } = &self.storage;
         let paths: Vec<String> =
             folders.iter().map(|folder| store.list(folder)).flatten_ok().try_collect()?;
@@ -165,6 +166,7 @@ impl Cleaner {
         };
         self.delete(
             paths.iter().map(String::as_str).filter(|path| !is_claimed(path) && !is_being_loaded(path)),
+            pace,
         )
     }
 

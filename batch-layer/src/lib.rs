@@ -12,6 +12,7 @@ mod compute;
 #[cfg(test)]
 mod fixture;
 mod jobs;
+mod pace;
 mod purge;
 mod schedule;
 mod standby;

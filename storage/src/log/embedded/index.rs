@@ -95,13 +95,17 @@ impl Index {
         }
     }
 
-    /// Forgets the segments up to and including `number`.
-    pub fn trim(&mut self, number: u64) {
+    /// Forgets the segments up to and including `number`. The entries that it returns keep their files open.
+    #[must_use]
+    pub fn trim(&mut self, number: u64) -> Vec<Entry> {
+        let mut forgotten = Vec::new();
         self.held.clear();
         self.streams.retain(|_, entries| {
-            entries.drain(..entries.partition_point(|entry| entry.segment.number <= number));
+            forgotten
+                .extend(entries.drain(..entries.partition_point(|entry| entry.segment.number <= number)));
             !entries.is_empty()
         });
+        forgotten
     }
 
     pub fn read(&self, stream: StreamId, partition: Partition, offsets: Range<u64>) -> Result<Reader> {

@@ -275,8 +275,10 @@ impl Log for EmbeddedLog {
                 key_files.push_back(number);
             }
             self.files.delete(&numbered_path(FOLDER, number, "log"))?;
-            self.index.write().trim(number);
+            let forgotten = self.index.write().trim(number);
             self.tail.lock().sealed.pop_front();
+            // Closing a deleted file frees its blocks, which takes too long for appends and reads to wait on a lock.
+            drop(forgotten);
         }
     }
 

@@ -1,0 +1,67 @@
+//! Keeping clean-up from slowing writes.
+//!
+//! A sync of the log waits for any deletion that is under way, and a file system that discards freed blocks takes
+//! milliseconds for each. Back to back, they would delay every write. So while events arrive, a rest follows each deletion:
+//!
+//! ```text
+//! clean-up   ████            ████            ████
+//! syncs      ....||||||||||||....||||||||||||....||||
+//! ```
+
+use std::time::{Duration, Instant};
+
+use dovetail_shared_logic::Position;
+use tokio::sync::watch;
+
+const REST_FOR_WORK: u32 = 3;
+/// After resting so long, a pass goes on at full speed. So garbage cannot outrun it, and a stop does not wait long.
+const MOST_REST: Duration = Duration::from_secs(5);
+
+/// The pace of one pass.
+pub(crate) struct Pace {
+    log_end: watch::Receiver<Position>,
+    rest_left: Duration,
+}
+
+impl Pace {
+    pub fn new(mut log_end: watch::Receiver<Position>) -> Self {
+        log_end.mark_unchanged();
+        Self { log_end, rest_left: MOST_REST }
+    }
+
+    pub fn step<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let outcome = work();
+        std::thread::sleep(self.rest_after(started.elapsed()));
+        outcome
+    }
+
+    fn rest_after(&mut self, work: Duration) -> Duration {
+        if !self.log_end.borrow_and_update().has_changed() {
+            return Duration::ZERO;
+        }
+        let rest = self.rest_left.min(REST_FOR_WORK * work);
+        self.rest_left -= rest;
+        rest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::Fixture;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn a_pass_rests_only_while_events_arrive_and_not_for_ever() {
+        let fixture = Fixture::new();
+        fixture.send(0..1);
+        let mut pace = Pace::new(fixture.storage.log.end());
+        let rests = [0, 1, 0, 1, 1].map(|requests| {
+            (0..requests).for_each(|_| fixture.send(0..1));
+            pace.rest_after(SECOND).as_secs()
+        });
+        assert_eq!(rests, [0, 3, 0, 2, 0]);
+    }
+}
