@@ -7,7 +7,9 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array,
 };
 use arrow::buffer::{Buffer, OffsetBuffer};
-use arrow::compute::{SortOptions, cast, concat, concat_batches, filter, filter_record_batch, take};
+use arrow::compute::{
+    SortOptions, cast, concat, concat_batches, filter, filter_record_batch, take, take_arrays,
+};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::normalize_float_zero;
@@ -185,14 +187,10 @@ impl Block {
         })
     }
 
-    /// Each column is let go once it is copied, so a large block is never held twice.
-    pub fn take(self, rows: &UInt32Array) -> Result<Self> {
-        let Self { keys, entries } = self;
-        let (schema, columns, _) = entries.into_parts();
-        let take = |column: ArrayRef| take(&column, rows, None);
-        let keys = take(Arc::new(keys))?.as_binary().clone();
-        let columns = columns.into_iter().map(take).collect::<Result<_, _>>()?;
-        Ok(Self { keys, entries: assemble(&schema, columns, rows.len())? })
+    pub fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        let columns = take_arrays(self.entries.columns(), rows, None)?;
+        let entries = assemble(self.entries.schema_ref(), columns, rows.len())?;
+        Ok(Self { keys: take(&self.keys, rows, None)?.as_binary().clone(), entries })
     }
 
     pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
@@ -220,7 +218,7 @@ impl Block {
             next = found.end;
             rows.extend(found.start as u32..found.end as u32);
         }
-        self.clone().take(&rows.into())
+        self.take(&rows.into())
     }
 
     pub fn within(&self, range: &KeyRange) -> Self {

@@ -115,7 +115,7 @@ impl Latest {
                 losers.extend(before);
             }
         }
-        Ok((all.clone().take(&winners.into())?.entries, all.take(&losers.into())?.entries))
+        Ok((all.take(&winners.into())?.entries, all.take(&losers.into())?.entries))
     }
 
     /// Marks those of `events` that count in `stack`, which holds them all. They have the columns of entries.
@@ -153,7 +153,7 @@ impl Latest {
         if winners.len() == merged.len() {
             return Ok(merged.entries.clone());
         }
-        Ok(merged.clone().take(&winners.into())?.entries)
+        Ok(merged.take(&winners.into())?.entries)
     }
 }
 
@@ -183,8 +183,7 @@ impl Merger for Latest {
         let all = self.layout.concat(blocks)?;
         let ranking = self.ranking(&all)?;
         let best = |rows: &[u32]| ranking.best(rows.iter().map(|&row| row as usize));
-        let rows = Vec::from_iter(Sorted::new(&all.keys).groups().filter_map(best));
-        all.take(&rows.into())
+        all.take(&Vec::from_iter(Sorted::new(&all.keys).groups().filter_map(best)).into())
     }
 
     fn rows(&self, blocks: &[Block], columns: &[usize]) -> Result<Change> {

@@ -98,6 +98,13 @@ fn pack(
     (Packed { entries, key_bytes: indices.len(), row_bits }, unsettled)
 }
 
+/// Where the key of `row` lies among the bytes of all.
+#[inline(always)]
+fn span(keys: &BinaryArray, row: u32) -> Range<usize> {
+    let offsets = keys.value_offsets();
+    offsets[row as usize] as usize..offsets[row as usize + 1] as usize
+}
+
 /// The bytes from byte `skipped` of the key at `span` to the end of all keys, and how many of those are its own.
 #[inline(always)]
 fn rest(bytes: &[u8], span: Range<usize>, skipped: usize) -> (&[u8], usize) {
@@ -135,7 +142,6 @@ struct Ties<'a> {
 impl Ties<'_> {
     /// `rows` stand at `first` among all. From each of `starts` to the next, they agree in their first `settled` bytes.
     fn break_all(&mut self, rows: &mut [u32], starts: &[u32], first: u32, settled: usize, rounds: usize) {
-        let offsets = self.keys.value_offsets();
         for (&start, &end) in starts.iter().tuple_windows() {
             let (rows, first) = (&mut rows[start as usize..end as usize], first + start);
             if rows.len() == 1 {
@@ -143,10 +149,8 @@ impl Ties<'_> {
             } else if rows.len() < PACKED_ROWS || rounds == 0 {
                 self.compare(rows, first, settled);
             } else {
-                let spans = rows
-                    .iter()
-                    .map(|&row| offsets[row as usize] as usize..offsets[row as usize + 1] as usize);
-                let (packed, unsettled) = pack(self.keys, spans, settled);
+                let (packed, unsettled) =
+                    pack(self.keys, rows.iter().map(|&row| span(self.keys, row)), settled);
                 let starts = sort_packed(packed, rows);
                 match unsettled {
                     Some(settled) => self.break_all(rows, &starts, first, settled, rounds - 1),
@@ -157,10 +161,7 @@ impl Ties<'_> {
     }
 
     fn compare(&mut self, rows: &mut [u32], first: u32, settled: usize) {
-        let (bytes, offsets) = (self.keys.value_data(), self.keys.value_offsets());
-        let from_byte = |row: u32, skipped| {
-            rest(bytes, offsets[row as usize] as usize..offsets[row as usize + 1] as usize, skipped)
-        };
+        let from_byte = |row: u32, skipped| rest(self.keys.value_data(), span(self.keys, row), skipped);
         // The next bytes are held inline, since they decide most comparisons.
         let head = |row: u32| {
             let (bytes, length) = from_byte(row, settled);

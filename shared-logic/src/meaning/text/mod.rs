@@ -70,42 +70,38 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
         ("rtrim", 1 | 2) => trim("rtrim", call, false, true)?,
         ("substr" | "substring", 2 | 3) => {
             let places: Vec<_> = (1..call.args.len()).map(|arg| call.integer(arg)).try_collect()?;
-            strict("substr", [vec![call.text(0)?], places].concat(), text, |row| {
+            writing("substr", [vec![call.text(0)?], places].concat(), |row, out| {
                 let length = if row.len() > 2 { row.int(2) } else { i64::MAX };
                 if length < 0 {
                     refuse!("a substring cannot have a negative length");
                 }
                 let first = row.int(1).saturating_sub(1);
-                Ok(between(
-                    row.text(0),
-                    first,
-                    if row.len() > 2 { first.saturating_add(length) } else { length },
-                ))
+                let end = if row.len() > 2 { first.saturating_add(length) } else { length };
+                out.push_str(between(row.text(0), first, end));
+                Ok(())
             })
         }
-        ("left", 2) => strict("left", [call.text(0)?, call.integer(1)?], text, |row| {
-            Ok(between(
-                row.text(0),
-                0,
-                if row.int(1) < 0 { count(row.text(0)) + row.int(1) } else { row.int(1) },
-            ))
+        ("left", 2) => writing("left", [call.text(0)?, call.integer(1)?], |row, out| {
+            let end = if row.int(1) < 0 { count(row.text(0)) + row.int(1) } else { row.int(1) };
+            out.push_str(between(row.text(0), 0, end));
+            Ok(())
         }),
-        ("right", 2) => strict("right", [call.text(0)?, call.integer(1)?], text, |row| {
+        ("right", 2) => writing("right", [call.text(0)?, call.integer(1)?], |row, out| {
             let first =
                 if row.int(1) < 0 { row.int(1).saturating_neg() } else { count(row.text(0)) - row.int(1) };
-            Ok(between(row.text(0), first, i64::MAX))
+            out.push_str(between(row.text(0), first, i64::MAX));
+            Ok(())
         }),
         ("overlay", 3 | 4) => {
             let places: Vec<_> = (2..call.args.len()).map(|arg| call.small_integer(arg)).try_collect()?;
-            strict("overlay", [vec![call.text(0)?, call.text(1)?], places].concat(), text, |row| {
-                let (first, length) =
-                    (row.int(2) - 1, if row.len() > 3 { row.int(3) } else { count(row.text(1)) });
+            writing("overlay", [vec![call.text(0)?, call.text(1)?], places].concat(), |row, out| {
+                let (text, first) = (row.text(0), row.int(2) - 1);
+                let length = if row.len() > 3 { row.int(3) } else { count(row.text(1)) };
                 if first < 0 {
                     refuse!("overlay() counts places from 1");
                 }
-                Ok(between(row.text(0), 0, first)
-                    + row.text(1)
-                    + &between(row.text(0), first + length, i64::MAX))
+                out.extend([between(text, 0, first), row.text(1), between(text, first + length, i64::MAX)]);
+                Ok(())
             })
         }
         ("strpos" | "instr" | "position", 2) => strict("strpos", call.texts()?, Type::INT, |row| {
@@ -231,9 +227,12 @@ fn count(text: &str) -> i64 {
 }
 
 /// The characters from `first` up to `end`, counted from 0.
-fn between(text: &str, first: i64, end: i64) -> String {
-    let [first, end] = [first, end].map(|place| usize::try_from(place).unwrap_or(0));
-    text.chars().take(end).skip(first).collect()
+fn between(text: &str, first: i64, end: i64) -> &str {
+    let byte = |place: i64| match usize::try_from(place).unwrap_or(0) {
+        place if place >= text.len() => text.len(),
+        place => text.char_indices().nth(place).map_or(text.len(), |(byte, _)| byte),
+    };
+    &text[byte(first.min(end))..byte(end)]
 }
 
 fn split<'a>(text: &'a str, delimiter: &str) -> impl Iterator<Item = &'a str> {
@@ -286,14 +285,17 @@ fn trim(name: &'static str, call: &Call, start: bool, end: bool) -> Result<Typed
 
 fn pad(name: &'static str, call: &Call) -> Result<Typed> {
     let filler = if call.args.len() > 2 { call.text(2)? } else { Typed::literal(" ") };
-    Ok(strict(name, [call.text(0)?, call.integer(1)?, filler], Type::TEXT, move |row| {
+    Ok(writing(name, [call.text(0)?, call.integer(1)?, filler], move |row, out| {
         let missing = usize::try_from(row.int(1).saturating_sub(count(row.text(0)))).unwrap_or(0);
         bounded(name, missing)?;
-        let (kept, filler) = (
-            between(row.text(0), 0, row.int(1)),
-            row.text(2).chars().cycle().take(missing).collect::<String>(),
-        );
-        Ok(if name == "lpad" { filler + &kept } else { kept + &filler })
+        let (kept, filler) =
+            (between(row.text(0), 0, row.int(1)).chars(), row.text(2).chars().cycle().take(missing));
+        if name == "lpad" {
+            out.extend(filler.chain(kept))
+        } else {
+            out.extend(kept.chain(filler))
+        }
+        Ok(())
     }))
 }
 

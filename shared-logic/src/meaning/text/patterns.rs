@@ -11,7 +11,7 @@ use regex_automata::util::syntax;
 use regex_automata::{Anchored, Input, MatchKind};
 
 use crate::meaning::calls::Call;
-use crate::meaning::kernel::{Prepared, Row, fold, strict};
+use crate::meaning::kernel::{Prepared, Row, fold, strict, writing};
 use crate::meaning::types::{Type, Typed};
 use crate::meaning::{refuse, shown};
 use crate::{Error, Result};
@@ -275,7 +275,7 @@ pub(super) fn call(call: &Call) -> Result<Option<Typed>> {
         }
         ("regexp_replace", 3 | 4) if call.args.get(3).is_none_or(|flags| flags.class().is_textual()) => {
             let (args, pattern) = prepare(call, 3)?;
-            strict("regexp_replace", args, Type::TEXT, move |row| replace(&*pattern.get(row, 1)?, row))
+            writing("regexp_replace", args, move |row, out| replace(&*pattern.get(row, 1)?, row, out))
         }
         ("regexp_split_to_array", 2 | 3) => {
             let (args, pattern) = prepare(call, 2)?;
@@ -305,10 +305,10 @@ pub(in crate::meaning) fn all_matches(call: &Call) -> Result<Typed> {
     }))
 }
 
-fn replace(pattern: &Pattern, row: Row) -> Result<String> {
-    let (text, mut out, mut done) = (row.text(0), String::new(), 0);
+fn replace(pattern: &Pattern, row: Row, out: &mut String) -> Result<()> {
+    let (text, start, mut done) = (row.text(0), out.len(), 0);
     for (whole, groups) in pattern.all(text).take(if pattern.is_global { usize::MAX } else { 1 }) {
-        out += &text[done..whole.start];
+        out.push_str(&text[done..whole.start]);
         done = whole.end;
         let mut replacement = row.text(2).chars().peekable();
         while let Some(character) = replacement.next() {
@@ -316,13 +316,14 @@ fn replace(pattern: &Pattern, row: Row) -> Result<String> {
                 None | Some('\\') => out.push(character),
                 Some(group) => {
                     let range = groups.get(group.to_digit(10).unwrap_or(0) as usize).cloned().flatten();
-                    out += &text[range.unwrap_or_default()];
+                    out.push_str(&text[range.unwrap_or_default()]);
                 }
             }
-            super::bounded("regexp_replace", out.len())?;
+            super::bounded("regexp_replace", out.len() - start)?;
         }
     }
-    Ok(out + &text[done..])
+    out.push_str(&text[done..]);
+    Ok(())
 }
 
 fn escape_character(escape: Option<&str>) -> Result<Option<char>> {

@@ -57,8 +57,7 @@ impl Collector for Signed<'_> {
         let groups = self.added.groups;
         let added = self.added.entries()?;
         let Some(retracted) = self.retracted else {
-            let rows = Sorted::new(&added.keys).rows;
-            return added.take(&rows.into());
+            return added.take(&Sorted::new(&added.keys).rows.into());
         };
         let Block { keys, entries } = retracted.entries()?;
         let mut columns = entries.columns()[..groups.layout.key_columns].to_vec();

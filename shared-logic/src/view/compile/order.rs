@@ -155,8 +155,9 @@ impl Compiler<'_> {
     ) -> Result<(Input, usize)> {
         let mut stored =
             Multiset::new(rows.types.clone(), order).map_err(|error| unstorable(&holds, error))?;
-        let is_distinct = top.partition_columns == rows.types.len();
-        let cost = if is_distinct {
+        // Then a partition holds copies of one row, and a new copy displaces no other.
+        let is_whole_row = top.partition_columns == rows.types.len();
+        let cost = if is_whole_row {
             ONE_LOOKUP
         } else if rows.retracts || matches!(top.numbering, Numbering::Ranks { .. }) {
             "reads the top of each partition that changes"
@@ -167,6 +168,6 @@ impl Compiler<'_> {
         let part = self.part(Arc::new(stored), rows, holds, cost);
         let number = (top.numbering != Numbering::Hidden).then_some(DataType::UInt64);
         let types = rows.types.iter().cloned().chain(number).collect();
-        Ok((self.operator(Top { part, ..top }, &[part], types, rows.retracts || !is_distinct), part))
+        Ok((self.operator(Top { part, ..top }, &[part], types, rows.retracts || !is_whole_row), part))
     }
 }
