@@ -37,6 +37,7 @@ const TYPES: &[(&str, &str, &str)] = &[
         "s.k ¦ s.k ¦ 'a'::text ¦ ''::text ¦ 'a,b c'::text ¦ 'É%'::text ¦ NULL::text",
         "(<text> || <text>) ¦ (<text> || <int>) ¦ upper(<text>) ¦ lower(<text>) ¦ initcap(<text>) ¦ substr(<text>, <small>, <small>) ¦ substring(<text> FROM <small>)
         ¦ left(<text>, <small>) ¦ right(<text>, <small>) ¦ lpad(<text>, <small>, <text>) ¦ replace(<text>, <text>, <text>) ¦ split_part(<text>, ',', <small>)
+        ¦ rpad(<text>, <small>, <text>) ¦ overlay(<text> PLACING <text> FROM <small> FOR <small>)
         ¦ trim(BOTH <text> FROM <text>) ¦ concat(<text>, <int>, <bool>) ¦ concat_ws('-', <text>, <date>) ¦ format('%s|%L', <int>, <text>) ¦ reverse(<text>)
         ¦ (<int>)::text ¦ (<bool>)::text ¦ (<date>)::text ¦ (<instant>)::text ¦ (<clock>)::text ¦ (<span>)::text ¦ (<json>)::text ¦ s.amount::text ¦ (<ints>)::text
         ¦ to_char(<instant>, '<template>') ¦ to_char(<clock>, '<template>') ¦ to_char(<num>, 'FM999,990.00') ¦ (<json> ->> <key>) ¦ (<json> #>> <path>)
