@@ -58,8 +58,10 @@ mod tests {
         let fixture = Fixture::new();
         fixture.send(0..1);
         let mut pace = Pace::new(fixture.storage.log.end());
-        let rests = [0, 1, 0, 1, 1].map(|requests| {
-            (0..requests).for_each(|_| fixture.send(0..1));
+        let rests = [false, true, false, true, true].map(|is_written| {
+            if is_written {
+                fixture.send(0..1);
+            }
             pace.rest_after(SECOND).as_secs()
         });
         assert_eq!(rests, [0, 3, 0, 2, 0]);
