@@ -12,7 +12,6 @@ mod compute;
 #[cfg(test)]
 mod fixture;
 mod jobs;
-mod pace;
 mod purge;
 mod schedule;
 mod standby;

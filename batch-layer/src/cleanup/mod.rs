@@ -6,6 +6,8 @@
 //! It always looks at what exists first, and at what is needed second. A file or an event is needed from
 //! before it exists, so whatever the second look does not claim is garbage for good.
 
+mod rests;
+
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +21,7 @@ use dovetail_storage::{Storage, jobs, manifest, master, runs};
 use itertools::Itertools;
 use tokio::sync::watch;
 
-use crate::pace::Pace;
+use self::rests::Rests;
 use crate::purge;
 
 const UPLOADS: &str = "uploads";
@@ -60,7 +62,7 @@ impl Cleaner {
     pub(crate) fn pass(&mut self) -> Result<()> {
         // Taken, so that the pass after a failed one is full.
         let last_full_pass = self.last_full_pass.take().filter(|time| time.elapsed() < FULL_PASS);
-        let (manifests, pace) = (&self.storage.manifests, &mut Pace::new(self.storage.log.end()));
+        let (manifests, rests) = (&self.storage.manifests, &mut Rests::new(self.storage.log.end()));
         manifests.release(self.grace);
         // Revoking takes a commit, and so disk space, which the sweep may first have to free.
         let revoked = manifests.revoke_abandoned_writers();
@@ -68,9 +70,9 @@ impl Cleaner {
         let released = released(&manifests.held_anywhere()?);
         let mut swept = BTreeSet::new();
         if last_full_pass.is_none() || released != self.released {
-            let freed = self.delete_freed(pace);
-            self.sweep(&[runs::FOLDER, runs::history::FOLDER, UPLOADS], pace)?;
-            self.follow_notes(pace)?;
+            let freed = self.delete_freed(rests);
+            self.sweep(&[runs::FOLDER, runs::history::FOLDER, UPLOADS], rests)?;
+            self.follow_notes(rests)?;
             self.storage.manifests.delete_released()?;
             self.trim_log()?;
             freed?;
@@ -79,7 +81,7 @@ impl Cleaner {
         }
         if last_full_pass.is_none() || self.job_changes.has_changed().unwrap_or(false) {
             self.job_changes.mark_unchanged();
-            self.sweep(&[UPLOADS], pace)?;
+            self.sweep(&[UPLOADS], rests)?;
             self.prune_jobs()?;
             swept.extend([UPLOADS, jobs::FOLDER]);
         }
@@ -98,7 +100,7 @@ impl Cleaner {
     }
 
     /// Deletes the files that were freed and that no held manifest names, and takes them off the queue.
-    fn delete_freed(&self, pace: &mut Pace) -> Result<()> {
+    fn delete_freed(&self, rests: &mut Rests) -> Result<()> {
         let held = self.storage.manifests.held_anywhere()?;
         let Some((oldest, latest)) = held.first().zip(held.last()) else { return Ok(()) };
         // The manifest before the one that freed a file names it. While that is held, there is no need to look.
@@ -112,7 +114,7 @@ impl Cleaner {
         if due.is_empty() {
             return Ok(());
         }
-        self.delete(due.iter().map(|(path, _)| path.as_str()).filter(|path| !named.contains(path)), pace)?;
+        self.delete(due.iter().map(|(path, _)| path.as_str()).filter(|path| !named.contains(path)), rests)?;
         let dequeue = |manifest: &mut Manifest| {
             for &(path, number) in &due {
                 if manifest.freed.get(path) == Some(number) {
@@ -125,7 +127,7 @@ impl Cleaner {
     }
 
     /// Deletes the master files that their writers have left without a commit.
-    fn follow_notes(&self, pace: &mut Pace) -> Result<()> {
+    fn follow_notes(&self, rests: &mut Rests) -> Result<()> {
         let Storage { store, manifests, .. } = &self.storage;
         let notes = store.list(master::PENDING)?;
         let latest = [manifests.refresh()?];
@@ -136,23 +138,23 @@ impl Cleaner {
                 Err(error) if error.kind == ErrorKind::Damaged => Vec::new(),
                 paths => paths?.unwrap_or_default(),
             };
-            self.delete(paths.iter().map(String::as_str).filter(|path| !is_claimed(path)), pace)?;
+            self.delete(paths.iter().map(String::as_str).filter(|path| !is_claimed(path)), rests)?;
             store.delete(note)?;
         }
         Ok(())
     }
 
     /// A file that no writer named is not ours to delete.
-    fn delete<'a>(&self, paths: impl Iterator<Item = &'a str>, pace: &mut Pace) -> Result<()> {
+    fn delete<'a>(&self, paths: impl Iterator<Item = &'a str>, rests: &mut Rests) -> Result<()> {
         let mut folders = BTreeSet::new();
         for path in paths.filter(|path| Writer::id_in(path).is_some()) {
-            pace.step(|| self.storage.store.delete(path))?;
+            rests.step(|| self.storage.store.delete(path))?;
             folders.extend(path.rsplit_once('/').map(|(folder, _)| folder));
         }
         self.delete_old_versions(folders)
     }
 
-    fn sweep(&self, folders: &[&str], pace: &mut Pace) -> Result<()> {
+    fn sweep(&self, folders: &[&str], rests: &mut Rests) -> Result<()> {
         let Storage { store, manifests, jobs, .. } = &self.storage;
         let paths: Vec<String> =
             folders.iter().map(|folder| store.list(folder)).flatten_ok().try_collect()?;
@@ -166,7 +168,7 @@ impl Cleaner {
         };
         self.delete(
             paths.iter().map(String::as_str).filter(|path| !is_claimed(path) && !is_being_loaded(path)),
-            pace,
+            rests,
         )
     }
 

@@ -17,13 +17,13 @@ const REST_FOR_WORK: u32 = 3;
 /// After resting so long, a pass goes on at full speed. So garbage cannot outrun it, and a stop does not wait long.
 const MOST_REST: Duration = Duration::from_secs(5);
 
-/// The pace of one pass.
-pub(crate) struct Pace {
+/// The rests of one pass.
+pub(super) struct Rests {
     log_end: watch::Receiver<Position>,
     rest_left: Duration,
 }
 
-impl Pace {
+impl Rests {
     pub fn new(mut log_end: watch::Receiver<Position>) -> Self {
         log_end.mark_unchanged();
         Self { log_end, rest_left: MOST_REST }
@@ -57,13 +57,13 @@ mod tests {
     fn a_pass_rests_only_while_events_arrive_and_not_for_ever() {
         let fixture = Fixture::new();
         fixture.send(0..1);
-        let mut pace = Pace::new(fixture.storage.log.end());
-        let rests = [false, true, false, true, true].map(|is_written| {
+        let mut rests = Rests::new(fixture.storage.log.end());
+        let seconds = [false, true, false, true, true].map(|is_written| {
             if is_written {
                 fixture.send(0..1);
             }
-            pace.rest_after(SECOND).as_secs()
+            rests.rest_after(SECOND).as_secs()
         });
-        assert_eq!(rests, [0, 3, 0, 2, 0]);
+        assert_eq!(seconds, [0, 3, 0, 2, 0]);
     }
 }
